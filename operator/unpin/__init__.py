@@ -1,0 +1,1 @@
+"""Resume any paused actor on any free worker."""

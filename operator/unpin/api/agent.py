@@ -1,0 +1,201 @@
+"""What the operator and an agent say to each other.
+
+A *run* is one life of an actor's process, from a start or restore to a pause or an end. A pause
+leaves a snapshot with the run's own id. Commands can be repeated, and return once they are accepted:
+their outcome arrives in reports.
+"""
+
+from enum import IntEnum, StrEnum
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints
+
+from unpin.api.model import DnsLabel, Json, Model
+
+# Safe as one element of a path.
+Id = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][-a-z0-9]*$", max_length=63)]
+
+# An agent whose Node is deleted has paused or killed its actors within this time.
+SELF_FENCE_SECONDS = 60.0
+
+
+class Machine(Model):
+    architecture: str
+    """The processor architecture, as Kubernetes names it."""
+    cpu_features: str
+    """The instruction set extensions that a process may rely on, sorted and separated by spaces."""
+
+
+class Origin(Model):
+    """Where an actor's state comes from, and so what it needs in order to resume."""
+
+    actor: DnsLabel
+    """The actor's name."""
+    actor_uid: Id
+    """The actor's UID."""
+    pool: DnsLabel
+    """The actor's pool."""
+    revision: str
+    """The revision of the pool's template: its image, security context, mounts, ports and probes."""
+    image: str
+    """The image with its digest, as the container runtime reported it."""
+    machine: Machine
+    """The processor that the state was taken on."""
+
+
+class RunState(StrEnum):
+    STARTING = "Starting"
+    RUNNING = "Running"
+    PAUSING = "Pausing"
+    PAUSED = "Paused"  # the process is dead, and its snapshot is on disk
+    ENDED = "Ended"  # no process and no snapshot
+
+
+class EndCause(StrEnum):
+    STOPPED = "Stopped"  # by CancelRun or StopRun
+    WORKER_UNUSABLE = "WorkerUnusable"  # the container is gone or the slot is taken: not the actor's fault
+    COPY_UNUSABLE = "CopyUnusable"  # the copy to restore is missing or damaged
+    LAUNCH_FAILED = "LaunchFailed"  # the start or restore failed
+    EXITED = "Exited"  # the process ended, or failed its start-up or liveness probe
+    WORKER_LOST = "WorkerLost"  # the container or the node went down under it
+
+
+class RunReport(Model):
+    id: Id
+    namespace: DnsLabel
+    actor: DnsLabel
+    worker_uid: str = ""  # empty for a run that was cancelled before it arrived
+    slot: int = 0
+    state: RunState
+    ran: bool = False  # the actor's own code has, or may have, executed
+    ready: bool = False
+    was_ready: bool = False
+    port: int | None = None  # on the worker pod's IP
+    cause: EndCause | None = None
+    message: str = ""  # why it ended, or why it is not ready
+    pause_attempt: int = 0  # the last PauseRun.attempt that was accepted
+    pause_error: str = ""  # why that attempt failed
+
+
+class Holding(StrEnum):
+    TRANSFERRING = "Transferring"  # queued or under way
+    VERIFIED = "Verified"  # whole, and synced to disk
+    FAILED = "Failed"  # the transfer gave up
+    DAMAGED = "Damaged"  # it was whole once, and no longer matches its manifest
+    CACHED = "Cached"  # deleted, and kept only as a base for page deltas
+
+
+class CopyReport(Model):
+    id: Id
+    namespace: DnsLabel
+    state: Holding
+    digest: str = ""
+    size_bytes: int = 0
+    done_bytes: int = 0  # of size_bytes, while transferring; updated at most once a second
+    path: str = ""  # on the node
+    origin: Origin | None = None
+    message: str = ""
+
+
+class Report(Model):
+    """An agent's state: all of it, or all that changed after `since`."""
+
+    node: str
+    disk: str  # made with the store, so it survives the agent and the Node
+    session: str  # new with each agent process
+    sequence: int
+    since: int | None = None
+    machine: Machine
+    unfit: str = ""  # why this node cannot run actors, such as a failed self-test
+    disk_full: bool = False  # above the high watermark: it takes no new copies
+    runs: tuple[RunReport, ...] = ()
+    copies: tuple[CopyReport, ...] = ()
+    removed_runs: tuple[tuple[str, str], ...] = ()  # (namespace, id)
+    removed_copies: tuple[tuple[str, str], ...] = ()
+
+
+class Addressed(Model):
+    namespace: DnsLabel
+    id: Id
+
+
+class StartRun(Addressed):
+    """Start or restore an actor in a worker. It does nothing if the run is known, in any state."""
+
+    kind: Literal["StartRun"] = "StartRun"
+    origin: Origin  # goes into the manifest of the run's snapshot
+    worker_uid: str
+    container_id: str
+    slot: int = 0
+    container: Json  # the template's first container: command, args, ports, probes, resources
+    snapshot: Id | None = None  # restore this local copy; None starts the command
+    digest: str = ""  # that the copy must have
+
+
+class PauseRun(Addressed):
+    """Checkpoint a running actor, then kill it. It does nothing unless `attempt` is new."""
+
+    kind: Literal["PauseRun"] = "PauseRun"
+    attempt: int
+
+
+class CancelRun(Addressed):
+    """Record an unknown run as ended, so that it can never start. A known run is left alone."""
+
+    kind: Literal["CancelRun"] = "CancelRun"
+    actor: DnsLabel
+
+
+class StopRun(Addressed):
+    """Kill a run in any state, known or not, and record it as ended. A finished snapshot stays."""
+
+    kind: Literal["StopRun"] = "StopRun"
+    actor: DnsLabel
+
+
+class ForgetRun(Addressed):
+    """Drop the record of a paused or ended run. Any other is left alone."""
+
+    kind: Literal["ForgetRun"] = "ForgetRun"
+
+
+class Priority(IntEnum):
+    RESUME = 0
+    DRAIN = 1
+    BACKGROUND = 2
+
+
+class FetchCopy(Addressed):
+    """Get a verified copy. A repeat updates the sources and priority, and retries a failure."""
+
+    kind: Literal["FetchCopy"] = "FetchCopy"
+    digest: str
+    size_bytes: int
+    sources: tuple[str, ...]  # agents, as host:port, best first
+    priority: Priority
+    resembles: tuple[Id, ...] = ()  # bases for a page delta, besides the same actor's snapshots
+
+
+class DeleteCopy(Addressed):
+    """Cancel a transfer or delete a copy in any state. It is out of the inventory on return."""
+
+    kind: Literal["DeleteCopy"] = "DeleteCopy"
+    keep_cached: bool = False  # a verified copy may become Cached instead
+
+
+type Command = StartRun | PauseRun | CancelRun | StopRun | ForgetRun | FetchCopy | DeleteCopy
+
+
+class Envelope(Model):
+    """A command with its fence. The answer is a Report since `seen`.
+
+    An agent refuses an epoch lower than the highest it has seen, a session that is not its own, and an
+    (epoch, serial) lower than one it accepted for the same run or copy. So a command that is late, or
+    comes from a deposed leader, never undoes a newer one.
+    """
+
+    epoch: int
+    serial: int
+    session: str
+    seen: int
+    command: Annotated[Command, Field(discriminator="kind")]
