@@ -1,0 +1,21 @@
+"""What can be wrong with a copy. Each message names the cause, and is fit for a status."""
+
+
+class StoreError(Exception):
+    """The base of the store's errors. A failing or full disk is a plain OSError."""
+
+
+class CopyMissingError(StoreError):
+    """This node holds no such copy."""
+
+
+class DamagedError(StoreError):
+    """A manifest is not authentic, or files do not match it."""
+
+
+class UnreadableError(DamagedError):
+    """The format version or the signing key is unknown, so another release or key may yet read it."""
+
+
+class RefusedError(StoreError):
+    """The request is past a limit, or not allowed for this copy. Nothing has changed."""
