@@ -1,0 +1,69 @@
+"""TLS contexts, made from the Secrets' data."""
+
+import os
+import ssl
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, Self
+
+from cryptography import x509
+
+from unpin.pki import secrets as keys
+from unpin.pki.certificates import OPERATOR, authority_of
+
+
+def operator_context(authority_data: Mapping[str, bytes]) -> ssl.SSLContext:
+    """For calling agents. The same data gives the same context, so that connections are kept."""
+    return _context(ssl.PROTOCOL_TLS_CLIENT, *_material(authority_data))
+
+
+@dataclass(frozen=True)
+class AgentIdentity:
+    authority: str
+    server: ssl.SSLContext
+    client: ssl.SSLContext
+    install_key: bytes = field(repr=False)
+
+    @classmethod
+    def load(cls, agent_data: Mapping[str, bytes]) -> Self:
+        return cls(
+            authority=authority_of(x509.load_pem_x509_certificate(agent_data[keys.CERTIFICATE])),
+            server=_context(ssl.PROTOCOL_TLS_SERVER, *_material(agent_data)),
+            client=_context(ssl.PROTOCOL_TLS_CLIENT, *_material(agent_data)),
+            install_key=agent_data[keys.INSTALL_KEY],
+        )
+
+    def is_operator(self, peer: Mapping[str, Any]) -> bool:
+        """Whether a verified peer certificate, as `ssl` gives it, is that of this install's operator."""
+        subject = dict(attribute for part in peer.get("subject", ()) for attribute in part)
+        return subject == {"commonName": OPERATOR.name, "organizationalUnitName": self.authority}
+
+
+def _material(data: Mapping[str, bytes]) -> tuple[bytes, bytes, bytes]:
+    return data[keys.TRUSTED], data[keys.CERTIFICATE], data[keys.KEY]
+
+
+@lru_cache(maxsize=8)
+def _context(protocol: int, trusted: bytes, certificate: bytes, key: bytes) -> ssl.SSLContext:
+    context = ssl.SSLContext(protocol)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.verify_mode = ssl.CERT_REQUIRED
+    context.verify_flags |= ssl.VERIFY_X509_STRICT
+    context.load_verify_locations(cadata=trusted.decode())
+    with _as_path(certificate) as certificate_path, _as_path(key) as key_path:
+        context.load_cert_chain(certificate_path, key_path)
+    return context
+
+
+@contextmanager
+def _as_path(content: bytes) -> Iterator[str]:
+    """`ssl` loads keys only from paths. A pipe keeps them off the disk, and needs no writable directory."""
+    reading, writing = os.pipe()
+    try:
+        with open(writing, "wb") as pipe:
+            pipe.write(content)
+        yield f"/dev/fd/{reading}"
+    finally:
+        os.close(reading)
