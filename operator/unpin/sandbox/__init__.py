@@ -1,0 +1,1 @@
+"""Runs actors inside worker containers, and checkpoints and restores them."""

@@ -1,0 +1,142 @@
+"""What the agent needs from a checkpoint engine.
+
+The real one is `unpin.sandbox.criu_engine.CriuEngine()`, an async context manager:
+
+    async with CriuEngine() as engine:
+        await engine.self_test(scratch)
+
+No method blocks the event loop. The caller does one of start, restore, checkpoint, thaw, kill and
+discard at a time for each run, and lets it finish; the other methods may overlap with anything.
+Runs outlive the engine and the agent.
+"""
+
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from unpin.api.agent import Machine
+
+
+class SandboxError(Exception):
+    """An operation failed. The text names the cause, and is fit for a status message."""
+
+
+class WorkerUnusable(SandboxError):
+    """The container is gone or its slot is taken. Nothing ran, and another worker may do."""
+
+
+class LaunchFailed(SandboxError):
+    """The start or restore failed for a reason that another worker of the pool would share."""
+
+
+class CheckpointFailed(SandboxError):
+    """There is no snapshot. The actor runs on, unless it ended by itself."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A run to start or restore."""
+
+    run_id: str
+    actor: str  # its host name
+    container_id: str  # as in a pod's status, with or without "containerd://"
+    slot: int
+    argv: tuple[str, ...]  # command and args, with $(VAR) unexpanded; a restore ignores it
+    home: Path  # the run's own, made by the engine; on the node's disk and not on overlayfs
+    port: int | None = None  # the actor's first port
+
+
+@dataclass(frozen=True)
+class Run:
+    """A launched run, whether its process is still alive or not."""
+
+    run_id: str
+    home: Path
+    port: int | None  # where Launch.port is reached on the pod's IP
+
+    @property
+    def log(self) -> Path:
+        """The latest output, at most 1 MiB. All of it also goes to the worker container's log."""
+        return self.home / "log"
+
+
+@dataclass(frozen=True)
+class Ending:
+    worker_lost: bool  # the container or the node went down under the actor
+    status: int | None  # the exit status, or minus the signal; None if unknown
+    message: str  # says all of it, with the tail of the output
+
+
+@dataclass(frozen=True)
+class ExecResult:
+    status: int  # 127 if the command could not be run
+    output: str  # the start of stdout and stderr
+
+
+class Engine(Protocol):
+    async def self_test(self, scratch: Path) -> None:
+        """Dump and restore a real process, or raise SandboxError with the cause.
+
+        `scratch` is a directory like a run's home, which the engine makes and removes.
+        """
+
+    def machine(self) -> Machine:
+        """This node's processor."""
+
+    async def start(self, launch: Launch) -> Run:
+        """Return once the command has been executed. One that then exits at once shows in `wait`.
+
+        Raises WorkerUnusable or LaunchFailed, and then leaves no process.
+        """
+
+    async def restore(self, launch: Launch, snapshot: Path) -> Run:
+        """Resume from a directory that `checkpoint` filled. Raises as `start` does.
+
+        The directory is only read, and is not needed after the return.
+        """
+
+    async def checkpoint(self, run: Run, into: Path) -> None:
+        """Write the actor's whole state to `into`, missing or empty, and leave the actor stopped.
+
+        Nothing is synced to disk: the caller seals the directory, then calls `kill` or `thaw`. It holds
+        untrusted files of every type, with owners, hard links and extended attributes that all matter.
+        Raises CheckpointFailed, and then leaves the actor running and `into` removed.
+        """
+
+    async def thaw(self, run: Run) -> None:
+        """Let an actor go on after a checkpoint, even an interrupted one. Harmless at any other time."""
+
+    async def kill(self, run: Run) -> None:
+        """Return once all of the run's processes are dead. Raises SandboxError if they will not die."""
+
+    async def discard(self, home: Path) -> None:
+        """Kill whatever still runs from this home, and remove it. It may be missing or half made."""
+
+    async def find(self, home: Path) -> Run | None:
+        """The run that an earlier agent launched here, or None if the actor's code never ran.
+
+        If the run has ended since, `wait` returns at once. A caller that finds a run in the middle of
+        a pause, with no sealed snapshot, calls `thaw`.
+        """
+
+    async def alive(self, run: Run) -> bool:
+        """Whether the process exists, stopped or not."""
+
+    async def wait(self, run: Run) -> Ending:
+        """Return when the run has ended, also by `kill`. It can be cancelled and repeated."""
+
+    async def execute(self, run: Run, argv: Sequence[str], timeout: float) -> ExecResult:
+        """Run a command inside the run, confined as the actor is, with $(VAR) expanded.
+
+        Raises TimeoutError after killing it, or SandboxError if the run has ended or is being
+        checkpointed. A checkpoint kills commands that are under way.
+        """
+
+    async def connect(self, run: Run, port: int, host: str | None = None) -> socket.socket:
+        """A connected, non-blocking TCP socket, made inside the run's network namespace.
+
+        `host` is an IP address; the default is the one at which the actor's callers arrive. Raises
+        OSError as connect does, also if the run has ended. The caller sets the time limit.
+        """
