@@ -1,0 +1,130 @@
+"""PausedActor: a stateful process that can be paused, and resumed on any worker of its pool."""
+
+from enum import StrEnum
+
+from pydantic import AwareDatetime
+
+from unpin.api.agent import Machine
+from unpin.api.model import DnsLabel, Model
+from unpin.api.resource import Metadata, Status
+
+
+class WantedState(StrEnum):
+    RUNNING = "Running"
+    PAUSED = "Paused"
+
+
+class LossPolicy(StrEnum):
+    ROLL_BACK = "RollBack"
+    HOLD = "Hold"
+
+
+class ActorSpec(Model):
+    pool: DnsLabel
+    """The WorkerPool, in this namespace, that the actor runs in. It cannot be changed."""
+    state: WantedState = WantedState.RUNNING
+    """Whether the actor should run or be paused."""
+    on_worker_loss: LossPolicy = LossPolicy.ROLL_BACK
+    """What happens when the running process is lost: RollBack resumes from the last snapshot, and Hold
+    waits until retry is changed."""
+    retry: int = 0
+    """Change this number to release an actor that is Lost or Failed, or to repeat a failed pause now."""
+
+
+class ActorPhase(StrEnum):
+    PENDING = "Pending"
+    RESUMING = "Resuming"
+    RUNNING = "Running"
+    PAUSING = "Pausing"
+    PAUSED = "Paused"
+    FAILED = "Failed"
+    LOST = "Lost"
+
+
+class Needs(Model):
+    """What a worker must have for a snapshot to resume in it."""
+
+    revision: str
+    """The revision of the pool's template."""
+    image: str
+    """The image, with its digest."""
+    machine: Machine
+    """The processor."""
+
+
+class Run(Model):
+    number: int
+    """Counts the actor's runs from 1."""
+    node: str
+    """The node's name."""
+    node_uid: str
+    """The Node's UID."""
+    disk: str
+    """The identity of the node's store."""
+    worker: str
+    """The worker's name."""
+    worker_uid: str
+    """The worker's UID."""
+    slot: int = 0
+    """The slot in the worker."""
+    launched: bool = False
+    """Whether the agent may have been asked to start the process. Until then the run is only a reservation."""
+    since: AwareDatetime
+    """When the slot was reserved or, later, when the launch began."""
+    pause_attempt: int = 0
+    """Counts the requests to pause this run."""
+
+
+class Waiting(Model):
+    since: AwareDatetime
+    """When the actor joined the queue. The longest wait is served first."""
+    needs: Needs | None = None
+    """What its snapshot needs of a worker. Absent for a fresh start."""
+
+
+class Setback(Model):
+    reason: str
+    """What went wrong last."""
+    message: str
+    """Its cause."""
+    count: int = 1
+    """How many times in a row."""
+    node: str = ""
+    """Where. The next try prefers another node."""
+    generation: int = 0
+    """The actor's generation at the time. A newer one is tried at once."""
+    retry_at: AwareDatetime
+    """When the next try is due."""
+
+
+class ActorStatus(Status):
+    phase: ActorPhase = ActorPhase.PENDING
+    """A summary of the conditions."""
+    worker: str | None = None
+    """The worker pod that the actor runs in."""
+    node: str | None = None
+    """That worker's node."""
+    address: str | None = None
+    """The worker pod's IP and the port on it that reaches the actor's first port."""
+    snapshot: str | None = None
+    """The Snapshot that the actor resumes from, or would roll back to."""
+    runs: int = 0
+    """How many runs have been planned. A run lasts from a start or resume to a pause."""
+    run: Run | None = None
+    """The current run. It is recorded before an agent is asked to act."""
+    waiting: Waiting | None = None
+    """The actor's place in its pool's queue for a slot."""
+    setback: Setback | None = None
+    """The last failure, until it is overcome."""
+    retry: int = 0
+    """The value of spec.retry that was last acted on."""
+
+
+class PausedActor(Model):
+    """A stateful process. It is paused into a Snapshot, and resumes on any free worker of its pool."""
+
+    metadata: Metadata
+    spec: ActorSpec
+    """Whether the actor should run, and in which pool."""
+    status: ActorStatus = ActorStatus()
+    """Where the actor runs, or what it waits for."""
