@@ -1,0 +1,47 @@
+# Each target sets up what it needs. See docs/development.md.
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.PHONY: help demo test e2e lint up down reload lock venv
+
+# More arguments for pytest or, with "make lock", for uv: make test ARGS='-k drain'
+ARGS ?=
+WITH_TOOLS := eval "$$(hack/setup env)" &&
+SCRIPTS = $(shell grep -rlI '^\#!/usr/bin/env bash' hack .ci)
+
+help: ## List the targets
+	@sed -n 's/^\([a-z0-9]*\):.* ## /\1\t/p' Makefile
+
+demo: venv ## Pause an actor, drain and kill its node, resume it on another; then clean up
+	@$(WITH_TOOLS) hack/with-cluster hack/demo
+
+test: venv ## Run the tests that need no nodes
+	@hack/setup tools
+	@$(WITH_TOOLS) pytest --ignore=tests/e2e --ignore=tests/sandbox $(ARGS)
+
+e2e: venv ## Run the cluster suite; a cluster that is already up is used and kept
+	@$(WITH_TOOLS) hack/with-cluster --keep-existing hack/e2e $(ARGS)
+
+lint: venv ## Check style, types, layers, CRDs, scripts and workflows
+	@hack/setup linters
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+	.venv/bin/unpin crds --check crds
+	$(WITH_TOOLS) shellcheck --external-sources --check-sourced $(SCRIPTS)
+	$(WITH_TOOLS) actionlint .github/workflows/*.yaml
+
+up: ## Start three nodes, with unpin installed and the examples' images loaded
+	@hack/cluster up
+
+down: ## Remove the cluster
+	@hack/cluster down
+
+reload: ## Rebuild the image, and restart the operator and the agents
+	@hack/cluster reload
+
+lock: ## Rewrite requirements/*.txt from pyproject.toml
+	@hack/setup lock $(ARGS)
+
+venv: ## Create or update .venv
+	@hack/setup venv

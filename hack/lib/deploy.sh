@@ -1,0 +1,61 @@
+# Put unpin, as it is in the checkout, on the cluster.
+# shellcheck shell=bash
+
+READY_SECONDS=${UNPIN_READY_SECONDS:-180}
+WORKLOADS=(deployment/unpin-operator daemonset/unpin-agent)
+OWN_PODS=app.kubernetes.io/name=unpin
+
+system() { kubectl --namespace unpin-system "$@"; }
+
+build() { # TAG DIR
+    log "building $1 (log: $CACHE/build.log)"
+    backend_build "$@" &>"$CACHE/build.log" || { tail -n 40 "$CACHE/build.log" >&2; die "could not build $1"; }
+}
+
+build_images() {
+    backend_get_public_images
+    build "$UNPIN_IMAGE" "$ROOT"
+    build "$COUNTER_IMAGE" "$ROOT/tests/images/static-counter"
+}
+
+load_images() {
+    local image
+    log "loading images"
+    for image in "$PYTHON_IMAGE" "$NODE_IMAGE" "$COUNTER_IMAGE" "$UNPIN_IMAGE"; do backend_load "$image"; done
+}
+
+# The restart gives "rollout status" something to wait for. Deleting the old pods replaces them all at once.
+restart_unpin() {
+    local pods
+    mapfile -t pods < <(system get pods --selector "$OWN_PODS" --output name)
+    ((${#pods[@]})) || return 0
+    system rollout restart "${WORKLOADS[@]}" >/dev/null
+    system delete --wait=false --ignore-not-found "${pods[@]}" >/dev/null
+    system wait --for=delete --timeout="${READY_SECONDS}s" "${pods[@]}" >/dev/null
+}
+
+# Pods are restarted unless they are known to run the image that was built last.
+install_unpin() {
+    local image workload
+    image=$(backend_image_id "$UNPIN_IMAGE")
+    log "installing unpin"
+    [[ -f $RUN/installed && $(<"$RUN/installed") == "$image" ]] || restart_unpin
+    kubectl apply --kustomize "$ROOT/manifests" >/dev/null
+    echo "$image" >"$RUN/installed"
+    kubectl wait --for=condition=Established --timeout=60s --kustomize "$ROOT/crds" >/dev/null
+    for workload in "${WORKLOADS[@]}"; do
+        system rollout status "$workload" --timeout="${READY_SECONDS}s" >/dev/null ||
+            die "$workload is not ready; see hack/cluster logs"
+    done
+}
+
+print_logs() {
+    local pod
+    system get pods --output wide --request-timeout=10s
+    system events --types=Warning --request-timeout=10s | tail -n 20
+    for pod in $(system get pods --selector "$OWN_PODS" --output name); do
+        echo "==> $pod"
+        system logs "$pod" --previous --tail=50 --request-timeout=5s 2>/dev/null || true
+        system logs "$pod" --tail=200 --request-timeout=5s || true # its node may be stopped
+    done
+}

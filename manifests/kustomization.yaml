@@ -1,0 +1,12 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+- ../crds
+- namespace.yaml
+- priority-class.yaml
+- operator-rbac.yaml
+- operator.yaml
+- agent-rbac.yaml
+- agent.yaml
+labels:
+- pairs: {app.kubernetes.io/part-of: unpin}
