@@ -1,0 +1,85 @@
+"""The parts of a Kubernetes container that the agent acts on."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from unpin.api.model import Model
+
+type Port = Annotated[int, Field(ge=1, le=65535)]
+
+
+class ContainerPort(Model):
+    container_port: Port
+    name: str = ""
+    protocol: str = "TCP"
+
+
+class Header(Model):
+    name: Annotated[str, Field(pattern=r"^[-\w]+$")]
+    value: Annotated[str, Field(pattern=r"^[^\r\n\x00]*$")]
+
+
+# These have no `host`: a probe goes only to the actor.
+class TcpSocket(Model):
+    port: Port | str
+
+
+class HttpGet(TcpSocket):
+    path: str = "/"
+    scheme: Literal["HTTP", "HTTPS"] = "HTTP"
+    http_headers: tuple[Header, ...] = ()
+
+
+class Exec(Model):
+    command: Annotated[tuple[str, ...], Field(min_length=1)]
+
+
+class Probe(Model):
+    http_get: HttpGet | None = None
+    tcp_socket: TcpSocket | None = None
+    exec: Exec | None = None
+    initial_delay_seconds: float = 0
+    period_seconds: Annotated[float, Field(gt=0)] = 10
+    timeout_seconds: Annotated[float, Field(gt=0)] = 1
+    success_threshold: Annotated[int, Field(gt=0)] = 1
+    failure_threshold: Annotated[int, Field(gt=0)] = 3
+
+    @model_validator(mode="before")
+    @classmethod
+    def _zero_means_default(cls, fields: object) -> object:
+        return {k: v for k, v in fields.items() if v != 0} if isinstance(fields, dict) else fields
+
+    @property
+    def action(self) -> HttpGet | TcpSocket | Exec:
+        if action := self.http_get or self.tcp_socket or self.exec:
+            return action
+        raise ValueError("a probe needs one of httpGet, tcpSocket and exec")
+
+
+class Container(Model):
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+    ports: tuple[ContainerPort, ...] = ()
+    startup_probe: Probe | None = None
+    readiness_probe: Probe | None = None
+    liveness_probe: Probe | None = None
+
+    @model_validator(mode="after")
+    def _probes_can_run(self) -> Self:
+        for probe in (self.startup_probe, self.readiness_probe, self.liveness_probe):
+            if probe and isinstance(action := probe.action, TcpSocket):
+                self.port_number(action.port)
+        return self
+
+    @property
+    def first_port(self) -> int | None:
+        return next((port.container_port for port in self.ports if port.protocol == "TCP"), None)
+
+    def port_number(self, port: int | str) -> int:
+        if isinstance(port, int):
+            return port
+        for declared in self.ports:
+            if declared.name == port:
+                return declared.container_port
+        raise ValueError(f"a probe names the port {port!r}, which the container does not declare")

@@ -1,0 +1,115 @@
+"""The agent as a process in a pod."""
+
+import asyncio
+import signal
+import ssl
+from collections.abc import AsyncIterator, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+import aiohttp
+import structlog
+from aiohttp import web
+
+from unpin.agent.cluster import SERVICE_ACCOUNT, Cluster, ClusterError
+from unpin.agent.self_fence import SelfFence, Timing
+from unpin.agent.service import Agent, Settings
+from unpin.pki.tls import AgentIdentity
+from unpin.sandbox.engine import Engine
+
+log = structlog.get_logger(__name__)
+
+FIRST_SECRET_POLL_SECONDS = 1.0
+SECRET_POLL_SECONDS = 15.0
+
+# Threads mostly wait for the disk, and a resume must not queue behind the syncs of a drain.
+THREADS = 64
+
+
+async def run_in_pod(settings: Settings, engine: Engine, api_url: str, health_port: int) -> None:
+    loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+    loop.set_default_executor(ThreadPoolExecutor(THREADS))
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stopping.set)
+    tls = ssl.create_default_context(cafile=SERVICE_ACCOUNT / "ca.crt")
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # older clusters' certificates lack key identifiers
+    async with aiohttp.ClientSession() as http:
+        cluster = Cluster(http, api_url, tls, SERVICE_ACCOUNT / "token")
+        await serve(settings, engine, cluster, health_port, stopping)
+
+
+async def serve(
+    settings: Settings, engine: Engine, cluster: Cluster, health_port: int, stopping: asyncio.Event
+) -> None:
+    waiting_for = "the agents' Secret"
+    async with _health_server(settings.host, health_port, lambda: waiting_for):
+        identity = await _first_identity(cluster, stopping)
+        if identity is None:
+            return
+        waiting_for = "the recovery of runs and the self-test"
+        async with Agent(settings, engine, identity) as agent:
+            waiting_for = ""
+            fence = SelfFence(agent.runs, partial(cluster.has_node, settings.node), Timing())
+            try:
+                await _until_first(stopping.wait(), fence.watch(), _follow_renewals(cluster, agent))
+            finally:
+                await fence.before_exit()
+
+
+async def _first_identity(cluster: Cluster, stopping: asyncio.Event) -> AgentIdentity | None:
+    logged = ""
+    while not stopping.is_set():
+        try:
+            return await cluster.identity()
+        except ClusterError as error:
+            if logged != str(error):
+                log.info("waiting for certificates", cause=(logged := str(error)))
+        await asyncio.sleep(FIRST_SECRET_POLL_SECONDS)
+    return None
+
+
+async def _follow_renewals(cluster: Cluster, agent: Agent) -> None:
+    """Returns if the install key changes: the store must then be opened again, by a new process."""
+    while True:
+        await asyncio.sleep(SECRET_POLL_SECONDS)
+        try:
+            identity = await cluster.identity()
+        except ClusterError as error:
+            log.warning("cannot check for renewed certificates", error=str(error))
+            continue
+        if identity.install_key != agent.identity.install_key:
+            log.warning("the install key has changed: restarting")
+            return
+        agent.renew(identity)
+
+
+async def _until_first(*work: Coroutine[Any, Any, object]) -> None:
+    done, pending = await asyncio.wait(map(asyncio.create_task, work), return_when=asyncio.FIRST_COMPLETED)
+    for task in pending:
+        task.cancel()
+    await asyncio.gather(*pending, return_exceptions=True)
+    for task in done:
+        task.result()
+
+
+@asynccontextmanager
+async def _health_server(host: str | None, port: int, waiting_for: Callable[[], str]) -> AsyncIterator[None]:
+    async def healthy(_: web.Request) -> web.Response:
+        return web.Response(text="ok")
+
+    async def ready(request: web.Request) -> web.Response:
+        if awaited := waiting_for():
+            return web.Response(status=503, text=f"waiting for {awaited}")
+        return await healthy(request)
+
+    application = web.Application()
+    application.add_routes([web.get("/healthz", healthy), web.get("/readyz", ready)])
+    runner = web.AppRunner(application, access_log=None)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, host, port).start()
+        yield
+    finally:
+        await runner.cleanup()

@@ -1,0 +1,80 @@
+"""Runs on disk: NAMESPACE.ID.json is a run's record, and NAMESPACE.ID/ is its home in the engine."""
+
+import asyncio
+from pathlib import Path
+from typing import Literal
+
+import structlog
+from pydantic import ValidationError
+
+from unpin.agent import durable
+from unpin.agent.inventory import Key
+from unpin.api.agent import RunReport, RunState, StartRun
+from unpin.api.model import Model
+
+log = structlog.get_logger(__name__)
+
+
+class Record(Model):
+    version: Literal[1] = 1
+    report: RunReport
+    command: StartRun | None = None  # None if the run never arrived, or its record was unreadable
+    boot: str = ""  # the kernel's boot id when the run was accepted
+    launched_at: float = 0.0  # seconds since 1970
+    pause_when_launched: bool = False
+
+    @property
+    def key(self) -> Key:
+        return self.report.namespace, self.report.id
+
+
+class Records:
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        durable.sync_directory(directory.parent)
+
+    def home(self, key: Key) -> Path:
+        return self._directory / ".".join(key)
+
+    async def save(self, record: Record) -> None:
+        await asyncio.to_thread(durable.write, self._path(record.key), record)
+
+    async def try_to_save(self, record: Record) -> None:
+        """For what recovery can find out by itself: a full disk must not keep a run from ending."""
+        try:
+            await self.save(record)
+        except OSError as error:
+            log.warning("cannot save a run's record", path=str(self._path(record.key)), error=str(error))
+
+    async def remove(self, key: Key) -> None:
+        await asyncio.to_thread(self._path(key).unlink, missing_ok=True)
+
+    def load(self) -> list[Record]:
+        """A record for each run that left anything here."""
+        keys = set()
+        for path in self._directory.iterdir():
+            if path.suffix == durable.UNFINISHED and path.is_file():
+                path.unlink()
+            else:
+                namespace, _, rest = path.name.partition(".")
+                keys.add((namespace, rest.partition(".")[0]))
+        return [record for key in sorted(keys) if (record := self._read(key))]
+
+    def _read(self, key: Key) -> Record | None:
+        try:
+            return Record.model_validate_json(self._path(key).read_bytes())
+        except (OSError, ValidationError) as error:
+            log.warning("a run's record is unreadable", path=str(self._path(key)), error=str(error))
+        try:
+            # An unreported process could be started a second time, so it is reported until it is dead.
+            return Record(
+                report=RunReport(
+                    namespace=key[0], id=key[1], actor="unknown", state=RunState.RUNNING, ran=True
+                )
+            )
+        except ValidationError:
+            return None  # not a run's file
+
+    def _path(self, key: Key) -> Path:
+        return self._directory / f"{'.'.join(key)}.json"

@@ -1,0 +1,281 @@
+"""One run's life. A single task takes it from step to step, so the engine does one thing at a time for it.
+
+The record is on disk before a launch and before a checkpoint. After a crash, or an error that no step
+expects, `_recover` compares it with the engine and the store, and goes on from what is true.
+"""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import structlog
+
+from unpin.agent import launch
+from unpin.agent.container import Container
+from unpin.agent.copies import Copies
+from unpin.agent.health import Health
+from unpin.agent.inventory import Inventory
+from unpin.agent.probes import Prober
+from unpin.agent.records import Record, Records
+from unpin.api.agent import EndCause, RunReport, RunState, StartRun
+from unpin.sandbox.engine import Engine, Run, SandboxError, WorkerUnusable
+from unpin.store import StoreError
+
+log = structlog.get_logger(__name__)
+
+CONCURRENT_PAUSES = 8
+RETRY_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Node:
+    """What the runs of a node share."""
+
+    engine: Engine
+    copies: Copies
+    records: Records
+    inventory: Inventory
+    boot: str
+    pausing: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(CONCURRENT_PAUSES))
+
+
+class Supervisor:
+    def __init__(self, node: Node, record: Record) -> None:
+        self.record = record
+        self.known = asyncio.Event()  # the report has been checked against the engine
+        self.over = asyncio.Event()  # paused or ended
+        self._node = node
+        self._home = node.records.home(record.key)
+        self._log = log.bind(namespace=record.key[0], run=record.key[1], actor=record.report.actor)
+        self._process: Run | None = None
+        self._wake = asyncio.Event()
+        self._stop: tuple[EndCause, str] | None = None
+        self._stop_if_pause_fails = ""
+        self._leaving = False
+        node.inventory.set_run(record.key, record.report.but(ready=False))
+
+    @property
+    def report(self) -> RunReport:
+        return self.record.report
+
+    def pause(self, attempt: int) -> None:
+        if attempt > self.report.pause_attempt and not self.over.is_set():
+            self._begin_pause(pause_attempt=attempt, pause_error="")
+
+    def pause_or_stop(self, reason: str) -> None:
+        self._stop_if_pause_fails = reason
+        if self.report.state is RunState.STARTING:
+            self._begin_pause()
+        elif self.report.state is RunState.RUNNING:
+            self._begin_pause(pause_error="")
+
+    def stop(self, cause: EndCause, message: str) -> None:
+        """End the run after the step that is under way. A pause may yet finish."""
+        self._stop = self._stop or (cause, message)
+        self._wake.set()
+
+    async def kill_now(self, cause: EndCause, message: str) -> None:
+        """Stop, and do not wait for a checkpoint that is under way."""
+        self.stop(cause, message)
+        if self._process and not self.over.is_set():
+            await self._node.engine.kill(self._process)
+
+    def leave(self) -> None:
+        """Finish what has been asked, then leave a running actor to the next agent."""
+        self._leaving = True
+        self._wake.set()
+
+    async def supervise(self, *, is_new: bool) -> None:
+        step = self._launch() if is_new else self._recover("the agent restarted")
+        while True:
+            try:
+                await step
+            except Exception as error:
+                self._log.exception("a step of a run failed")
+                self._update(message=f"trying again after: {error}")
+                if self._leaving:
+                    return
+                await asyncio.sleep(RETRY_SECONDS)
+                step = self._recover(str(error) or type(error).__name__)
+                continue
+            self.known.set()
+            if self.over.is_set():
+                break
+            if self._stop:
+                step = self._end(*self._stop)
+            elif self.report.state is RunState.PAUSING:
+                step = self._pause()
+            elif self._leaving:
+                return
+            else:
+                step = self._watch()
+        try:
+            await self._node.engine.discard(self._home)
+        except (SandboxError, OSError) as error:
+            self._log.warning("cannot remove a run's files", error=str(error))
+
+    async def _launch(self) -> None:
+        command, engine = self._command, self._node.engine
+        try:
+            await self._node.records.save(self.record)
+        except OSError as error:
+            return await self._end(EndCause.WORKER_UNUSABLE, f"cannot record the run: {error}")
+        try:
+            plan = launch.plan(command, self._home)
+            with self._node.copies.in_use((command.namespace, command.snapshot or command.id)):
+                files = await launch.restorable_files(command, self._node.copies, engine.machine())
+                if self._stop:
+                    return None
+                self._update(ran=True)
+                self._process = await (engine.restore(plan, files) if files else engine.start(plan))
+        except launch.CannotLaunch as error:
+            return await self._end(error.cause, str(error))
+        except WorkerUnusable as error:
+            return await self._end(EndCause.WORKER_UNUSABLE, str(error), ran=False)
+        except SandboxError as error:
+            ran = await engine.find(self._home) is not None
+            return await self._end(EndCause.LAUNCH_FAILED, str(error), ran=ran)
+        return self._launched(self._process)
+
+    def _launched(self, process: Run) -> None:
+        state = RunState.PAUSING if self.record.pause_when_launched else RunState.RUNNING
+        self.record = self.record.but(launched_at=time.time(), pause_when_launched=False)
+        self._update(state=state, ran=True, port=process.port, message="")
+        self._log.info("run launched", snapshot=self._command.snapshot)
+
+    async def _recover(self, interruption: str) -> None:
+        engine, copies, state = self._node.engine, self._node.copies, self.report.state
+        rebooted = bool(self.record.command) and self.record.boot != self._node.boot
+        process = self._process = None if rebooted else await engine.find(self._home)
+        alive = process is not None and await engine.alive(process)
+        if state is RunState.PAUSING or self.record.command is None:
+            with copies.in_use(self.record.key):
+                if await copies.is_sealed(self.record.key) or (copies.holds(self.record.key) and not alive):
+                    return await self._finish_pause()
+            await copies.abandon(self.record.key)
+        if self.record.command is None:
+            await self._end(EndCause.WORKER_LOST, "the agent could not read the run's record")
+        elif rebooted:
+            await self._end(EndCause.WORKER_LOST, "the node restarted", ran=True)
+        elif process is None and state is RunState.STARTING:
+            await self._end(EndCause.LAUNCH_FAILED, f"the launch was interrupted: {interruption}", ran=False)
+        elif process is None:
+            await self._end(EndCause.WORKER_LOST, "the actor's process is gone")
+        elif not alive:
+            self._update(ran=True, ready=False)
+            await self._ended_by_itself(process)
+        elif state is RunState.PAUSING:
+            await self._undo_pause(f"the pause was interrupted: {interruption}")
+        elif state is RunState.STARTING:
+            self._launched(process)
+        else:
+            self._update()
+        return None
+
+    async def _watch(self) -> None:
+        """Follow the actor's health until it ends or something is asked of it."""
+        assert self._process
+        prober = Prober(self._node.engine, self._process, Container.model_validate(self._command.container))
+        started_at = None if self._command.snapshot else self.record.launched_at
+        health = asyncio.create_task(Health(prober, started_at, self._set_readiness).watch(self.report))
+        ending = asyncio.create_task(self._node.engine.wait(self._process))
+        for task in (health, ending):
+            task.add_done_callback(lambda _: self._wake.set())
+        try:
+            while not (health.done() or ending.done() or self._is_wanted):
+                self._wake.clear()
+                await self._try_to_save()
+                await self._wake.wait()
+        finally:
+            health.cancel()
+            ending.cancel()
+            await asyncio.wait([health, ending])
+        if not ending.cancelled():
+            ending.result()
+            await self._ended_by_itself(self._process)
+        elif not health.cancelled():
+            self.stop(EndCause.EXITED, health.result())
+
+    @property
+    def _is_wanted(self) -> bool:
+        return bool(self._stop) or self._leaving or self.report.state is not RunState.RUNNING
+
+    def _set_readiness(self, ready: bool, message: str) -> None:
+        if self.report.state is RunState.RUNNING:
+            if ready != self.report.ready:
+                self._wake.set()  # to be saved, so that a restart of the agent does not show in `ready`
+            self._update(ready=ready, was_ready=ready or self.report.was_ready, message=message)
+
+    async def _ended_by_itself(self, process: Run) -> None:
+        ending = await self._node.engine.wait(process)
+        cause = EndCause.WORKER_LOST if ending.worker_lost else EndCause.EXITED
+        await self._end(*(self._stop or (cause, ending.message)))
+
+    def _begin_pause(self, **changes: Any) -> None:
+        if self.report.state is RunState.STARTING:
+            self.record = self.record.but(pause_when_launched=True)
+            self._update(**changes)
+        else:
+            self._update(state=RunState.PAUSING, ready=False, message="", **changes)
+        self._wake.set()
+
+    async def _pause(self) -> None:
+        assert self._process
+        copies, key = self._node.copies, self.record.key
+        async with self._node.pausing:
+            if self._stop:
+                return None
+            with copies.in_use(key):
+                try:
+                    await self._node.records.save(self.record)
+                    await self._node.engine.checkpoint(self._process, await copies.stage(key))
+                    await copies.seal(key, self._command.origin)
+                except (SandboxError, StoreError, OSError) as error:
+                    failure = str(error)
+                else:
+                    return await self._finish_pause()
+            await copies.abandon(key)
+            return await self._undo_pause(failure)
+
+    async def _finish_pause(self) -> None:
+        await self._conclude(state=RunState.PAUSED, message=self._stop_if_pause_fails, pause_error="")
+
+    async def _undo_pause(self, failure: str) -> None:
+        """Only once no snapshot is left, or a later recovery would take it for the actor's last state."""
+        assert self._process
+        self._log.warning("pause failed", error=failure)
+        if self._stop_if_pause_fails:
+            self.stop(EndCause.WORKER_LOST, f"{self._stop_if_pause_fails}, and the pause failed: {failure}")
+        if not self._stop:
+            await self._node.engine.thaw(self._process)
+        self._update(state=RunState.RUNNING, ready=False, message="", pause_error=failure)
+        await self._try_to_save()
+
+    async def _end(self, cause: EndCause, message: str, **changes: Any) -> None:
+        await self._conclude(state=RunState.ENDED, cause=cause, message=message, **changes)
+
+    async def _conclude(self, **outcome: Any) -> None:
+        self._update(ready=False)
+        if self._process:
+            await self._node.engine.kill(self._process)
+        else:
+            await self._node.engine.discard(self._home)  # whatever half a launch left running
+        await self._try_to_save(**outcome)
+        self._node.copies.publish(self.record.key)
+        self._update(**outcome)
+        self.over.set()
+        self._log.info("run over", state=self.report.state, cause=self.report.cause, why=self.report.message)
+
+    async def _try_to_save(self, **changes: Any) -> None:
+        record = self.record.but(report=self.report.but(**changes))
+        await self._node.records.try_to_save(record)
+
+    def _update(self, **changes: Any) -> None:
+        self.record = self.record.but(report=self.report.but(**changes))
+        self._node.inventory.set_run(self.record.key, self.report)
+
+    @property
+    def _command(self) -> StartRun:
+        assert self.record.command
+        return self.record.command

@@ -1,0 +1,157 @@
+"""An agent put together from its parts, with no knowledge of Kubernetes."""
+
+import asyncio
+import ssl
+from collections.abc import Coroutine
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import structlog
+from aiohttp import web
+
+from unpin import transfer
+from unpin.agent.copies import Copies
+from unpin.agent.fence import Fence
+from unpin.agent.inventory import Inventory
+from unpin.agent.records import Records
+from unpin.agent.run import Node
+from unpin.agent.runs import Runs
+from unpin.agent.server import Server
+from unpin.api.names import AGENT_PORT
+from unpin.pki.tls import AgentIdentity
+from unpin.sandbox.engine import Engine
+from unpin.store import Copy, Store
+
+log = structlog.get_logger(__name__)
+
+FIRST_SELF_TEST_SECONDS = 10.0
+SPACE_CHECK_SECONDS = 10.0
+TIDY_SECONDS = 600.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    node: str
+    root: Path
+    boot: str  # changes when the node restarts
+    host: str | None = None  # every address
+    port: int = AGENT_PORT
+    transfer_port: int = transfer.PORT
+    self_test_retry_seconds: float = 60.0
+
+
+class Agent:
+    """Serves while entered. On exit it finishes the pauses under way, and leaves actors running."""
+
+    runs: Runs
+    port: int
+    transfer_port: int
+
+    def __init__(self, settings: Settings, engine: Engine, identity: AgentIdentity) -> None:
+        self.identity = identity
+        self._settings = settings
+        self._engine = engine
+
+    def renew(self, identity: AgentIdentity) -> None:
+        """Use other certificates for new connections."""
+        self.identity = identity
+        self._transfers.tls = identity.server
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            await self._open(stack)
+            self._stack = stack.pop_all()
+        log.info("agent serving", node=self._settings.node, unfit=self._inventory.unfit)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def _open(self, stack: AsyncExitStack) -> None:
+        settings, loop = self._settings, asyncio.get_running_loop()
+        records = await asyncio.to_thread(Records, settings.root / "runs")
+        store = await asyncio.to_thread(Store, settings.root, [self.identity.install_key])
+        inventory = self._inventory = Inventory(settings.node, store.disk, self._engine.machine())
+        copies = self._copies = Copies(store, inventory, lambda: self.identity.client)
+        self.runs = Runs(Node(self._engine, copies, records, inventory, settings.boot))
+
+        def on_damaged(copy: Copy) -> None:
+            loop.call_soon_threadsafe(copies.publish, (copy.namespace, copy.id))
+
+        self._transfers = transfer.TransferServer(store, self.identity.server, on_damaged=on_damaged)
+        self.transfer_port = self._transfers.start(settings.host or "", settings.transfer_port)
+        stack.push_async_callback(asyncio.to_thread, self._transfers.close)
+
+        inventory.set_unfit("the self-test has not finished")
+        tested = asyncio.Event()
+        _in_background(stack, self._test_until_fit(tested))
+        await self.runs.recover()
+        await copies.check_space()
+        _in_background(stack, self._keep_house())
+        # An agent that is only restarting should not report that it is unfit.
+        waiting = _in_background(stack, tested.wait())
+        await asyncio.wait([waiting], timeout=FIRST_SELF_TEST_SECONDS)
+
+        server = Server(
+            lambda: self.identity, Fence(settings.root / "epoch.json"), inventory, self.runs, copies
+        )
+        runner = web.AppRunner(server.application(), access_log=None, shutdown_timeout=2)
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        stack.push_async_callback(self._wind_down, server)
+        await web.TCPSite(runner, settings.host, settings.port, ssl_context=self._listening_context()).start()
+        self.port = runner.addresses[0][1]
+
+    async def _wind_down(self, server: Server) -> None:
+        server.closing = True
+        await asyncio.gather(self._copies.close(), self.runs.close())
+        self._inventory.wake_watchers()
+
+    def _listening_context(self) -> ssl.SSLContext:
+        """A listener keeps its context for life, so this one hands each connection to the current one."""
+
+        def hand_over(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
+            connection.context = self.identity.server
+
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.minimum_version = self.identity.server.minimum_version
+        context.verify_mode = ssl.CERT_REQUIRED
+        context.num_tickets = 0  # a resumed session would skip the check against a renewed bundle
+        context.sni_callback = hand_over
+        return context
+
+    async def _test_until_fit(self, tested: asyncio.Event) -> None:
+        while True:
+            try:
+                await self._engine.self_test(self._settings.root / "self-test")
+            except Exception as error:
+                log.warning("the self-test failed", error=str(error))
+                self._inventory.set_unfit(f"the checkpoint self-test failed: {error}")
+            else:
+                self._inventory.set_unfit("")
+                return
+            finally:
+                tested.set()
+            await asyncio.sleep(self._settings.self_test_retry_seconds)
+
+    async def _keep_house(self) -> None:
+        while True:
+            try:
+                await self._copies.tidy()
+            except Exception:
+                log.exception("cannot tidy the store")
+            for _ in range(round(TIDY_SECONDS / SPACE_CHECK_SECONDS)):
+                await asyncio.sleep(SPACE_CHECK_SECONDS)
+                try:
+                    await self._copies.check_space()
+                except Exception:
+                    log.exception("cannot check the disk's space")
+
+
+def _in_background(stack: AsyncExitStack, work: Coroutine[Any, Any, object]) -> asyncio.Task[object]:
+    task = asyncio.create_task(work)
+    stack.push_async_callback(asyncio.wait, [task])
+    stack.callback(task.cancel)
+    return task
