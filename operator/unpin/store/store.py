@@ -1,11 +1,37 @@
-"""A node's copies of snapshots."""
+"""A node's copies of snapshots. This is the only code that adds one, changes its state or deletes it."""
 
-from collections.abc import Sequence
+import errno
+import os
+import shutil
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from unpin.api.agent import Origin
+import structlog
+
+from unpin.api.agent import Holding, Origin
+from unpin.store import disk
 from unpin.store.copy import Copy
+from unpin.store.directory import CopyDirectory
+from unpin.store.errors import CopyMissingError, DamagedError, RefusedError, UnreadableError
+from unpin.store.layout import Layout, name_of, parse_name
+from unpin.store.manifest import Keyring, Manifest
+from unpin.store.partial import Partial
+from unpin.store.tree import shown
+
+log = structlog.get_logger(__name__)
+
+MAX_CACHED_COPIES = 1000
+
+# Other errors, such as a lack of memory or of descriptors, say nothing about the copy.
+_DAMAGE = {
+    *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENXIO, errno.ESPIPE),
+    *(errno.EIO, errno.EBADMSG, errno.EUCLEAN),
+}
 
 
 class Space(NamedTuple):
@@ -16,52 +42,262 @@ class Space(NamedTuple):
 class Store:
     """Safe to call from any thread. `copies` and `get` answer from memory; run the rest on a thread."""
 
-    disk: str
-
     def __init__(self, root: Path, keys: Sequence[bytes], *, cache_bytes: int = 2 << 30) -> None:
         """Open or make the store in `root`/store. The first key signs, and any of them verifies."""
-        raise NotImplementedError
+        self._keyring = Keyring(keys)
+        self._layout = Layout(root)
+        self._cache_bytes = cache_bytes
+        self._lock = threading.Lock()
+        self._in_use: set[Path] = set()  # staging and partial directories that `clean` must leave
+        self._copies = {
+            name: self._load(*address)
+            for name in os.listdir(self._layout.copies)
+            if (address := parse_name(name))
+        }
+        self.disk = self._layout.disk
 
     def copies(self) -> list[Copy]:
-        raise NotImplementedError
+        return list(self._copies.values())
 
     def get(self, namespace: str, id: str) -> Copy | None:
-        raise NotImplementedError
+        return self._copies.get(f"{namespace}.{id}")
+
+    def space(self) -> Space:
+        usage = shutil.disk_usage(self._layout.top)
+        return Space(usage.total, usage.free)
 
     def stage(self, namespace: str, id: str) -> Path:
         """Make an empty directory to write a snapshot into, in place of any earlier attempt."""
-        raise NotImplementedError
+        staged = CopyDirectory(self._layout.staging / name_of(namespace, id))
+        with self._changing() as garbage:
+            self._refuse_to_replace(namespace, id)
+            garbage += self._layout.throw_away(staged.path)
+            staged.files.mkdir(parents=True)
+            self._in_use.add(staged.path)
+        return staged.files
 
     def commit(self, namespace: str, id: str, origin: Origin | None) -> Copy:
-        """Seal what was staged and sync it to disk. With no origin it is adopted files."""
-        raise NotImplementedError
+        """Seal what was staged and sync it to disk. With no origin it is adopted files.
+
+        Nothing may write to the files any more. After an error they are still staged.
+        """
+        staged = CopyDirectory(self._layout.staging / name_of(namespace, id))
+        if not staged.path.exists():
+            return self._require(namespace, id)  # a repeat
+        contents = staged.seal(outside_links=origin is not None)
+        disk.write_synced(staged.manifest, self._keyring.encode(namespace, id, origin, contents))
+        return self._install(staged.path, namespace, id)
+
+    @contextmanager
+    def receive(self, namespace: str, id: str, digest: str, encoded_manifest: bytes) -> Iterator[Partial]:
+        """Begin or continue a copy that comes from elsewhere. Finish it, then `commit_received`."""
+        manifest = self._keyring.decode(encoded_manifest, namespace, id, digest)
+        directory = CopyDirectory(self._layout.partial / name_of(namespace, id))
+        with self._lock:
+            if directory.path in self._in_use:
+                raise RefusedError("the copy is already being fetched")
+            self._in_use.add(directory.path)
+        try:
+            resumed = directory.manifest.exists() and directory.read_manifest() == encoded_manifest
+            if not resumed:
+                disk.remove(directory.path)
+                if (needed := manifest.header.data_bytes) > (free := self.space().free_bytes):
+                    raise RefusedError(f"the disk is full: the copy needs {needed:,} bytes of {free:,} free")
+                directory.path.mkdir()
+                disk.write_synced(directory.manifest, encoded_manifest)
+            yield Partial(directory, manifest, resumed=resumed)
+        finally:
+            with suppress(FileNotFoundError):
+                os.utime(directory.path)  # it is idle from now
+            self._in_use.discard(directory.path)
+
+    def commit_received(self, partial: Partial) -> Copy:
+        if not partial.finished:
+            raise RefusedError("the copy is not finished")
+        header = partial.manifest.header
+        return self._install(partial.directory.path, header.namespace, header.id)
 
     def discard(self, namespace: str, id: str) -> None:
         """Remove what was staged, or what an unfinished transfer left."""
-        raise NotImplementedError
+        name = name_of(namespace, id)
+        with self._changing() as garbage:
+            garbage += self._layout.throw_away(self._layout.staging / name, self._layout.partial / name)
+            self._in_use.discard(self._layout.staging / name)
 
     def verify(self, namespace: str, id: str, digest: str, *, restorable: bool = True) -> Copy:
-        """Check every byte. A copy that fails is marked damaged, and DamagedError is raised."""
-        raise NotImplementedError
+        """Check every byte. A copy that fails is marked damaged, and DamagedError is raised.
+
+        RefusedError means another digest, or adopted files where `restorable` is asked for.
+        """
+        copy = self._require(namespace, id)
+        if copy.state is Holding.DAMAGED:
+            raise DamagedError(copy.message)
+        self._check(copy, digest, restorable=restorable)
+        return copy
 
     def promote(self, namespace: str, id: str, digest: str) -> Copy:
         """Make a cached or damaged copy verified again, if every byte checks."""
-        raise NotImplementedError
+        copy = self._require(namespace, id)
+        self._check(copy, digest, restorable=False)
+        with self._lock:
+            if self.get(namespace, id) is not copy:
+                raise CopyMissingError("the copy was deleted or changed while it was being checked")
+            for marker in ("cached", "damaged"):
+                (copy.path.parent / marker).unlink(missing_ok=True)
+            disk.sync(copy.path.parent)
+            return self._record(self._load(namespace, id))
+
+    def read_manifest(self, copy: Copy) -> Manifest:
+        encoded = CopyDirectory(copy.path.parent).read_manifest()
+        return self._keyring.decode(encoded, copy.namespace, copy.id, copy.digest)
+
+    def export_manifest(self, copy: Copy) -> bytes:
+        """The manifest as it is stored, once it is known to be whole."""
+        encoded = CopyDirectory(copy.path.parent).read_manifest()
+        self._keyring.authenticate(encoded, copy.namespace, copy.id, copy.digest)
+        return encoded
+
+    @contextmanager
+    def reading(self, copy: Copy) -> Iterator[CopyDirectory]:
+        """Read a copy. Any sign of damage marks it, and is raised as DamagedError."""
+        try:
+            yield CopyDirectory(copy.path.parent)
+        except DamagedError as error:
+            self._mark(copy, str(error), lasting=not isinstance(error, UnreadableError))
+            raise
+        except OSError as error:
+            if error.errno not in _DAMAGE:
+                raise
+            what = shown(os.path.basename(os.fsencode(error.filename))) if error.filename else "a file"
+            message = f"cannot read {what}: {error.strerror}"
+            self._mark(copy, message)
+            raise DamagedError(message) from error
 
     def mark_damaged(self, namespace: str, id: str, message: str) -> Copy | None:
-        raise NotImplementedError
+        """A cached copy stays cached: nothing relies on it, and its good pages are still of use."""
+        if copy := self.get(namespace, id):
+            self._mark(copy, message)
+        return self.get(namespace, id)
 
     def delete(self, namespace: str, id: str, *, keep_cached: bool = False) -> list[Copy]:
         """Delete a copy and its partials, or cache it. Returns all that left the store, evictions too."""
-        raise NotImplementedError
+        self.discard(namespace, id)
+        with self._changing() as garbage:
+            copy = self.get(namespace, id)
+            if copy is None:
+                return []
+            if keep_cached and copy.state is not Holding.DAMAGED and copy.size_bytes <= self._cache_bytes:
+                with suppress(OSError):  # on a full disk, deleting is the better outcome
+                    disk.write_synced(copy.path.parent / "cached", b"")
+                    self._record(replace(copy, state=Holding.CACHED))
+                    return self._drop(self._cached_beyond(self._cache_bytes), garbage)
+            return self._drop([copy], garbage)
 
     def trim_cache(self, keep_bytes: int) -> list[Copy]:
         """Evict the oldest cached copies until the rest fit, and return them."""
-        raise NotImplementedError
+        with self._changing() as garbage:
+            return self._drop(self._cached_beyond(keep_bytes), garbage)
 
     def clean(self, idle_seconds: float = 3600) -> None:
-        """Remove what crashes left, and unfinished transfers idle for so long. Safe at any time."""
-        raise NotImplementedError
+        """Empty the trash, and remove staged and partial copies unused for so long. Safe at any time."""
+        with self._changing() as garbage:
+            garbage += self._layout.trash.iterdir()
+            for path in {*self._layout.staging.iterdir(), *self._layout.partial.iterdir()} - self._in_use:
+                if time.time() - path.lstat().st_mtime >= idle_seconds:
+                    garbage += self._layout.throw_away(path)
 
-    def space(self) -> Space:
-        raise NotImplementedError
+    @contextmanager
+    def _changing(self) -> Iterator[list[Path]]:
+        """Hold the lock, and afterwards remove what was put in the list."""
+        garbage: list[Path] = []
+        with self._lock:
+            yield garbage
+        for path in garbage:
+            try:
+                disk.remove(path)
+            except OSError as error:  # the change itself stands, and `clean` tries again
+                log.warning("cannot empty the trash", error=str(error))
+
+    def _load(self, namespace: str, id: str) -> Copy:
+        directory = self._layout.copies / f"{namespace}.{id}"
+        copy = Copy(namespace, id, Holding.VERIFIED, directory / "files")
+        names: list[str] = []
+        try:
+            names = os.listdir(directory)
+            with open(f"{directory}/manifest", "rb") as stream:
+                header, digest = self._keyring.read_header(stream, namespace, id)
+            copy = replace(copy, digest=digest, size_bytes=header.size_bytes, origin=header.origin)
+            if "damaged" in names:
+                raise DamagedError((directory / "damaged").read_text(errors="replace"))
+            if "files" not in names:
+                raise DamagedError("the copy's files are missing")
+        except (DamagedError, OSError) as error:
+            copy = replace(copy, state=Holding.DAMAGED, message=str(error))
+        return replace(copy, state=Holding.CACHED) if "cached" in names else copy
+
+    def _record(self, copy: Copy) -> Copy:
+        self._copies[name_of(copy.namespace, copy.id)] = copy
+        return copy
+
+    def _require(self, namespace: str, id: str) -> Copy:
+        if copy := self.get(namespace, id):
+            return copy
+        raise CopyMissingError(f"this node has no copy of {namespace}/{id}")
+
+    def _refuse_to_replace(self, namespace: str, id: str) -> None:
+        if (copy := self.get(namespace, id)) and copy.state is Holding.VERIFIED:
+            raise RefusedError(f"this node already has {namespace}/{id}, and a snapshot is immutable")
+
+    def _check(self, copy: Copy, digest: str, *, restorable: bool) -> None:
+        if not copy.digest:
+            raise DamagedError(copy.message)
+        if copy.digest != digest:
+            raise RefusedError(f"the copy has the digest {copy.digest}, not {digest or 'an empty one'}")
+        with self.reading(copy) as directory:
+            manifest = self.read_manifest(copy)
+            if restorable and manifest.header.kind != "actor":
+                raise RefusedError("the snapshot holds adopted files, which are never restored")
+            directory.verify(manifest)
+
+    def _mark(self, copy: Copy, message: str, *, lasting: bool = True) -> None:
+        with self._lock:
+            if self.get(copy.namespace, copy.id) is not copy or copy.state is not Holding.VERIFIED:
+                return
+            self._record(replace(copy, state=Holding.DAMAGED, message=message))
+            if lasting:
+                with suppress(OSError):  # the disk may be failing; the next check finds the damage again
+                    disk.write_synced(copy.path.parent / "damaged", message.encode(errors="replace"))
+
+    def _install(self, source: Path, namespace: str, id: str) -> Copy:
+        """Move a directory whose content is on disk into the inventory."""
+        target = self._layout.copies / source.name
+        with self._changing() as garbage:
+            self._refuse_to_replace(namespace, id)
+            garbage += self._layout.throw_away(target)
+            self._copies.pop(source.name, None)
+            source.rename(target)
+            disk.sync(self._layout.copies)
+            self._in_use.discard(source)
+            return self._record(self._load(namespace, id))
+
+    def _cached_beyond(self, keep_bytes: int) -> list[Copy]:
+        def cached_at(copy: Copy) -> int:
+            with suppress(OSError):
+                return (copy.path.parent / "cached").stat().st_mtime_ns
+            return 0
+
+        cached = [copy for copy in self.copies() if copy.state is Holding.CACHED]
+        cached.sort(key=cached_at, reverse=True)
+        for count, copy in enumerate(cached):
+            keep_bytes -= max(copy.size_bytes, 1)
+            if keep_bytes < 0 or count == MAX_CACHED_COPIES:
+                return cached[count:]
+        return []
+
+    def _drop(self, copies: list[Copy], garbage: list[Path]) -> list[Copy]:
+        for copy in copies:
+            garbage += self._layout.throw_away(copy.path.parent)
+            del self._copies[name_of(copy.namespace, copy.id)]
+        if copies:
+            disk.sync(self._layout.copies)
+        return copies

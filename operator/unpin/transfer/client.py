@@ -1,10 +1,38 @@
 """Fetches a copy from the first source that can give it."""
 
+import asyncio
+import socket
 import ssl
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from itertools import batched
 
-from unpin.store import Copy, Store
-from unpin.transfer.wire import Throttle
+from unpin.api.agent import Holding
+from unpin.store import Copy, DamagedError, Store, StoreError
+from unpin.store.manifest import MAX_MANIFEST_BYTES
+from unpin.store.partial import Partial
+from unpin.transfer.bases import Base, choose_bases
+from unpin.transfer.stream import Stream
+from unpin.transfer.wire import (
+    SERVER_NAME,
+    Ask,
+    Connection,
+    Hello,
+    PeerError,
+    Request,
+    Sockets,
+    Throttle,
+    TransferError,
+    blaming_peer,
+)
+
+STREAMS = 3
+BATCH_CHUNKS = 4
+CONNECT_SECONDS = 5.0
+STALL_SECONDS = 20.0
+PROGRESS_SECONDS = 1.0
 
 
 async def fetch(
@@ -26,6 +54,137 @@ async def fetch(
     other copies are added to them. `progress` gets the bytes done, on the event loop, at most once a second.
 
     Cancel the task to stop: it ends once its threads have. What arrived is kept for the next fetch, until
-    `Store.delete`, `discard` or `clean`.
+    `Store.delete`, `discard` or `clean`. A copy that was all but done may still be committed.
     """
-    raise NotImplementedError
+    job = _Fetch(store, tls, Hello(namespace=namespace, id=id, digest=digest), tuple(bases), throttle)
+    # A thread of its own, so that long transfers cannot fill the loop's shared executor.
+    executor = ThreadPoolExecutor(1, "unpin-fetch")
+    outcome = asyncio.get_running_loop().run_in_executor(executor, job.run, tuple(sources))
+    executor.shutdown(wait=False)
+    try:
+        while not (await asyncio.wait([outcome], timeout=PROGRESS_SECONDS))[0]:
+            if progress and job.partial:
+                progress(job.partial.done_bytes())
+    except BaseException:
+        job.cancel()
+        while not outcome.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([outcome])
+        outcome.exception()  # which the cancellation outranks
+        raise
+    return outcome.result()
+
+
+@dataclass
+class _Fetch:
+    store: Store
+    tls: ssl.SSLContext
+    hello: Hello
+    base_ids: tuple[str, ...]
+    throttle: Throttle | None
+    partial: Partial | None = None
+    _bases: list[Base] = field(default_factory=list)
+    _sockets: Sockets = field(default_factory=Sockets)
+    _cancelled: bool = False
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        self._sockets.cut()
+
+    def run(self, sources: Sequence[str]) -> Copy:
+        try:
+            return self._reuse() or self._download(sources)
+        except StoreError as error:
+            raise TransferError(str(error)) from error
+        except OSError as error:
+            raise TransferError(f"this node cannot store the copy: {error.strerror or error}") from error
+
+    def _check_cancelled(self) -> None:
+        if self._cancelled:
+            raise TransferError("the transfer was cancelled")
+
+    def _reuse(self) -> Copy | None:
+        try:
+            return self.store.promote(self.hello.namespace, self.hello.id, self.hello.digest)
+        except StoreError:
+            copy = self.store.get(self.hello.namespace, self.hello.id)
+            if copy and copy.state is Holding.VERIFIED:
+                raise  # another snapshot under this id, which is not ours to replace
+            return None
+
+    def _download(self, sources: Sequence[str]) -> Copy:
+        failures = []
+        with ExitStack() as stack:
+            for source in sources:
+                self._sockets = Sockets()
+                self._check_cancelled()
+                try:
+                    partial = self.partial or self._begin(source, stack)
+                    self._pull(source, partial)
+                except PeerError as error:
+                    failures.append(f"{source}: {error}")
+                else:
+                    return self._commit(partial)
+        raise TransferError("; ".join(failures) or "there is no source to fetch the copy from")
+
+    def _begin(self, source: str, stack: ExitStack) -> Partial:
+        with self._connect(source) as connection:
+            connection.ask(Request(Ask.MANIFEST, compress=True))
+            encoded = bytes(connection.receive(MAX_MANIFEST_BYTES).data)
+        try:
+            hello = self.hello
+            partial = stack.enter_context(
+                self.store.receive(hello.namespace, hello.id, hello.digest, encoded)
+            )
+        except DamagedError as error:
+            raise PeerError(str(error)) from error
+        with self._discarding_if_spoilt():
+            partial.prepare(self._check_cancelled)
+        self._bases = choose_bases(self.store, partial.manifest.header, self.base_ids)
+        self.partial = partial
+        return partial
+
+    def _pull(self, source: str, partial: Partial) -> None:
+        batches = list(batched(partial.missing(), BATCH_CHUNKS))
+        shared = iter(batches)
+
+        def stream() -> None:
+            with self._connect(source) as connection:
+                Stream(connection, partial, self._bases).pull(shared)
+
+        with ThreadPoolExecutor(STREAMS, "unpin-stream") as pool:
+            for future in as_completed([pool.submit(stream) for _ in batches[:STREAMS]]):
+                if error := future.exception():
+                    self._sockets.cut()
+                    raise error
+
+    def _commit(self, partial: Partial) -> Copy:
+        with self._discarding_if_spoilt():
+            partial.finish(self._check_cancelled)
+        self._check_cancelled()
+        return self.store.commit_received(partial)
+
+    @contextmanager
+    def _discarding_if_spoilt(self) -> Iterator[None]:
+        """Make the next attempt start afresh: a failed sync leaves pages that only seem saved."""
+        try:
+            yield
+        except (DamagedError, OSError):
+            self.store.discard(self.hello.namespace, self.hello.id)
+            raise
+
+    @contextmanager
+    def _connect(self, source: str) -> Iterator[Connection]:
+        host, _, port = source.rpartition(":")
+        if not (host and port.isdecimal() and int(port) < 65536):
+            raise PeerError("it is not of the form host:port")
+        with (
+            blaming_peer(),
+            socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS) as plain,
+        ):
+            plain.settimeout(STALL_SECONDS)
+            sock = self.tls.wrap_socket(plain, server_hostname=SERVER_NAME, do_handshake_on_connect=False)
+        with self._sockets.connection(sock, self.throttle, STALL_SECONDS) as connection:
+            connection.greet()
+            connection.send(self.hello.model_dump_json().encode())
+            yield connection

@@ -1,16 +1,43 @@
 """Serves this node's verified copies to its peers."""
 
+import socket
 import ssl
+import threading
+import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from weakref import WeakValueDictionary
 
-from unpin.store import Copy, Store
-from unpin.transfer.wire import PORT, Throttle
+import structlog
+from pydantic import ValidationError
+
+from unpin.api.agent import Holding
+from unpin.store import Copy, DamagedError, Store, StoreError
+from unpin.store.directory import CopyDirectory, read_verified
+from unpin.store.manifest import Manifest
+from unpin.store.pages import CHUNK_PAGES, PageFiles
+from unpin.transfer.wire import (
+    MAX_TEXT_BYTES,
+    PORT,
+    Ask,
+    Connection,
+    Hello,
+    PeerError,
+    Request,
+    Sockets,
+    Throttle,
+)
+
+log = structlog.get_logger(__name__)
+
+MAX_CONNECTIONS = 96  # more wait in the listen queue
+HANDSHAKE_SECONDS = 5.0
+IDLE_SECONDS = 60.0
 
 
 class TransferServer:
     """Runs on its own threads. Assign to `tls` to use a renewed certificate for new connections."""
-
-    tls: ssl.SSLContext
 
     def __init__(
         self,
@@ -20,13 +47,126 @@ class TransferServer:
         on_damaged: Callable[[Copy], None] | None = None,
         throttle: Throttle | None = None,
     ) -> None:
-        """`on_damaged` is called on a server thread, once the store has marked the copy."""
-        raise NotImplementedError
+        """`on_damaged` is called on a server thread, once the store has marked the copy. It may repeat."""
+        self.tls = tls
+        self._store, self._on_damaged, self._throttle = store, on_damaged, throttle
+        self._sockets = Sockets()
+        self._slots = threading.Semaphore(MAX_CONNECTIONS)
+        self._threads = ThreadPoolExecutor(MAX_CONNECTIONS, "unpin-serve")
+        self._listening: tuple[socket.socket, threading.Thread] | None = None
+        # A transfer's streams share one manifest, which may be large.
+        self._manifests: WeakValueDictionary[str, Manifest] = WeakValueDictionary()
+        self._loading = threading.Lock()
+
+    @property
+    def tls(self) -> ssl.SSLContext:
+        return self._tls
+
+    @tls.setter
+    def tls(self, tls: ssl.SSLContext) -> None:
+        if tls.verify_mode != ssl.CERT_REQUIRED:
+            raise ValueError("the transfer server's TLS context must require a client certificate")
+        self._tls = tls
 
     def start(self, host: str = "", port: int = PORT) -> int:
         """Listen, by default on every address, and return the port."""
-        raise NotImplementedError
+        both = not host and socket.has_dualstack_ipv6()
+        family = socket.AF_INET6 if both or ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=512, dualstack_ipv6=both)
+        thread = threading.Thread(target=self._accept, args=(listener,), name="unpin-accept", daemon=True)
+        self._listening = listener, thread
+        thread.start()
+        return int(listener.getsockname()[1])
 
     def close(self) -> None:
         """Stop listening, cut every connection and wait for the threads."""
-        raise NotImplementedError
+        self._sockets.cut()
+        if self._listening:
+            listener, thread = self._listening
+            with suppress(OSError):
+                listener.shutdown(socket.SHUT_RDWR)
+            thread.join()
+            listener.close()
+        self._threads.shutdown()
+
+    def _accept(self, listener: socket.socket) -> None:
+        while not self._sockets.are_cut:
+            self._slots.acquire()
+            try:
+                sock, address = listener.accept()
+            except OSError as error:
+                self._slots.release()
+                if not self._sockets.are_cut:
+                    log.warning("cannot accept a transfer", error=str(error))
+                    time.sleep(0.1)
+            else:
+                self._threads.submit(self._attend, sock, address[0])
+
+    def _attend(self, plain: socket.socket, peer: str) -> None:
+        try:
+            with plain:
+                plain.settimeout(HANDSHAKE_SECONDS)
+                sock = self._tls.wrap_socket(plain, server_side=True, do_handshake_on_connect=False)
+            with self._sockets.connection(sock, self._throttle, IDLE_SECONDS) as connection:
+                try:
+                    connection.greet()
+                    self._serve(connection, self._find(connection))
+                except (PeerError, StoreError, OSError) as error:
+                    connection.refuse(str(error))
+        except (PeerError, OSError) as error:
+            log.debug("a peer could not connect", peer=peer, error=str(error))
+        except Exception:
+            log.exception("serving a copy failed", peer=peer)
+        finally:
+            self._slots.release()
+
+    def _find(self, connection: Connection) -> Copy:
+        try:
+            hello = Hello.model_validate_json(bytes(connection.receive(MAX_TEXT_BYTES).data))
+        except ValidationError as error:
+            raise PeerError("the request names no valid namespace, id and digest") from error
+        copy = self._store.get(hello.namespace, hello.id)
+        if copy is None or copy.state is Holding.CACHED:
+            raise PeerError("it has no such copy")
+        if copy.state is Holding.DAMAGED:
+            raise PeerError(f"its copy is damaged: {copy.message}")
+        if copy.digest != hello.digest:
+            raise PeerError(f"its copy has another digest, {copy.digest}")
+        return copy
+
+    def _serve(self, connection: Connection, copy: Copy) -> None:
+        try:
+            with self._store.reading(copy) as directory:
+                with self._loading:
+                    manifest = self._manifests.get(copy.digest) or self._store.read_manifest(copy)
+                    self._manifests[copy.digest] = manifest
+                with PageFiles(directory.root, manifest.pages) as files:
+                    while True:
+                        request = connection.next_request()
+                        if request.ask is Ask.MANIFEST:
+                            answer: bytes | memoryview = self._store.export_manifest(copy)
+                        else:
+                            answer = _read(request, directory, manifest, files)
+                        connection.send(answer, compress=request.compress)
+        except DamagedError as error:
+            marked = self._store.get(copy.namespace, copy.id)
+            if marked is None or marked.state is not Holding.DAMAGED:
+                raise PeerError("its copy was deleted during the transfer") from error
+            log.warning("a copy is damaged", namespace=copy.namespace, id=copy.id, error=str(error))
+            if self._on_damaged:
+                self._on_damaged(marked)
+            raise PeerError(f"its copy is damaged: {error}") from error
+
+
+def _read(request: Request, directory: CopyDirectory, manifest: Manifest, files: PageFiles) -> memoryview:
+    if request.chunk >= manifest.pages.chunk_count:
+        raise PeerError(f"the snapshot has no chunk {request.chunk}")
+    count = manifest.pages.pages_in(request.chunk)
+    match request.ask:
+        case Ask.HINTS:
+            return directory.read_hints(request.chunk * CHUNK_PAGES, count).data.cast("B")
+        case Ask.PAGES:
+            # Not hashed here: the client does that, and asks for the whole chunk if it fails.
+            return files.read_some(request.chunk, request.wanted[:count])
+        case _:
+            return read_verified(files, manifest, request.chunk)

@@ -1,0 +1,107 @@
+"""One copy's directory: sealing what is in it, and checking it."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from unpin.store import disk, tree
+from unpin.store.errors import DamagedError
+from unpin.store.manifest import MAX_MANIFEST_BYTES, Contents, Manifest
+from unpin.store.pages import (
+    CHUNK_PAGES,
+    HINT,
+    PAGE,
+    ZERO_CHUNK_HASH,
+    Hints,
+    PageFiles,
+    PageMap,
+    hints_of,
+)
+
+_THREADS = min(8, len(os.sched_getaffinity(0)))
+
+
+def share_chunks(count: int, work: Callable[[Iterator[int]], None]) -> None:
+    """Run `work` on several threads, which draw from one iterator. The first error stops them all."""
+    chunks = iter(range(count))
+
+    def run() -> None:
+        try:
+            work(chunks)
+        finally:
+            deque(chunks, maxlen=0)
+
+    with ThreadPoolExecutor(_THREADS, "unpin-hash") as pool:
+        for future in [pool.submit(run) for _ in range(min(_THREADS, count))]:
+            future.result()
+
+
+class CopyDirectory:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.files = path / "files"
+        self.manifest = path / "manifest"
+        self.hints = path / "hints"
+        self.root = os.fsencode(self.files)
+
+    def read_manifest(self) -> bytes:
+        with self.manifest.open("rb") as stream:
+            return stream.read(min(os.fstat(stream.fileno()).st_size, MAX_MANIFEST_BYTES + 1))
+
+    def read_hints(self, first_page: int, count: int) -> Hints:
+        """Hints that are lost read as zeros, which only makes a transfer slower."""
+        hints = np.zeros(count, HINT)
+        if self.hints.exists():
+            with disk.opened(self.hints) as fd:
+                os.preadv(fd, [hints.data], first_page * HINT.itemsize)
+        return hints
+
+    def write_hints(self, chunk: int, hints: Hints) -> None:
+        with disk.opened(self.hints, os.O_WRONLY) as fd:
+            os.pwrite(fd, hints.data, chunk * CHUNK_PAGES * HINT.itemsize)
+
+    def seal(self, *, outside_links: bool) -> Contents:
+        """Hash the files while they are synced to disk."""
+        entries = tree.scan(self.root, outside_links=outside_links)
+        pages = PageMap(entries)
+        hashes = [ZERO_CHUNK_HASH] * pages.chunk_count
+        used_pages = [0] * pages.chunk_count
+        self.hints.write_bytes(b"")
+
+        def hash_chunks(chunks: Iterator[int]) -> None:
+            with PageFiles(self.root, pages) as files:
+                for chunk in chunks:
+                    data, found = files.read_chunk(chunk)
+                    if found != ZERO_CHUNK_HASH:
+                        hints = hints_of(data)
+                        self.write_hints(chunk, hints)
+                        hashes[chunk], used_pages[chunk] = found, int(np.count_nonzero(hints))
+
+        with ThreadPoolExecutor(1, "unpin-sync") as pool:
+            synced = pool.submit(disk.sync_tree, self.root, entries)
+            share_chunks(pages.chunk_count, hash_chunks)
+            synced.result()
+        disk.sync(self.hints)
+        return Contents(entries, b"".join(hashes), sum(used_pages) * PAGE)
+
+    def verify(self, manifest: Manifest) -> None:
+        def check_chunks(chunks: Iterator[int]) -> None:
+            with PageFiles(self.root, pages) as files:
+                for chunk in chunks:
+                    read_verified(files, manifest, chunk)
+
+        # First, so that only regular files under real directories are opened.
+        tree.compare(self.root, manifest.entries)
+        pages = manifest.pages
+        share_chunks(pages.chunk_count, check_chunks)
+
+
+def read_verified(files: PageFiles, manifest: Manifest, chunk: int) -> memoryview:
+    data, found = files.read_chunk(chunk)
+    if found != manifest.hash_of(chunk):
+        raise DamagedError(f"the content of {manifest.pages.describe(chunk)} does not match the manifest")
+    return data

@@ -1,0 +1,68 @@
+"""Syncing and removing."""
+
+import ctypes
+import os
+import stat
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from unpin.store.tree import Entry
+
+# Past this, one sync of the whole file system is quicker than one for each file.
+MAX_SINGLE_SYNCS = 200
+
+_SYNC_FILE_RANGE_WRITE = 2
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+@contextmanager
+def opened(path: Path | bytes, flags: int = os.O_RDONLY) -> Iterator[int]:
+    fd = os.open(path, flags, 0o600)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def sync(path: Path | bytes) -> None:
+    with opened(path) as fd:
+        os.fsync(fd)
+
+
+def sync_file_system(path: bytes) -> None:
+    with opened(path) as fd:
+        if _libc.syncfs(fd):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def sync_tree(root: bytes, entries: Sequence[Entry]) -> None:
+    if len(entries) > MAX_SINGLE_SYNCS:
+        sync_file_system(root)
+        return
+    # Links and special files must not be opened. They reach the disk with their directory.
+    for entry in reversed(entries):
+        if stat.S_ISREG(entry.mode) or stat.S_ISDIR(entry.mode):
+            sync(root + b"/" + entry.path)
+
+
+def start_writeback(fd: int) -> None:
+    """Let the disk work while more arrives. The sync at the end reports any error."""
+    _libc.sync_file_range(fd, ctypes.c_int64(0), ctypes.c_int64(0), _SYNC_FILE_RANGE_WRITE)
+
+
+def write_synced(path: Path, data: bytes) -> None:
+    """Make a file appear whole or not at all."""
+    draft = path.with_suffix(".new")
+    draft.write_bytes(data)
+    sync(draft)
+    draft.rename(path)
+    sync(path.parent)
+
+
+def remove(path: Path) -> None:
+    # Unlike shutil, rm takes any depth and stops at a mount.
+    result = subprocess.run(["rm", "-rf", "--one-file-system", "--", path], capture_output=True)
+    if result.returncode:
+        raise OSError(f"cannot remove {path}: {result.stderr[:300].decode(errors='replace').strip()}")

@@ -1,0 +1,65 @@
+"""The store's directories, and the moves between them."""
+
+import json
+import re
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from unpin.store import disk
+from unpin.store.errors import DamagedError, RefusedError, UnreadableError
+
+VERSION = 1
+
+_NAME = re.compile(r"([a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?)\.([a-z0-9][-a-z0-9]{0,62})")
+
+
+def name_of(namespace: str, id: str) -> str:
+    name = f"{namespace}.{id}"
+    if not _NAME.fullmatch(name):
+        raise RefusedError(f"{namespace[:70]!r} and {id[:70]!r} are not a namespace and a snapshot id")
+    return name
+
+
+def parse_name(name: str) -> tuple[str, str] | None:
+    match = _NAME.fullmatch(name)
+    return (match[1], match[2]) if match else None
+
+
+class Layout:
+    def __init__(self, root: Path) -> None:
+        self.top = root.absolute() / "store"
+        self.copies = self.top / "copies"
+        self.staging = self.top / "staging"
+        self.partial = self.top / "partial"
+        self.trash = self.top / "trash"
+        self.top.mkdir(0o700, parents=True, exist_ok=True)
+        self.top.chmod(0o700)
+        self.disk = self._identify()
+        for directory in (self.copies, self.staging, self.partial, self.trash):
+            directory.mkdir(0o700, exist_ok=True)
+        # An agent that was killed may have renamed a copy without syncing, and it is about to be reported.
+        for directory in (self.copies, self.top, root, root.absolute().parent):
+            disk.sync(directory)
+
+    def throw_away(self, *paths: Path) -> list[Path]:
+        """Move those that exist into the trash at once, and return them for removal outside any lock."""
+        moved = []
+        for path in paths:
+            with suppress(FileNotFoundError):
+                moved.append(path.rename(self.trash / uuid.uuid4().hex))
+        return moved
+
+    def _identify(self) -> str:
+        path = self.top / "store.json"
+        if not path.exists():
+            disk.write_synced(path, json.dumps({"version": VERSION, "disk": str(uuid.uuid4())}).encode())
+        try:
+            record = json.loads(path.read_bytes())
+            if (version := record["version"]) != VERSION:
+                raise UnreadableError(
+                    f"{path} has layout version {version!r}, and this release reads version {VERSION}"
+                )
+            return str(record["disk"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise DamagedError(f"{path} is damaged: {error!r}") from error

@@ -1,0 +1,103 @@
+"""Finds pages by their content in copies that this node already has."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unpin.store import Copy, Store, StoreError
+from unpin.store.directory import CopyDirectory
+from unpin.store.manifest import Header
+from unpin.store.pages import PAGE, Hints, Mask, PageFiles, PageMap
+
+MAX_BASES = 4
+MAX_INDEXED_PAGES = 2 << 20  # 8 GiB of pages in 24 MiB of memory
+
+_HINTS_AT_ONCE = 1 << 17
+
+
+class Base(NamedTuple):
+    root: bytes
+    pages: PageMap
+    hints: Hints  # sorted
+    numbers: NDArray[np.uint32]  # the page that each hint belongs to
+
+    @classmethod
+    def load(cls, store: Store, copy: Copy, limit: int) -> Self:
+        directory, pages = CopyDirectory(copy.path.parent), store.read_manifest(copy).pages
+        room = min(limit, pages.page_count)
+        hints, numbers, count = np.empty(room, np.uint64), np.empty(room, np.uint32), 0
+        for first in range(0, pages.page_count, _HINTS_AT_ONCE):
+            some = directory.read_hints(first, min(_HINTS_AT_ONCE, pages.page_count - first))
+            used = np.flatnonzero(some)[: room - count]
+            hints[count : count + len(used)] = some[used]
+            numbers[count : count + len(used)] = used + first
+            count += len(used)
+        order = np.argsort(hints[:count])
+        return cls(directory.root, pages, hints[order], numbers[order])
+
+
+def _candidates(store: Store, header: Header, named: Iterable[str]) -> Iterator[Copy]:
+    # A damaged copy of the snapshot itself is the best base of all.
+    yield from filter(None, (store.get(header.namespace, id) for id in (header.id, *named)))
+    if header.origin:
+        actor = (header.namespace, header.origin.actor_uid)
+        own = [
+            copy
+            for copy in store.copies()
+            if copy.origin and (copy.namespace, copy.origin.actor_uid) == actor
+        ]
+        yield from sorted(own, key=_arrival, reverse=True)
+
+
+def _arrival(copy: Copy) -> int:
+    with suppress(OSError):
+        return CopyDirectory(copy.path.parent).manifest.stat().st_mtime_ns
+    return 0
+
+
+def choose_bases(store: Store, header: Header, named: Iterable[str]) -> list[Base]:
+    bases: list[Base] = []
+    room = MAX_INDEXED_PAGES
+    for copy in {copy.id: copy for copy in _candidates(store, header, named)}.values():
+        if len(bases) == MAX_BASES or not room:
+            break
+        with suppress(StoreError, OSError):  # a base only saves time
+            if len((base := Base.load(store, copy, room)).hints):
+                bases.append(base)
+                room -= len(base.hints)
+    return bases
+
+
+class Match(NamedTuple):
+    """Where a chunk's pages can be had."""
+
+    hints: Hints
+    wanted: Mask  # from the source
+    local: list[tuple[int, int, int, int]]  # runs, as (base, its page, page in the chunk, count)
+
+
+def match(bases: list[Base], hints: Hints) -> Match:
+    wanted = hints != 0
+    local: list[tuple[int, int, int, int]] = []
+    for index, base in enumerate(bases):
+        places = np.searchsorted(base.hints, hints).clip(max=len(base.hints) - 1)
+        found = np.flatnonzero(wanted & (base.hints[places] == hints))
+        if not len(found):
+            continue
+        wanted[found] = False
+        numbers = base.numbers[places[found]].astype(np.int64)
+        starts = np.flatnonzero(np.append(True, (np.diff(found) != 1) | (np.diff(numbers) != 1)))
+        counts = np.diff(starts, append=len(found))
+        runs = zip(numbers[starts].tolist(), found[starts].tolist(), counts.tolist(), strict=True)
+        local += [(index, *run) for run in runs]
+    return Match(hints, wanted, local)
+
+
+def read_local(files: list[PageFiles], found: Match, into: memoryview) -> None:
+    # If a base is damaged or deleted meanwhile, the chunk fails its hash and is fetched whole.
+    with suppress(StoreError, OSError):
+        for base, page, start, count in found.local:
+            files[base].read_into(page, into[start * PAGE : (start + count) * PAGE])

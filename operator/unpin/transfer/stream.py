@@ -1,0 +1,76 @@
+"""One connection's share of a transfer."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+
+import numpy as np
+
+from unpin.store.pages import CHUNK, HINT, PAGE, PageFiles, hints_of, rows
+from unpin.store.partial import Partial
+from unpin.transfer.bases import Base, Match, match, read_local
+from unpin.transfer.compression import CompressionChoice
+from unpin.transfer.wire import Ask, Connection, PeerError, Request
+
+
+class Stream:
+    def __init__(self, connection: Connection, partial: Partial, bases: list[Base]) -> None:
+        self._connection, self._partial, self._bases = connection, partial, bases
+        self._pages = partial.manifest.pages
+        self._choice = CompressionChoice()
+        self._buffer = memoryview(bytearray(CHUNK))
+
+    def pull(self, batches: Iterator[Sequence[int]]) -> None:
+        """Fetch batches of chunks. Each is asked for before the last is read, so the source never waits."""
+        with ExitStack() as stack:
+            files = stack.enter_context(self._partial.open_files())
+            base_files = [stack.enter_context(PageFiles(base.root, base.pages)) for base in self._bases]
+            doubtful = []
+            asked: dict[int, Match] = {}
+            hinted: Sequence[int] = next(batches, ())
+            self._ask_hints(hinted)
+            while hinted or asked:
+                # Answers come in order: hints for one batch, then pages for the batch before it.
+                matches = {chunk: self._receive_hints(chunk) for chunk in hinted}
+                hinted = next(batches, ())
+                self._ask_hints(hinted)
+                self._ask_pages(matches)
+                for chunk, found in asked.items():
+                    if not self._partial.accept(files, chunk, self._assemble(found, base_files), found.hints):
+                        doubtful.append(chunk)
+                asked = matches
+            for chunk in doubtful:
+                self._pull_whole(files, chunk)
+
+    def _ask_hints(self, chunks: Sequence[int]) -> None:
+        self._connection.ask(*(Request(Ask.HINTS, chunk) for chunk in chunks))
+
+    def _receive_hints(self, chunk: int) -> Match:
+        frame = self._connection.receive(self._pages.pages_in(chunk) * HINT.itemsize, exact=True)
+        return match(self._bases, np.frombuffer(frame.data, HINT))
+
+    def _ask_pages(self, matches: dict[int, Match]) -> None:
+        requests = [
+            Request(Ask.PAGES, chunk, found.wanted, self._choice.should_compress(count))
+            for chunk, found in matches.items()
+            if (count := int(np.count_nonzero(found.wanted)))
+        ]
+        self._connection.ask(*requests)
+
+    def _assemble(self, found: Match, base_files: list[PageFiles]) -> memoryview:
+        data = self._buffer[: len(found.hints) * PAGE]
+        if count := int(np.count_nonzero(found.wanted)):
+            frame = self._connection.receive(count * PAGE, exact=True)
+            self._choice.observe(frame)
+            if len(frame.data) == len(data):
+                return memoryview(frame.data)
+            rows(data)[found.wanted] = rows(frame.data)
+        rows(data)[found.hints == 0] = 0
+        read_local(base_files, found, data)
+        return data
+
+    def _pull_whole(self, files: PageFiles, chunk: int) -> None:
+        """A hint, a base or the source was wrong. This trusts no hint, and has the source check itself."""
+        self._connection.ask(Request(Ask.CHUNK, chunk, compress=True))
+        data = memoryview(self._connection.receive(self._pages.pages_in(chunk) * PAGE, exact=True).data)
+        if not self._partial.accept(files, chunk, data, hints_of(data)):
+            raise PeerError(f"what it sent for {self._pages.describe(chunk)} does not match the manifest")
