@@ -1,0 +1,1 @@
+"""What the cluster tests share. It sees unpin as a user does, so it imports nothing from it."""

@@ -1,0 +1,150 @@
+"""The nodes, and unpin's own pods. Whatever a test does to them is undone when it ends."""
+
+import subprocess
+import tempfile
+from contextlib import ExitStack
+
+from tests.e2e.harness.kube import ROOT, SYSTEM, kubectl, run
+from tests.e2e.harness.waiting import eventually
+
+
+def control(*arguments):
+    return run(str(ROOT / "hack/cluster"), *arguments)
+
+
+def container_ids(pods):
+    return {each.get("containerID") for pod in pods for each in pod.status.get("containerStatuses", [])}
+
+
+class Drain:
+    """A plain `kubectl drain` in the background."""
+
+    def __init__(self, node, flags, output):
+        self._output = output
+        command = ["kubectl", "drain", node, "--ignore-daemonsets", *flags]
+        self._process = subprocess.Popen(command, stdout=output, stderr=output)
+
+    @property
+    def ended(self):
+        return self._process.poll() is not None
+
+    def wait(self):
+        eventually("the drain to end", lambda: self, lambda drain: drain.ended)
+        assert self._process.returncode == 0, f"the drain failed: {self!r}"
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
+
+    def __repr__(self):
+        self._output.seek(0)
+        return self._output.read()
+
+
+class Cluster:
+    def __init__(self, api, nodes):
+        self.api = api
+        self.nodes = nodes
+        self.undo = ExitStack()
+        self._stopped = {}  # node: the containers that were killed with it
+
+    def restore(self):
+        self.undo.close()
+        self.wait_until_whole()
+
+    def wait_until_whole(self):
+        eventually("the nodes, agents and operator to be ready", self._faults, lambda faults: not faults)
+
+    def _faults(self):
+        faults = []
+        for name in self.nodes:
+            node = self.api.get("nodes", name)
+            if not node or not node.holds("Ready") or node["spec"].get("taints"):
+                faults.append(f"{name} is not ready, or is tainted: {node and node['spec']}")
+            if [agent.holds("Ready") and not agent.deleting for agent in self.agents(name)] != [True]:
+                faults.append(f"{name} has no ready agent")
+        wanted = self.api.get("deployments", "unpin-operator", SYSTEM)["spec"]["replicas"]
+        if sum(pod.holds("Ready") and not pod.deleting for pod in self.operators()) < wanted:
+            faults.append("an operator is not ready")
+        return faults
+
+    def agents(self, node=None):
+        return self._pods("agent", node)
+
+    def guards(self, node=None):
+        return self._pods("guard", node)
+
+    def operators(self):
+        selector = self.api.get("deployments", "unpin-operator", SYSTEM)["spec"]["selector"]["matchLabels"]
+        return self.api.list("pods", SYSTEM, ",".join(f"{key}={value}" for key, value in selector.items()))
+
+    def _pods(self, role, node):
+        return self.api.list(
+            "pods", SYSTEM, f"unpin.dev/role={role}", f"spec.nodeName={node}" if node else ""
+        )
+
+    def replace_pods(self, pods):
+        """Delete some of unpin's own pods, and wait until they are gone."""
+        kubectl("delete", "pods", "--namespace", SYSTEM, *(pod.name for pod in pods))
+
+    def shell(self, node, script, *arguments):
+        return control("exec", node, "sh", "-c", script, "sh", *arguments)
+
+    def exists(self, node, path):
+        return bool(self.shell(node, 'if [ -e "$1" ]; then echo yes; fi', path))
+
+    def count_processes(self, node, argument):
+        """How many processes on the node have this argument."""
+        return self.shell(node, "cat /proc/[0-9]*/cmdline 2>/dev/null; true").split("\0").count(argument)
+
+    def cordon(self, node):
+        self.undo.callback(self.uncordon, node)
+        kubectl("cordon", node)
+
+    def uncordon(self, node):
+        kubectl("uncordon", node)
+
+    def taint(self, node, key, effect="NoSchedule"):
+        self.undo.callback(self.untaint, node, key)
+        kubectl("taint", "node", node, f"{key}:{effect}")
+
+    def untaint(self, node, key):
+        if any(taint["key"] == key for taint in self.api.get("nodes", node)["spec"].get("taints", [])):
+            kubectl("taint", "node", node, f"{key}-")
+
+    def drain(self, node, *flags):
+        self.undo.callback(self.uncordon, node)
+        # Appending lets the output be read while kubectl writes it.
+        drain = Drain(node, flags, self.undo.enter_context(tempfile.TemporaryFile("a+")))  # noqa: SIM115
+        self.undo.callback(drain.stop)
+        return drain
+
+    def limit_link(self, node, rate):
+        self.undo.callback(control, "limit-link", node, "off")
+        control("limit-link", node, rate)
+
+    def unlimit_link(self, node):
+        control("limit-link", node, "off")
+
+    def cut_link(self, node):
+        self.undo.callback(self.mend_link, node)
+        control("cut-link", node)
+
+    def mend_link(self, node):
+        control("mend-link", node)
+
+    def stop_node(self, node):
+        self._stopped[node] = container_ids(self.agents(node))
+        self.undo.callback(self.start_node, node)
+        control("stop-node", node)
+
+    def start_node(self, node):
+        if (killed := self._stopped.pop(node, None)) is None:
+            return
+        control("start-node", node)
+        # For a while the API still shows the killed agent as ready.
+        eventually(
+            f"a new agent on {node}",
+            lambda: self.agents(node),
+            lambda agents: agents and agents[0].holds("Ready") and not container_ids(agents) & killed,
+        )

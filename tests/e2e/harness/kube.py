@@ -1,0 +1,157 @@
+"""kubectl for changes, and the API behind `kubectl proxy` for the many reads."""
+
+import json
+import socket
+import subprocess
+import threading
+from contextlib import contextmanager, suppress
+from http import HTTPStatus
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from urllib.parse import urlencode
+
+import yaml
+
+from tests.e2e.harness.waiting import eventually
+
+ROOT = Path(__file__).parents[3]
+SYSTEM = "unpin-system"
+API_VERSION = "unpin.dev/v1alpha1"
+UNPIN_KINDS = ("pausedactors", "workerpools", "snapshots")
+PREFIXES = dict.fromkeys(UNPIN_KINDS, f"/apis/{API_VERSION}") | {
+    "daemonsets": "/apis/apps/v1",
+    "deployments": "/apis/apps/v1",
+    "networkpolicies": "/apis/networking.k8s.io/v1",
+}
+
+
+def run(*command, stdin=""):
+    done = subprocess.run(command, input=stdin, capture_output=True, text=True, errors="replace", timeout=180)
+    assert done.returncode == 0, f"{command} ended with {done.returncode}:\n{done.stdout}{done.stderr}"
+    return done.stdout
+
+
+def kubectl(*arguments, stdin=""):
+    return run("kubectl", *arguments, stdin=stdin)
+
+
+class Object(dict):
+    """A Kubernetes object as it was at one moment."""
+
+    @property
+    def name(self):
+        return self["metadata"]["name"]
+
+    @property
+    def uid(self):
+        return self["metadata"]["uid"]
+
+    @property
+    def deleting(self):
+        return "deletionTimestamp" in self["metadata"]
+
+    @property
+    def status(self):
+        return self.get("status", {})
+
+    def condition(self, type_):
+        return next((each for each in self.status.get("conditions", []) if each["type"] == type_), {})
+
+    def holds(self, type_):
+        return self.condition(type_).get("status") == "True"
+
+    def reason(self, type_):
+        return self.condition(type_).get("reason")
+
+    def message(self, type_):
+        return self.condition(type_).get("message", "")
+
+    def __repr__(self):
+        return yaml.safe_dump({self.name: self.status}, width=200)
+
+
+class _Connection(HTTPConnection):
+    def __init__(self, path, timeout):
+        super().__init__("localhost", timeout=timeout)
+        self._path = path
+
+    def connect(self):
+        self.sock = socket.socket(socket.AF_UNIX)
+        self.sock.settimeout(self.timeout)
+        self.sock.connect(str(self._path))
+
+
+def _collection(kind, namespace):
+    scope = f"/namespaces/{namespace}" if namespace else ""
+    return f"{PREFIXES.get(kind, '/api/v1')}{scope}/{kind}"
+
+
+class Api:
+    def __init__(self, socket_path):
+        self._socket_path = socket_path
+
+    def request(self, method, path, body=None):
+        """Return the status and the text of the answer."""
+        connection = _Connection(self._socket_path, timeout=30)
+        try:
+            connection.request(method, path, body)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+        finally:
+            connection.close()
+
+    def get(self, kind, name, namespace=None):
+        """Return the object, or None if there is none."""
+        status, text = self.request("GET", f"{_collection(kind, namespace)}/{name}")
+        assert status in (HTTPStatus.OK, HTTPStatus.NOT_FOUND), text
+        return Object(json.loads(text)) if status == HTTPStatus.OK else None
+
+    def list(self, kind, namespace=None, labels="", fields=""):
+        query = urlencode({"labelSelector": labels, "fieldSelector": fields})
+        status, text = self.request("GET", f"{_collection(kind, namespace)}?{query}")
+        assert status == HTTPStatus.OK, text
+        return [Object(item) for item in json.loads(text)["items"]]
+
+    @contextmanager
+    def record(self, kind, name, namespace=None):
+        """Yield a list that gets every state of an object, from the block's start to its end."""
+        query = urlencode({"watch": "true", "fieldSelector": f"metadata.name={name}"})
+        connection = _Connection(self._socket_path, timeout=None)
+        connection.request("GET", f"{_collection(kind, namespace)}?{query}")
+        stream = connection.sock
+        response = connection.getresponse()
+        assert response.status == HTTPStatus.OK, response.read()
+        history = []
+
+        def follow():
+            with suppress(OSError, HTTPException):  # how the watch ends when it is shut down
+                for line in response:
+                    history.append(Object(json.loads(line)["object"]))
+
+        def versions():
+            return [state["metadata"].get("resourceVersion") for state in history]
+
+        thread = threading.Thread(target=follow, daemon=True)
+        thread.start()
+        try:
+            eventually(f"the watch of {name} to begin", versions)
+            yield history
+            if last := self.get(kind, name, namespace):
+                version = last["metadata"]["resourceVersion"]
+                eventually(f"the watch of {name} to catch up", versions, lambda seen: version in seen)
+        finally:
+            stream.shutdown(socket.SHUT_RDWR)
+            thread.join()
+            connection.close()
+
+
+@contextmanager
+def connect(directory):
+    """The proxy has an administrator's rights, so it listens on a socket in a private directory."""
+    path = directory / "api"
+    with subprocess.Popen(["kubectl", "proxy", f"--unix-socket={path}"], stdout=subprocess.PIPE) as proxy:
+        try:
+            assert proxy.stdout.readline(), "kubectl proxy did not start"
+            yield Api(path)
+        finally:
+            proxy.kill()

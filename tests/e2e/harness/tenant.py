@@ -1,0 +1,85 @@
+"""One test's namespace, and what it makes there."""
+
+import json
+import secrets
+
+from tests.e2e.harness import templates
+from tests.e2e.harness.kube import API_VERSION, kubectl
+from tests.e2e.harness.resources import Actor, Pool, Snapshot
+
+
+class Tenant:
+    def __init__(self, cluster):
+        self.cluster = cluster
+        self.api = cluster.api
+        self.name = f"e2e-{secrets.token_hex(4)}"
+        kubectl("create", "namespace", self.name)
+
+    def remove(self):
+        # Actors go first: otherwise the end of their workers would have them checkpointed.
+        self.kubectl("delete", "pausedactors,workerpools", "--all", "--wait=false")
+        kubectl("delete", "namespace", self.name, "--wait=false")
+
+    def kubectl(self, *arguments, stdin=""):
+        return kubectl("--namespace", self.name, *arguments, stdin=stdin)
+
+    def get(self, kind, name):
+        return self.api.get(kind, name, self.name)
+
+    def list(self, kind, labels=""):
+        return self.api.list(kind, self.name, labels)
+
+    def apply(self, api_version, kind, name, **fields):
+        manifest = {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, **fields}
+        self.kubectl("apply", "-f", "-", stdin=json.dumps(manifest))
+
+    def enforce_restricted(self):
+        kubectl("label", "namespace", self.name, "pod-security.kubernetes.io/enforce=restricted")
+
+    def config_map(self, name, files):
+        self.apply("v1", "ConfigMap", name, data=files)
+
+    def exec(self, pod, *command):
+        return self.kubectl("exec", pod, "--container=actor", "--", *command)
+
+    def evict(self, pod):
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+        path = f"/api/v1/namespaces/{self.name}/pods/{pod}/eviction"
+        kubectl("create", "--raw", path, "-f", "-", stdin=json.dumps(eviction))
+
+    def pool(self, pod=None, *, workers=2, nodes=None, copies=1, name="pool", wait=True, **spec):
+        """Create a pool with its workers spread evenly over `nodes`, or else over the whole cluster."""
+        pod = (pod or templates.counter()) | _placement(name, nodes or self.cluster.nodes)
+        spec |= {"replicas": workers, "durability": {"copies": copies}, "template": {"spec": pod}}
+        self.apply(API_VERSION, "WorkerPool", name, spec=spec)
+        pool = Pool(self, name)
+        if wait:
+            pool.wait_for_free_slots(workers * spec.get("actorsPerWorker", 1))
+        return pool
+
+    def actor(self, name="alice", **spec):
+        self.apply(API_VERSION, "PausedActor", name, spec=spec)
+        return Actor(self, name)
+
+    def snapshot(self, name, **spec):
+        self.apply(API_VERSION, "Snapshot", name, spec=spec)
+        return Snapshot(self, name)
+
+
+def _placement(pool, nodes):
+    terms = [
+        {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]} for node in nodes
+    ]
+    spread = {
+        "maxSkew": 1,
+        "topologyKey": "kubernetes.io/hostname",
+        "whenUnsatisfiable": "DoNotSchedule",
+        "nodeTaintsPolicy": "Honor",  # a cordoned node must not hold back the others
+        "labelSelector": {"matchLabels": {"unpin.dev/pool": pool}},
+    }
+    return {
+        "affinity": {
+            "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+        },
+        "topologySpreadConstraints": [spread],
+    }

@@ -1,0 +1,8 @@
+let count = 0;
+
+require("http")
+  .createServer((request, response) => {
+    if (request.method === "POST") count += 1;
+    response.end(String(count));
+  })
+  .listen(8080, "0.0.0.0");
