@@ -1,0 +1,49 @@
+"""Where each kind lives in the API."""
+
+from typing import NamedTuple
+from urllib.parse import quote
+
+from unpin.api.names import API_VERSION
+from unpin.kube.errors import Rejected
+
+
+class Resource(NamedTuple):
+    api_version: str
+    plural: str
+    namespaced: bool = True
+
+
+RESOURCES = {
+    "Node": Resource("v1", "nodes", namespaced=False),
+    "Namespace": Resource("v1", "namespaces", namespaced=False),
+    "Pod": Resource("v1", "pods"),
+    "Secret": Resource("v1", "secrets"),
+    "ConfigMap": Resource("v1", "configmaps"),
+    "Event": Resource("v1", "events"),
+    "Lease": Resource("coordination.k8s.io/v1", "leases"),
+    "Deployment": Resource("apps/v1", "deployments"),
+    "DaemonSet": Resource("apps/v1", "daemonsets"),
+    "WorkerPool": Resource(API_VERSION, "workerpools"),
+    "PausedActor": Resource(API_VERSION, "pausedactors"),
+    "Snapshot": Resource(API_VERSION, "snapshots"),
+}
+
+
+def collection_path(kind: str, namespace: str) -> str:
+    resource = RESOURCES[kind]
+    root = "apis" if "/" in resource.api_version else "api"
+    scope = f"/namespaces/{_segment(namespace)}" if namespace and resource.namespaced else ""
+    return f"/{root}/{resource.api_version}{scope}/{resource.plural}"
+
+
+def object_path(kind: str, namespace: str, name: str) -> str:
+    if RESOURCES[kind].namespaced and not namespace:
+        raise Rejected(f"the {kind} {name!r} needs a namespace")
+    return f"{collection_path(kind, namespace)}/{_segment(name)}"
+
+
+def _segment(name: str) -> str:
+    # The server unescapes a path before it routes, so these would reach a collection or a subresource.
+    if name in ("", ".", "..") or "/" in name:
+        raise Rejected(f"{name!r} is not a valid name")
+    return quote(name, safe="")
