@@ -1,0 +1,10 @@
+# Both programs run inside users' images, so they are static.
+CFLAGS ?= -Os -Wall -Wextra -Werror
+PROGRAMS = idle init
+
+.PHONY: install
+install:
+	mkdir -p "$(DESTDIR)/usr/local/bin"
+	for name in $(PROGRAMS); do \
+	    $(CC) $(CFLAGS) -static -s -o "$(DESTDIR)/usr/local/bin/unpin-$$name" $$name.c || exit 1; \
+	done
