@@ -21,7 +21,7 @@ from unpin.store.errors import CopyMissingError, DamagedError, RefusedError, Unr
 from unpin.store.layout import Layout, name_of, parse_name
 from unpin.store.manifest import Keyring, Manifest
 from unpin.store.partial import Partial
-from unpin.store.tree import shown
+from unpin.store.tree import explained
 
 log = structlog.get_logger(__name__)
 
@@ -168,8 +168,7 @@ class Store:
         except OSError as error:
             if error.errno not in _DAMAGE:
                 raise
-            what = shown(os.path.basename(os.fsencode(error.filename))) if error.filename else "a file"
-            message = f"cannot read {what}: {error.strerror}"
+            message = f"a file cannot be read: {explained(error)}"
             self._mark(copy, message)
             raise DamagedError(message) from error
 
@@ -276,7 +275,11 @@ class Store:
             garbage += self._layout.throw_away(target)
             self._copies.pop(source.name, None)
             source.rename(target)
-            disk.sync(self._layout.copies)
+            try:
+                disk.sync(self._layout.copies)
+            except OSError:
+                target.rename(source)  # or a restart would find a copy whose commit had failed
+                raise
             self._in_use.discard(source)
             return self._record(self._load(namespace, id))
 

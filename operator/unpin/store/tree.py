@@ -39,6 +39,11 @@ def shown(path: bytes) -> str:
     return repr(text if len(text) <= 120 else f"{text[:60]}...{text[-57:]}")
 
 
+def explained(error: OSError) -> str:
+    name = f": {shown(os.path.basename(os.fsencode(error.filename)))}" if error.filename else ""
+    return f"{error.strerror or error}{name}"
+
+
 class _Budget:
     def __init__(self) -> None:
         self._entries = self._size = self._metadata = 0

@@ -13,6 +13,7 @@ from unpin.api.agent import Holding
 from unpin.store import Copy, DamagedError, Store, StoreError
 from unpin.store.manifest import MAX_MANIFEST_BYTES
 from unpin.store.partial import Partial
+from unpin.store.tree import explained
 from unpin.transfer.bases import Base, choose_bases
 from unpin.transfer.stream import Stream
 from unpin.transfer.wire import (
@@ -97,7 +98,7 @@ class _Fetch:
         except StoreError as error:
             raise TransferError(str(error)) from error
         except OSError as error:
-            raise TransferError(f"this node cannot store the copy: {error.strerror or error}") from error
+            raise TransferError(f"this node cannot store the copy: {explained(error)}") from error
 
     def _check_cancelled(self) -> None:
         if self._cancelled:
@@ -120,7 +121,8 @@ class _Fetch:
                 self._check_cancelled()
                 try:
                     partial = self.partial or self._begin(source, stack)
-                    self._pull(source, partial)
+                    with self._discarding_if_spoilt():
+                        self._pull(source, partial)
                 except PeerError as error:
                     failures.append(f"{source}: {error}")
                 else:
@@ -166,7 +168,7 @@ class _Fetch:
 
     @contextmanager
     def _discarding_if_spoilt(self) -> Iterator[None]:
-        """Make the next attempt start afresh: a failed sync leaves pages that only seem saved."""
+        """Start afresh next time: a full disk needs the room, and a failed sync may have lost pages."""
         try:
             yield
         except (DamagedError, OSError):
