@@ -14,14 +14,18 @@ from unpin import transfer
 from unpin.agent import durable
 from unpin.agent.fetch_queue import FetchQueue
 from unpin.agent.inventory import Inventory, Key
+from unpin.agent.readers import StoreWithReaders
 from unpin.api.agent import CopyReport, DeleteCopy, FetchCopy, Holding, Origin
-from unpin.store import Copy, RefusedError, Store, StoreError
+from unpin.store import Copy, RefusedError, StoreError
 
 log = structlog.get_logger(__name__)
 
 # The high watermark: free space under both of these.
 MIN_FREE_SHARE = 0.1
 MIN_FREE_BYTES = 10 << 30
+
+# A deletion must return, so a peer that reads for longer is cut off, and goes on from its next source.
+READERS_SECONDS = 10.0
 
 
 @dataclass
@@ -51,7 +55,9 @@ class _Fetch:
 class Copies:
     """The caller gives it one command at a time for each copy."""
 
-    def __init__(self, store: Store, inventory: Inventory, tls: Callable[[], ssl.SSLContext]) -> None:
+    def __init__(
+        self, store: StoreWithReaders, inventory: Inventory, tls: Callable[[], ssl.SSLContext]
+    ) -> None:
         self._store = store
         self._inventory = inventory
         self._tls = tls
@@ -109,8 +115,7 @@ class Copies:
         except StoreError:
             return False
         # The interruption may have come between the last rename and its sync.
-        for directory in copy.path.parents[:3]:
-            await asyncio.to_thread(durable.sync_directory, directory)
+        await asyncio.to_thread(durable.sync_directory, copy.path.parent.parent)
         return True
 
     async def abandon(self, key: Key) -> None:
@@ -146,6 +151,7 @@ class Copies:
                 await fetch.cancel()
                 self._fetches.pop(key, None)
             await self._until_unused(key)
+            await asyncio.to_thread(self._store.wait_for_readers, key, READERS_SECONDS)
             evicted = await asyncio.to_thread(self._store.delete, *key, keep_cached=command.keep_cached)
         finally:
             self._deleting.remove(key)

@@ -15,6 +15,7 @@ from unpin import transfer
 from unpin.agent.copies import Copies
 from unpin.agent.fence import Fence
 from unpin.agent.inventory import Inventory
+from unpin.agent.readers import StoreWithReaders
 from unpin.agent.records import Records
 from unpin.agent.run import Node
 from unpin.agent.runs import Runs
@@ -22,7 +23,7 @@ from unpin.agent.server import Server
 from unpin.api.names import AGENT_PORT
 from unpin.pki.tls import AgentIdentity
 from unpin.sandbox.engine import Engine
-from unpin.store import Copy, Store
+from unpin.store import Copy
 
 log = structlog.get_logger(__name__)
 
@@ -72,7 +73,7 @@ class Agent:
     async def _open(self, stack: AsyncExitStack) -> None:
         settings, loop = self._settings, asyncio.get_running_loop()
         records = await asyncio.to_thread(Records, settings.root / "runs")
-        store = await asyncio.to_thread(Store, settings.root, [self.identity.install_key])
+        store = await asyncio.to_thread(StoreWithReaders, settings.root, [self.identity.install_key])
         inventory = self._inventory = Inventory(settings.node, store.disk, self._engine.machine())
         copies = self._copies = Copies(store, inventory, lambda: self.identity.client)
         self.runs = Runs(Node(self._engine, copies, records, inventory, settings.boot))
