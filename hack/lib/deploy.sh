@@ -42,7 +42,7 @@ install_unpin() {
     [[ -f $RUN/installed && $(<"$RUN/installed") == "$image" ]] || restart_unpin
     kubectl apply --kustomize "$ROOT/manifests" >/dev/null
     echo "$image" >"$RUN/installed"
-    kubectl wait --for=condition=Established --timeout=60s --kustomize "$ROOT/crds" >/dev/null
+    kubectl wait --for=condition=Established --timeout=60s crd --selector app.kubernetes.io/part-of=unpin >/dev/null
     for workload in "${WORKLOADS[@]}"; do
         system rollout status "$workload" --timeout="${READY_SECONDS}s" >/dev/null ||
             die "$workload is not ready; see hack/cluster logs"

@@ -33,7 +33,7 @@ backend_prepare() {
     local instead="start Docker to use kind instead"
     ((UID == 0)) || die "no container engine answers, and the namespace cluster needs root; $instead"
     [[ -d /sys/fs/cgroup/memory ]] || die "the namespace cluster needs cgroup v1; $instead"
-    apt_install containerd runc containernetworking-plugins buildah mmdebstrap catatonit \
+    apt_install containerd runc containernetworking-plugins buildah skopeo mmdebstrap catatonit \
         iproute2 iptables conntrack openssl curl binutils procps jq
 }
 

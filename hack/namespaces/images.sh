@@ -81,7 +81,11 @@ backend_build() { # TAG DIR
         --volume "$CACHE/apt.conf:/etc/apt/apt.conf.d/99host:ro" "$2"
 }
 
-export_image() { buildah push --quiet --disable-compression "$1" "oci:$IMAGES:$1"; }
+# Uncompressed layers keep their digests, so those that are already there are skipped. buildah would gzip all.
+export_image() {
+    in_private_mounts skopeo copy --quiet --dest-oci-accept-uncompressed-layers \
+        "containers-storage:[overlay@$CACHE/buildah/root+$CACHE/buildah/run]$1" "oci:$IMAGES:$1"
+}
 
 # Only the blobs that the node lacks are sent; containerd finds the others in its own store.
 import_image() ( # TAG NODE
