@@ -14,9 +14,10 @@ import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from unpin.api.agent import Machine
+if TYPE_CHECKING:  # keeps pydantic out of the fork server
+    from unpin.api.agent import Machine
 
 
 class SandboxError(Exception):
@@ -82,7 +83,7 @@ class Engine(Protocol):
         `scratch` is a directory like a run's home, which the engine makes and removes.
         """
 
-    def machine(self) -> Machine:
+    def machine(self) -> "Machine":
         """This node's processor."""
 
     async def start(self, launch: Launch) -> Run:

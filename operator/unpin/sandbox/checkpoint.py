@@ -1,0 +1,86 @@
+"""Writing an actor's state to a directory. It runs in a process of its own."""
+
+import os
+from pathlib import Path
+
+from unpin.sandbox import criu, files, held, images, linux
+from unpin.sandbox.engine import CheckpointFailed, SandboxError
+from unpin.sandbox.held import Held
+from unpin.sandbox.images import Image
+from unpin.sandbox.node import NodePaths
+from unpin.sandbox.process import Process
+from unpin.sandbox.records import RunRecord, SnapshotRecord
+from unpin.sandbox.stage import borrowed
+
+_ATTEMPTS = 5
+
+
+def checkpoint(paths: NodePaths, home: Path, into: Path) -> None:
+    with linux.locked(home):
+        record = RunRecord.read(home)
+        if not record or not (init := Process.find(record.init)):
+            raise CheckpointFailed("the actor has ended")
+        try:
+            _write(paths, home, record, init, into)
+        except BaseException as error:
+            init.thaw()
+            files.remove(into)
+            if isinstance(error, OSError | SandboxError):
+                raise CheckpointFailed("the actor has ended" if init.ended() else str(error)) from None
+            raise
+
+
+def _write(paths: NodePaths, home: Path, record: RunRecord, init: Process, into: Path) -> None:
+    mounts = [mount.path for mount in borrowed(init)]
+    log, status = (held.external_key(init.proc / "fd" / fd) for fd in "34")
+    options = [
+        f"--tree={init.pid}",
+        "--leave-stopped",
+        *criu.DUMP,
+        *(f"--irmap-scan-path={path}" for path in _watchable(init)),
+        *(f"--external=mnt[{path}]:{criu.mount_key(path)}" for path in mounts),
+        *(f"--external={key}" for key in (log, status)),
+    ]
+    into.mkdir(mode=0o700, parents=True, exist_ok=True)
+    holding = _dump(paths, home, record, init, into / "images", options)
+    held.save(holding, into / "held")
+
+    listing = into / "images/files.img"
+    image = Image.parse(listing.read_bytes())
+    images.unbind_pod_addresses(image)
+    images.move_watches(image, held.portable)
+    listing.write_bytes(bytes(image))
+
+    files.copy_layer(home / "upper", into / "layer")
+    output = os.readlink(init.proc / "fd/1")
+    SnapshotRecord(record.confinement, mounts, list(holding), output, log, status).write(into)
+
+
+def _watchable(init: Process) -> list[str]:
+    """Where CRIU looks for the targets of inotify watches: overlayfs cannot name them."""
+    with os.scandir(init.proc / "root") as entries:
+        names = {entry.name for entry in entries if entry.is_dir(follow_symlinks=False)}
+    return [f"/{name}" for name in sorted(names - {"proc", "sys", "dev"}, key=lambda name: name == "usr")]
+
+
+def _dump(
+    paths: NodePaths, home: Path, record: RunRecord, init: Process, directory: Path, options: list[str]
+) -> dict[Held, Path]:
+    """CRIU must be told of held files before it stops the actor, so go again if it opened one meanwhile."""
+
+    def share_namespaces() -> None:  # CRIU leaves out those that it shares with the actor
+        os.setns(init.fd, os.CLONE_NEWNET | os.CLONE_NEWCGROUP)
+
+    owner = (record.confinement.uid, record.confinement.gid)
+    declared = set(held.survey(init, record.stage_device))
+    for _ in range(_ATTEMPTS):
+        directory.mkdir()
+        externals = [f"--external={each.key}" for each in declared]
+        criu.run(paths, "dump", directory, home, [*options, *externals], owner, share_namespaces)
+        holding = held.survey(init, record.stage_device)
+        if not (late := set(holding) - declared):
+            return holding
+        declared |= late
+        init.thaw()
+        files.remove(directory)
+    raise CheckpointFailed(f"the actor keeps opening other files in its volumes, last {late.pop().path}")

@@ -1,0 +1,166 @@
+"""A worker's privileges, read from its idle process and put on an actor."""
+
+import ctypes
+import errno
+import os
+import resource
+import struct
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from unpin.sandbox.engine import LaunchFailed
+from unpin.sandbox.linux import call, leave_keyring
+from unpin.sandbox.process import Process
+
+_PR_SET_KEEPCAPS, _PR_SET_SECCOMP, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS, _PR_CAP_AMBIENT = 8, 22, 24, 38, 47
+_AMBIENT_RAISE, _SECCOMP_MODE_FILTER, _CAPABILITY_VERSION_3 = 2, 2, 0x20080522
+_PTRACE_DETACH, _PTRACE_SEIZE, _PTRACE_INTERRUPT, _PTRACE_SECCOMP_GET_FILTER = 17, 0x4206, 0x4207, 0x420C
+_WAIT_ALL = 0x40000000
+_CAPABILITY_SETS = ("CapEff", "CapPrm", "CapInh", "CapBnd", "CapAmb")
+
+
+def label_of(process: Process) -> str:
+    """The security label as CRIU writes it, such as "apparmor:NAME", or "" if there is none."""
+    with suppress(OSError):  # the kernel has no such module
+        profile = process.lines("attr/apparmor/current")[0].rpartition(" (")[0]
+        return profile and f"apparmor:{profile}"
+    with suppress(OSError):
+        context = process.lines("attr/current")[0].rstrip("\0")
+        return f"selinux:{context}" if context.count(":") >= 2 else ""
+    return ""
+
+
+def _seccomp_filters(process: Process) -> list[str]:
+    count = int(process.status.get("Seccomp_filters", process.status["Seccomp"])[0])
+    if not count:
+        return []
+    call("ptrace", _PTRACE_SEIZE, process.pid, 0, 0)
+    call("ptrace", _PTRACE_INTERRUPT, process.pid, 0, 0)
+    status = os.waitpid(process.pid, _WAIT_ALL)[1]
+    try:
+        programs = []
+        for index in range(count):
+            length = call("ptrace", _PTRACE_SECCOMP_GET_FILTER, process.pid, index, 0)
+            program = ctypes.create_string_buffer(8 * length)
+            call("ptrace", _PTRACE_SECCOMP_GET_FILTER, process.pid, index, program)
+            programs.append(program.raw.hex())
+        return programs
+    finally:
+        call("ptrace", _PTRACE_DETACH, process.pid, 0, 0 if status >> 16 else os.WSTOPSIG(status))
+
+
+@dataclass(frozen=True)
+class Confinement:
+    uid: int
+    gid: int
+    groups: list[int]
+    capabilities: dict[str, int]
+    no_new_privileges: bool
+    filters: list[str]  # seccomp programs, in hex
+    label: str
+    limits: list[list[int]]  # soft and hard, by resource number
+    umask: int
+    oom_score: str
+
+    @classmethod
+    def of(cls, idle: Process) -> Self:
+        if idle.namespace("user") != os.readlink("/proc/self/ns/user"):
+            raise LaunchFailed(
+                "the worker has its own user namespace (hostUsers: false), which is unsupported"
+            )
+        status = idle.status
+        return cls(
+            uid=int(status["Uid"][0]),
+            gid=int(status["Gid"][0]),
+            groups=[int(group) for group in status["Groups"]],
+            capabilities={name: int(status[name][0], 16) for name in _CAPABILITY_SETS},
+            no_new_privileges=status["NoNewPrivs"] == ["1"],
+            filters=_seccomp_filters(idle),
+            label=label_of(idle),
+            limits=[
+                [
+                    resource.RLIM_INFINITY if word == "unlimited" else int(word)
+                    for word in line[26:].split()[:2]
+                ]
+                for line in idle.lines("limits")[1:]
+            ],
+            umask=int(status["Umask"][0], 8),
+            oom_score=idle.lines("oom_score_adj")[0],
+        )
+
+    def excess_over(self, worker: "Confinement") -> list[str]:
+        """What a process that was confined like this may do, and that worker may not."""
+        checks = {
+            "another user": (self.uid, self.gid) != (worker.uid, worker.gid),
+            "more groups": not set(self.groups) <= {*worker.groups, worker.gid},
+            "more capabilities": any(
+                self.capabilities[n] & ~worker.capabilities[n] for n in _CAPABILITY_SETS
+            ),
+            "privilege escalation": worker.no_new_privileges and not self.no_new_privileges,
+            "no seccomp filter": bool(worker.filters) and not self.filters,
+        }
+        return [name for name, exceeds in checks.items() if exceeds]
+
+    def check_label(self, process: Process) -> None:
+        if self.label and (found := label_of(process)) != self.label:
+            raise LaunchFailed(f"the actor has security label {found!r}, not its worker's {self.label!r}")
+
+    def prepare(self) -> None:
+        """The steps that need the agent's /proc. Forks inherit them."""
+        Path("/proc/self/oom_score_adj").write_text(self.oom_score)
+        module, _, name = self.label.partition(":")
+        if module == "apparmor":
+            Path("/proc/self/attr/apparmor/exec").write_text(f"exec {name}")
+        elif module == "selinux":
+            Path("/proc/self/attr/exec").write_text(name)
+        leave_keyring()
+
+    def apply(self) -> None:
+        """Give up everything else. Only exec should follow."""
+        os.umask(self.umask)
+        for which, (soft, hard) in enumerate(self.limits):
+            ceiling = resource.getrlimit(which)[1]
+            try:
+                resource.setrlimit(which, (soft, hard))
+            except ValueError:  # the agent may not raise its own: less than the worker has is safe
+                resource.setrlimit(which, (min(soft % 2**64, ceiling), ceiling))
+        for capability in range(64):
+            if not self.capabilities["CapBnd"] >> capability & 1:
+                try:
+                    call("prctl", _PR_CAPBSET_DROP, capability, 0, 0, 0)
+                except OSError as error:
+                    if error.errno != errno.EINVAL:  # beyond the kernel's last
+                        raise
+        if self.no_new_privileges:
+            call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+        else:
+            self._load_filters()  # needs CAP_SYS_ADMIN then
+        call("prctl", _PR_SET_KEEPCAPS, 1, 0, 0, 0)
+        os.setgroups(self.groups)
+        os.setresgid(self.gid, self.gid, self.gid)
+        os.setresuid(self.uid, self.uid, self.uid)
+        words = [
+            self.capabilities[n] >> shift & 0xFFFFFFFF for shift in (0, 32) for n in _CAPABILITY_SETS[:3]
+        ]
+        call("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), struct.pack("6I", *words))
+        for capability in range(64):
+            if self.capabilities["CapAmb"] >> capability & 1:
+                call("prctl", _PR_CAP_AMBIENT, _AMBIENT_RAISE, capability, 0, 0)
+        if self.no_new_privileges:
+            self._load_filters()
+
+    def _load_filters(self) -> None:
+        for code in map(bytes.fromhex, self.filters):
+            program = ctypes.create_string_buffer(code, len(code))
+            header = struct.pack("HP", len(code) // 8, ctypes.addressof(program))
+            call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, header, 0, 0)
+
+    def cap_limits(self, process: Process) -> None:
+        """Bring a restored process's resource limits, which are from another node, within these."""
+        for which, line in enumerate(process.lines("limits")[1 : len(self.limits) + 1]):
+            ceiling = self.limits[which][1]
+            soft, hard = (2**64 if word == "unlimited" else int(word) for word in line[26:].split()[:2])
+            if ceiling != resource.RLIM_INFINITY and hard > ceiling:
+                resource.prlimit(process.pid, which, (min(soft, ceiling), ceiling))

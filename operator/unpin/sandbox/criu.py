@@ -1,0 +1,56 @@
+"""Running CRIU, and reading its reason for a failure."""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from unpin.sandbox import linux
+from unpin.sandbox.engine import SandboxError
+from unpin.sandbox.node import NodePaths
+from unpin.sandbox.process import Process
+
+_COMMON = ("--tcp-close", "--file-locks", "--cpu-cap=ins", "--manage-cgroups=ignore", "--no-default-config")
+DUMP = ("--skip-in-flight", "--network-lock=skip", "--ghost-limit=1G", "--force-irmap")
+_CAP_SYS_RESOURCE = 24
+
+
+def reason(log: str) -> str:
+    errors = re.findall(r"Error \([^)]*\): (.*)", log)
+    return "; ".join([line for line in errors if "RLIMIT_NOFILE for self" not in line][:3])[:800]
+
+
+def run(
+    paths: NodePaths,
+    action: str,
+    images: Path,
+    logs: Path,
+    options: Iterable[str],
+    owner: tuple[int, int] = (0, 0),
+    prepare: Callable[[], object] = lambda: None,
+) -> None:
+    log = logs / f"{action}.log"
+    log.unlink(missing_ok=True)
+    can_set_limits = int(Process(os.getpid()).status["CapEff"][0], 16) >> _CAP_SYS_RESOURCE & 1
+    arguments = [action, f"--images-dir={images}", f"--work-dir={logs}", f"--log-file={log.name}", "-v2"]
+
+    def become_criu() -> None:
+        prepare()
+        null = os.open(os.devnull, os.O_RDWR)
+        for fd in range(3):
+            os.dup2(null, fd)
+        if not can_set_limits:  # then prlimit needs the same real ids as its target
+            os.setresgid(owner[1], 0, 0)
+            os.setresuid(owner[0], 0, 0)
+        try:
+            os.execv(paths.criu, [str(paths.criu), *arguments, *_COMMON, *options])
+        except OSError as error:
+            raise SandboxError(f"cannot run {paths.criu}: {error.strerror}") from None
+
+    if status := linux.exit_status(linux.spawn(become_criu)):
+        cause = reason(log.read_text(errors="replace")) if log.exists() else ""
+        raise SandboxError(f"CRIU could not {action} the process: {cause or f'it ended with {status}'}")
+
+
+def mount_key(path: str) -> str:
+    return os.fsencode(path).hex()  # CRIU's options have no quoting

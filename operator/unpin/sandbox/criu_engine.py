@@ -1,0 +1,167 @@
+"""The engine that runs actors inside worker containers and checkpoints them with CRIU."""
+
+import asyncio
+import errno
+import fcntl
+import os
+import socket
+import struct
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from unpin.api.agent import Machine
+from unpin.sandbox import checkpoint, ending, files, launch, linux, machine, runs, selftest
+from unpin.sandbox.engine import CheckpointFailed, Ending, ExecResult, Launch, LaunchFailed, Run, SandboxError
+from unpin.sandbox.forkserver import ForkServer
+from unpin.sandbox.node import NodePaths
+from unpin.sandbox.process import Identity
+from unpin.sandbox.records import RunRecord
+
+_KNOWN_WORKERS = 1024
+_SIOCGIFADDR = 0x8915
+_IPV6_SCOPE_GLOBAL = "00"
+
+
+class CriuEngine:
+    """Implements `Engine`, where its methods are documented."""
+
+    def __init__(self, paths: NodePaths | None = None) -> None:
+        self._paths = paths or NodePaths()
+        self._server = ForkServer()
+        self._machine = machine.describe(os.uname().machine, Path("/proc/cpuinfo").read_text())
+        self._workers: dict[str, Identity] = {}  # by container id, to save a search of /proc
+        self._commands: dict[asyncio.Task[ExecResult], Run] = {}
+        self._stopped: set[Path] = set()  # the homes of runs in or after a checkpoint
+
+    async def __aenter__(self) -> Self:
+        await self._server.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._server.stop()
+
+    async def self_test(self, scratch: Path) -> None:
+        # This also writes CRIU's cache of kernel features, outside any worker's cgroup.
+        await self._server.call(selftest.self_test, self._paths, scratch)
+
+    def machine(self) -> Machine:
+        return self._machine
+
+    async def start(self, launch: Launch) -> Run:
+        return await self._launch(launch, None)
+
+    async def restore(self, launch: Launch, snapshot: Path) -> Run:
+        return await self._launch(launch, snapshot)
+
+    async def _launch(self, request: Launch, snapshot: Path | None) -> Run:
+        known = self._workers.pop(request.container_id, None)
+        record: RunRecord
+        try:
+            if snapshot:
+                record = await self._server.call(launch.restore, self._paths, request, known, snapshot)
+            else:
+                record = await self._server.call(launch.start, self._paths, request, known)
+        except SandboxError as error:
+            if type(error) is not SandboxError:
+                raise
+            await self.discard(request.home)  # the operation died before it could clean up
+            raise LaunchFailed(str(error)) from None
+        self._workers[request.container_id] = record.worker
+        if len(self._workers) > _KNOWN_WORKERS:
+            del self._workers[next(iter(self._workers))]
+        return record.run(request.home)
+
+    async def checkpoint(self, run: Run, into: Path) -> None:
+        self._stopped.add(run.home)
+        if commands := [task for task, owner in self._commands.items() if owner == run]:
+            for task in commands:
+                task.cancel()
+            await asyncio.wait(commands)
+        try:
+            await self._server.call(checkpoint.checkpoint, self._paths, run.home, into)
+        except CheckpointFailed:
+            self._stopped.discard(run.home)
+            raise
+        except SandboxError as error:  # the operation died before it could clean up
+            await self.thaw(run)
+            await self._server.call(files.remove, into)
+            raise CheckpointFailed(str(error)) from None
+
+    async def thaw(self, run: Run) -> None:
+        await self._server.call(runs.thaw, run.home)
+        self._stopped.discard(run.home)
+
+    async def kill(self, run: Run) -> None:
+        await self._server.call(runs.kill, self._paths, run.home)
+        self._stopped.discard(run.home)
+
+    async def discard(self, home: Path) -> None:
+        await self._server.call(runs.discard, self._paths, home)
+        self._stopped.discard(home)
+
+    async def find(self, home: Path) -> Run | None:
+        return await self._server.call(runs.find, home)
+
+    async def alive(self, run: Run) -> bool:
+        return await asyncio.to_thread(runs.init_of, run.home) is not None
+
+    async def wait(self, run: Run) -> Ending:
+        if init := await asyncio.to_thread(runs.init_of, run.home):
+            loop, ended = asyncio.get_running_loop(), asyncio.Event()
+            loop.add_reader(init.fd, ended.set)
+            try:
+                await ended.wait()
+            finally:
+                loop.remove_reader(init.fd)
+        return await asyncio.to_thread(ending.explain, run)
+
+    async def execute(self, run: Run, argv: Sequence[str], timeout: float) -> ExecResult:
+        if run.home in self._stopped:
+            raise SandboxError("the actor is being checkpointed")
+        task = asyncio.create_task(self._server.call(runs.execute, self._paths, run.home, list(argv)))
+        self._commands[task] = run
+        task.add_done_callback(self._commands.pop)
+        try:
+            if not (await asyncio.wait([task], timeout=timeout))[0]:
+                raise TimeoutError(f"the command did not end within {timeout:g} s")
+        finally:
+            if task.cancel():
+                await asyncio.wait([task])
+        if task.cancelled():
+            raise SandboxError("the actor is being checkpointed")
+        return task.result()
+
+    async def connect(self, run: Run, port: int, host: str | None = None) -> socket.socket:
+        connection, address = await asyncio.to_thread(_socket_inside, run, host)
+        try:
+            await asyncio.get_running_loop().sock_connect(connection, (address, port))
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+
+def _socket_inside(run: Run, host: str | None) -> tuple[socket.socket, str]:
+    if not (init := runs.init_of(run.home)):
+        raise OSError(errno.ESRCH, "the actor has ended")
+    with linux.visiting(init.fd, "net"):  # affects only this thread
+        address = host or _own_address()
+        kind = socket.SOCK_STREAM | socket.SOCK_NONBLOCK
+        return socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, kind), address
+
+
+def _own_address() -> str:
+    """The address that callers use, so that a server on loopback alone does not count as ready."""
+    interfaces = sorted((name for _, name in socket.if_nameindex() if name != "lo"), key="eth0".__ne__)
+    with socket.socket(type=socket.SOCK_DGRAM) as query:
+        for name in interfaces:
+            with suppress(OSError):  # it has no IPv4 address
+                answer = fcntl.ioctl(query, _SIOCGIFADDR, struct.pack("40s", os.fsencode(name)))
+                return socket.inet_ntoa(answer[20:24])
+    with suppress(FileNotFoundError):
+        for fields in map(str.split, Path("/proc/thread-self/net/if_inet6").read_text().splitlines()):
+            if fields[3] == _IPV6_SCOPE_GLOBAL:
+                return socket.inet_ntop(socket.AF_INET6, bytes.fromhex(fields[0]))
+    return "127.0.0.1"

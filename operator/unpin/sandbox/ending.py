@@ -1,0 +1,40 @@
+"""How a run ended, from what its init left in its home."""
+
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+from unpin.sandbox.engine import Ending, Run
+from unpin.sandbox.process import Process
+from unpin.sandbox.records import RunRecord
+
+_TAIL_BYTES = 1000
+
+
+def _tail(path: Path, size: int) -> str:
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+        return file.read(size).decode(errors="replace").strip()
+    return ""
+
+
+def explain(run: Run) -> Ending:
+    """Blocks for a moment."""
+    status = None
+    with suppress(ValueError, OverflowError):
+        status = os.waitstatus_to_exitcode(int(_tail(run.home / "status", 16)))
+    if status is None or status == -signal.SIGKILL:
+        record = RunRecord.read(run.home)
+        idle = Process.find(record.worker) if record else None
+        # A runtime that kills a whole cgroup may reach the actor just before the idle process.
+        if not idle or idle.ended(0.1) or idle.dying():
+            return Ending(True, None, "the worker's container ended under the actor")
+        message = "the actor was killed by SIGKILL, as happens when it runs out of memory"
+        status = -signal.SIGKILL
+    elif status < 0:
+        message = f"the actor was killed by signal {-status} ({signal.strsignal(-status)})"
+    else:
+        message = f"the actor exited with status {status}"
+    output = _tail(run.log, _TAIL_BYTES)
+    return Ending(False, int(status), f"{message}; its last output: {output}" if output else message)

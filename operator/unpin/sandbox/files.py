@@ -1,0 +1,59 @@
+"""Copying files that an untrusted process owns, and may be changing."""
+
+import os
+import shutil
+import stat
+import subprocess
+from pathlib import Path
+
+from unpin.sandbox import linux
+from unpin.sandbox.engine import SandboxError
+from unpin.sandbox.linux import Flag
+
+
+def _run(*command: str | Path) -> None:
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if result.returncode:
+        raise SandboxError(result.stderr[:500].strip() or f"{command[0]} ended with {result.returncode}")
+
+
+def copy_layer(source: Path, target: Path) -> None:
+    """Copy a writable layer with its whiteouts, holes, hard links, owners and extended attributes."""
+
+    def copy() -> None:
+        linux.private_mounts()
+        # The kernel follows no link and opens no device there, even one swapped in under cp.
+        linux.bind(source, source, Flag.RDONLY | Flag.INERT | Flag.NOSYMFOLLOW)
+        _run("cp", "--archive", "--preserve=xattr", "--reflink=auto", "-T", "--", source, target)
+
+    linux.in_child(copy)
+
+
+def remove(directory: Path) -> None:
+    _run("rm", "-rf", "--one-file-system", "--", directory)  # unlike rmtree, at any depth
+
+
+def mirror(source: int, target: Path, *, devices: bool = False) -> None:
+    """Copy what an O_PATH descriptor names, following no link.
+
+    With `devices`, character devices are copied and the contents of files are not.
+    """
+    info = os.fstat(source)
+    itself = f"/proc/self/fd/{source}"
+    if stat.S_ISDIR(info.st_mode):
+        target.mkdir()
+        for name in os.listdir(itself):
+            with linux.opened(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=source) as entry:
+                mirror(entry, target / name, devices=devices)
+    elif stat.S_ISLNK(info.st_mode):
+        target.symlink_to(os.readlink("", dir_fd=source))
+        return
+    elif stat.S_ISREG(info.st_mode) and not devices:
+        shutil.copyfile(itself, target)
+    elif devices and (stat.S_ISREG(info.st_mode) or stat.S_ISCHR(info.st_mode)):
+        os.mknod(target, info.st_mode, info.st_rdev)
+    else:
+        return
+    os.chown(target, info.st_uid, info.st_gid)
+    os.chmod(target, stat.S_IMODE(info.st_mode))
+    os.utime(target, ns=(info.st_atime_ns, info.st_mtime_ns))

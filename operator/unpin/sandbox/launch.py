@@ -1,0 +1,203 @@
+"""Starting and restoring an actor. Each runs in a process of its own, whose namespaces it changes."""
+
+import os
+import shutil
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from unpin.sandbox import criu, files, held, images, linux
+from unpin.sandbox.command import expand
+from unpin.sandbox.confinement import Confinement
+from unpin.sandbox.engine import Launch, LaunchFailed, SandboxError, WorkerUnusable
+from unpin.sandbox.images import Image
+from unpin.sandbox.linux import Flag
+from unpin.sandbox.node import NodePaths
+from unpin.sandbox.process import Identity, Process
+from unpin.sandbox.records import RunRecord, SnapshotRecord
+from unpin.sandbox.stage import Stage
+from unpin.sandbox.worker import Worker
+
+INIT = "/.unpin-init"  # in the actor's layer, so that no upgrade of the agent changes it
+
+
+class _Attempt:
+    def __init__(self, launch: Launch, worker: Worker) -> None:
+        self._launch = launch
+        self.worker = worker
+        self.confinement = Confinement.of(worker.idle)
+        self.output = worker.output()
+        self.log, self.status = (
+            os.open(launch.home / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            for name in ("log", "status")
+        )
+
+    def make_stage(self) -> Stage:
+        launch = self._launch
+        stage = Stage(self.worker, launch.home, launch.run_id, launch.actor)
+        self.record = RunRecord(
+            launch.run_id,
+            launch.actor,
+            launch.port,
+            self.worker.idle.identity,
+            self.confinement,
+            stage.device,
+        )
+        self.record.write(launch.home)
+        return stage
+
+    def init(self) -> Process:
+        if not (init := self.worker.actors().get(self._launch.run_id)):
+            raise LaunchFailed("the actor was killed as it was launched; it may be out of memory")
+        return init
+
+    def release(self, init: Process, let_go: Callable[[], object]) -> None:
+        for process in init.family():
+            self.confinement.check_label(process)
+        self.record.init = init.identity
+        self.record.write(self._launch.home)
+        let_go()
+        self.record.released = True
+        self.record.write(self._launch.home)
+
+
+@contextmanager
+def _attempt(paths: NodePaths, launch: Launch, known: Identity | None) -> Iterator[_Attempt]:
+    if launch.slot != 0:
+        raise WorkerUnusable(f"the worker has no slot {launch.slot}")
+    worker = Worker.find(launch.container_id, known, paths)
+    try:
+        launch.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        launch.home.chmod(0o700)  # the layer may hold set-uid programs
+        with linux.locked(launch.home), linux.locked(worker.cgroups[0]):
+            if others := worker.actors():
+                raise WorkerUnusable(f"the worker's slot is taken by run {min(others)}")
+            try:
+                yield _Attempt(launch, worker)
+            except BaseException:
+                if init := worker.actors().get(launch.run_id):
+                    init.kill()
+                raise
+    except WorkerUnusable:
+        raise
+    except (OSError, SandboxError, ValueError, LookupError) as error:
+        record = RunRecord.read(launch.home)
+        if not (record and record.init) and (worker.idle.ended(0.05) or worker.idle.dying()):
+            raise WorkerUnusable("the worker's container ended during the launch") from None
+        raise LaunchFailed(str(error)) from None
+
+
+def start(paths: NodePaths, launch: Launch, known: Identity | None) -> RunRecord:
+    if not launch.argv:
+        raise LaunchFailed("the template has no command")
+    with _attempt(paths, launch, known) as attempt:
+        idle, upper = attempt.worker.idle, launch.home / "upper"
+        environment = idle.environment() | {"HOSTNAME": launch.actor}
+        argv = expand(launch.argv, environment)
+        cwd = os.readlink(idle.proc / "cwd")
+        root = (idle.proc / "root").stat()
+        upper.mkdir()
+        os.chown(upper, root.st_uid, root.st_gid)
+        upper.chmod(root.st_mode)
+        shutil.copyfile(paths.init, upper / INIT[1:])
+        (upper / INIT[1:]).chmod(0o555)
+        stage = attempt.make_stage()
+        ours, theirs = socket.socketpair()
+
+        def become_init() -> None:
+            os.setsid()
+            socket.sethostname(launch.actor)
+            stage.pivot(cwd)
+            null = os.open(os.devnull, os.O_RDWR)
+            linux.hand_over([null, attempt.output, null, attempt.log, attempt.status, theirs.fileno()])
+            attempt.confinement.apply()
+            os.execve(INIT, [INIT, "run", *argv], environment)
+
+        def leave_an_orphan() -> None:  # for the idle process to adopt
+            os.unshare(os.CLONE_NEWPID | os.CLONE_NEWNS | os.CLONE_NEWIPC | os.CLONE_NEWUTS)
+            if os.fork() == 0:
+                become_init()
+
+        def enter() -> None:
+            attempt.confinement.prepare()
+            attempt.worker.enter()
+            linux.in_child(leave_an_orphan)
+
+        def run_command() -> None:
+            ours.sendall(b"\n")
+            if error := ours.makefile("rb").read(4096):
+                raise LaunchFailed(error.decode(errors="replace"))
+
+        linux.in_child(enter)
+        theirs.close()
+        attempt.release(attempt.init(), run_command)
+        return attempt.record
+
+
+def _fit_images(snapshot: Path, saved: SnapshotRecord, stage: Stage) -> Path:
+    """A read-only view of CRIU's images, with edited copies over those that name this pod's paths."""
+    view = stage.directory / "images"
+    view.mkdir()
+    linux.bind(snapshot / "images", view, Flag.RDONLY | Flag.INERT)
+
+    @contextmanager
+    def editing(original: Path) -> Iterator[Image]:
+        yield (image := Image.parse(original.read_bytes()))
+        (edited := stage.directory / original.name).write_bytes(bytes(image))
+        linux.bind(edited, original, Flag.RDONLY | Flag.INERT)
+
+    nearest = partial(held.nearest, stage=stage)
+    with editing(view / "files.img") as image:
+        images.place_directories(
+            image, {each.key: nearest(each.path) for each in saved.held if each.directory}
+        )
+        images.move_watches(image, nearest)
+    if lacking := set(saved.mounts) - set(stage.places):
+        for path in view.glob("mountpoints-*.img"):
+            with editing(path) as image:
+                images.drop_mounts(image, lacking)
+    return view
+
+
+def restore(paths: NodePaths, launch: Launch, known: Identity | None, snapshot: Path) -> RunRecord:
+    with _attempt(paths, launch, known) as attempt:
+        confinement, saved = attempt.confinement, SnapshotRecord.read(snapshot)
+        if excess := saved.confinement.excess_over(confinement):
+            raise LaunchFailed(f"the snapshot has more privilege than this worker: {', '.join(excess)}")
+        files.copy_layer(snapshot / "layer", launch.home / "upper")
+        stage = attempt.make_stage()
+        inherited = held.reopen(saved.held, snapshot / "held", stage)
+        inherited |= {saved.output: attempt.output, saved.log: attempt.log, saved.status: attempt.status}
+        view = _fit_images(snapshot, saved, stage)
+        options = [
+            "--restore-detached",
+            "--leave-stopped",  # until it has been checked and recorded
+            f"--root={stage.root}",
+            *(f"--external=mnt[{criu.mount_key(path)}]:{place}" for path, place in stage.places.items()),
+            *(f"--inherit-fd=fd[{fd}]:{key}" for key, fd in inherited.items()),
+        ]
+        if confinement.label or saved.confinement.label:
+            options.append(f"--lsm-profile={confinement.label or 'none:'}")
+
+        def prepare() -> None:
+            for fd in inherited.values():
+                os.set_inheritable(fd, True)
+            linux.leave_keyring()
+            os.unshare(os.CLONE_NEWNS)
+            linux.mount("proc", "/proc", Flag.NONE)  # of the worker's PID namespace
+
+        def enter() -> None:
+            attempt.worker.enter()
+            criu.run(
+                paths, "restore", view, launch.home, options, (confinement.uid, confinement.gid), prepare
+            )
+
+        linux.in_child(enter)
+        init = attempt.init()
+        stage.complete(init)
+        for process in init.family():
+            confinement.cap_limits(process)
+        attempt.release(init, init.thaw)
+        return attempt.record

@@ -1,0 +1,163 @@
+"""System calls that Python lacks, and forking. Only for single-threaded processes."""
+
+import ctypes
+import fcntl
+import os
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from enum import IntFlag
+from pathlib import Path
+
+from unpin.sandbox.engine import SandboxError
+
+_SYS_OPEN_TREE, _SYS_MOVE_MOUNT = 428, 429
+_AT_FDCWD, _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH, _MNT_DETACH = -100, 1, 4, 2
+_SYS_KEYCTL, _KEYCTL_JOIN_SESSION_KEYRING = {"x86_64": 250, "aarch64": 219}, 1
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class Flag(IntFlag):
+    NONE = 0
+    RDONLY = 1
+    NOSUID = 2
+    NODEV = 4
+    NOEXEC = 8
+    REMOUNT = 0x20
+    NOSYMFOLLOW = 0x100
+    BIND = 0x1000
+    REC = 0x4000
+    PRIVATE = 0x40000
+    INERT = NOSUID | NODEV | NOEXEC
+
+
+def call(function: str, *arguments: object, about: str | Path = "") -> int:
+    """Call libc. Integers go as longs, and text and paths as C strings."""
+
+    def convert(value: object) -> object:
+        if isinstance(value, int):
+            return ctypes.c_long(value)
+        return os.fsencode(value) if isinstance(value, str | Path) else value
+
+    result: int = getattr(_libc, function)(*map(convert, arguments))
+    if result < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, f"{function} {about}".strip() + f": {os.strerror(number)}")
+    return result
+
+
+def mount(kind: str, target: str | Path, flags: Flag, options: str = "", source: str = "") -> None:
+    call("mount", source or kind, target, kind, flags, options, about=f"{kind} on {target}")
+
+
+def restrict(target: str | Path, flags: Flag) -> None:
+    """Set the flags of one mount, leaving its file system alone."""
+    call("mount", None, target, None, Flag.REMOUNT | Flag.BIND | flags, None, about=target)
+
+
+def bind(source: str | Path, target: str | Path, flags: Flag) -> None:
+    call("mount", source, target, None, Flag.BIND, None, about=target)
+    restrict(target, flags)
+
+
+def clone_mount(path: str | Path) -> int:
+    """A bind mount that is attached nowhere, and so can be taken into another namespace."""
+    return call("syscall", _SYS_OPEN_TREE, _AT_FDCWD, path, _OPEN_TREE_CLONE | os.O_CLOEXEC, about=path)
+
+
+def attach(tree: int, target: str | Path) -> None:
+    """Attach a cloned mount, making the mount point if it is missing."""
+    if not os.path.exists(target):
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        (os.mkdir if os.path.isdir(tree) else os.mknod)(target)
+    place = os.path.realpath(target)
+    call("syscall", _SYS_MOVE_MOUNT, tree, "", _AT_FDCWD, place, _MOVE_MOUNT_F_EMPTY_PATH, about=target)
+    call("mount", None, place, None, Flag.PRIVATE, None, about=target)
+
+
+def private_mounts() -> None:
+    os.unshare(os.CLONE_NEWNS)
+    call("mount", None, "/", None, Flag.REC | Flag.PRIVATE, None)
+
+
+def pivot_root(root: Path) -> None:
+    """From here on links resolve inside `root`, and nothing may be imported: it is the user's image."""
+    os.chdir(root)
+    call("pivot_root", ".", ".")
+    call("umount2", ".", _MNT_DETACH)
+    os.chdir("/")
+
+
+@contextmanager
+def visiting(pidfd: int, kind: str) -> Iterator[None]:
+    """Be in a process's "mnt" or "net" namespace for a while. Import nothing meanwhile."""
+    flag = {"mnt": os.CLONE_NEWNS, "net": os.CLONE_NEWNET}[kind]
+    with opened(f"/proc/thread-self/ns/{kind}", os.O_RDONLY) as ours:
+        os.setns(pidfd, flag)
+        try:
+            yield
+        finally:
+            os.setns(ours, flag)
+
+
+@contextmanager
+def opened(path: str | Path, flags: int, dir_fd: int | None = None) -> Iterator[int]:
+    fd = os.open(path, flags, dir_fd=dir_fd)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+@contextmanager
+def locked(directory: Path) -> Iterator[None]:
+    with opened(directory, os.O_RDONLY) as fd:
+        fcntl.flock(fd, fcntl.LOCK_EX)
+        yield
+
+
+def leave_keyring() -> None:
+    """Swap the agent's session keyring, which children would share, for an empty one."""
+    with suppress(OSError):  # the kernel has no keyrings
+        call("syscall", _SYS_KEYCTL[os.uname().machine], _KEYCTL_JOIN_SESSION_KEYRING, None)
+
+
+def hand_over(descriptors: Sequence[int]) -> None:
+    """Prepare for exec: these become descriptors 0, 1, 2..., and signals are as a new process has them."""
+    spare = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, len(descriptors)) for fd in descriptors]
+    for number, fd in enumerate(spare):
+        os.dup2(fd, number)
+    for each in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        signal.signal(each, signal.SIG_DFL)
+
+
+def spawn(function: Callable[[], object]) -> int:
+    """Run a function in a child. Return its pid once it and its forks have exited or called exec."""
+    reader, low_writer = os.pipe()
+    writer = fcntl.fcntl(low_writer, fcntl.F_DUPFD_CLOEXEC, 16)  # clear of hand_over
+    os.close(low_writer)
+    if (pid := os.fork()) == 0:
+        try:
+            function()
+            os._exit(0)
+        except BaseException as error:
+            os.write(writer, (str(error) or repr(error)).encode(errors="replace"))
+        finally:
+            os._exit(1)
+    os.close(writer)
+    with open(reader, "rb") as pipe:
+        message = pipe.read()
+    if message:
+        os.waitpid(pid, 0)
+        raise SandboxError(message.decode(errors="replace"))
+    return pid
+
+
+def exit_status(pid: int) -> int:
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def in_child(function: Callable[[], object]) -> None:
+    if status := exit_status(spawn(function)):
+        raise SandboxError(f"a process of the agent ended with status {status}")

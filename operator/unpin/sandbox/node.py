@@ -1,0 +1,11 @@
+"""Where the agent finds its tools and the node's cgroups."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class NodePaths:
+    criu: Path = Path("/usr/local/sbin/criu")
+    init: Path = Path("/usr/local/bin/unpin-init")
+    cgroups: Path = Path("/host/cgroup")

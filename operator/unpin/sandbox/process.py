@@ -1,0 +1,146 @@
+"""Facts about a process, from /proc."""
+
+import os
+import re
+import select
+import signal
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from unpin.sandbox.engine import SandboxError
+
+KILL_SECONDS = 30
+_PF_EXITING = 4
+
+
+class Identity(NamedTuple):
+    """Names one process for ever, whatever becomes of its pid."""
+
+    boot: str
+    pid: int
+    born: int
+
+
+@dataclass(frozen=True)
+class Mount:
+    id: int
+    root: str  # within its file system
+    path: str
+    flags: tuple[str, ...]
+    kind: str
+    source: str
+    options: tuple[str, ...]
+
+    @classmethod
+    def parse(cls, line: str) -> Self:
+        def unescape(text: str) -> str:
+            return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), text)
+
+        fields = line.split(" ")
+        kind, source, options = fields[-3:]
+        root, path, flags = fields[3:6]
+        return cls(
+            int(fields[0]),
+            unescape(root),
+            unescape(path),
+            tuple(flags.split(",")),
+            kind,
+            unescape(source),
+            tuple(map(unescape, options.split(","))),
+        )
+
+
+class Process:
+    """Holds a pidfd, so that no signal or setns reaches a recycled pid. Raises OSError if it is gone."""
+
+    fd = -1
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self.proc = Path(f"/proc/{pid}")
+        self.fd = os.pidfd_open(pid)
+
+    def __del__(self) -> None:
+        if self.fd >= 0:
+            os.close(self.fd)
+
+    @classmethod
+    def find(cls, identity: Identity | None) -> Self | None:
+        with suppress(ProcessLookupError, FileNotFoundError):
+            if identity and (process := cls(identity.pid)).identity == identity and not process.ended():
+                return process
+        return None
+
+    def lines(self, name: str) -> list[str]:
+        return os.fsdecode((self.proc / name).read_bytes()).removesuffix("\n").split("\n")
+
+    def _stat(self) -> list[bytes]:
+        return (self.proc / "stat").read_bytes().rpartition(b")")[2].split()
+
+    @cached_property
+    def identity(self) -> Identity:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return Identity(boot, self.pid, int(self._stat()[19]))
+
+    @cached_property
+    def status(self) -> dict[str, list[str]]:
+        fields = (line.partition(":") for line in self.lines("status"))
+        return {key: value.split() for key, _, value in fields}
+
+    @cached_property
+    def mounts(self) -> dict[str, Mount]:
+        """The topmost mount at each path, parents first."""
+        found = {mount.path: mount for mount in map(Mount.parse, filter(None, self.lines("mountinfo")))}
+        return dict(sorted(found.items()))
+
+    def environment(self) -> dict[str, str]:
+        entries = os.fsdecode((self.proc / "environ").read_bytes()).split("\0")
+        return {name: value for name, _, value in (entry.partition("=") for entry in entries) if name}
+
+    def namespace(self, kind: str) -> str:
+        return os.readlink(self.proc / "ns" / kind)
+
+    def family(self) -> list["Process"]:
+        """This process and all of its descendants."""
+        found = [self]
+        for parent in found:
+            for thread in parent.threads():
+                with suppress(ProcessLookupError, FileNotFoundError):
+                    for child in (thread / "children").read_text().split():
+                        with suppress(ProcessLookupError):
+                            found.append(Process(int(child)))
+        return found
+
+    def threads(self) -> list[Path]:
+        try:
+            return list((self.proc / "task").iterdir())
+        except (ProcessLookupError, FileNotFoundError):
+            return []
+
+    def ended(self, within: float = 0) -> bool:
+        poll = select.poll()
+        poll.register(self.fd, select.POLLIN)
+        return bool(poll.poll(within * 1000))
+
+    def dying(self) -> bool:
+        try:
+            killed = int(self.status["ShdPnd"][0], 16) >> (signal.SIGKILL - 1) & 1
+            return bool(killed or int(self._stat()[6]) & _PF_EXITING)
+        except (ProcessLookupError, FileNotFoundError):
+            return True
+
+    def send(self, number: int) -> None:
+        with suppress(ProcessLookupError):
+            signal.pidfd_send_signal(self.fd, number)
+
+    def kill(self) -> None:
+        self.send(signal.SIGKILL)
+        if not self.ended(KILL_SECONDS):
+            raise SandboxError(f"process {self.pid} is still there {KILL_SECONDS} s after SIGKILL")
+
+    def thaw(self) -> None:
+        for process in reversed(self.family()):  # children first, so that no parent finds one stopped
+            process.send(signal.SIGCONT)

@@ -1,0 +1,73 @@
+"""The two files that the engine stores: one in a run's home, and one in a snapshot."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from unpin.sandbox.confinement import Confinement
+from unpin.sandbox.engine import Run, SandboxError
+from unpin.sandbox.held import Held
+from unpin.sandbox.process import Identity
+
+VERSION = 1
+
+
+def _write(path: Path, fields: dict[str, Any]) -> None:
+    partial = path.with_suffix(".partial")
+    partial.write_text(json.dumps({"version": VERSION, **fields}))
+    partial.replace(path)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    fields: dict[str, Any] = json.loads(path.read_bytes())
+    if (version := fields.pop("version")) != VERSION:
+        raise SandboxError(f"{path.name} has format {version}, and this agent reads format {VERSION}")
+    return fields | {"confinement": Confinement(**fields["confinement"])}
+
+
+@dataclass
+class RunRecord:
+    run_id: str
+    actor: str
+    port: int | None
+    worker: Identity
+    confinement: Confinement
+    stage_device: int
+    init: Identity | None = None  # recorded before the actor's code may run
+    released: bool = False  # it is no longer held back by its launch
+
+    def run(self, home: Path) -> Run:
+        return Run(self.run_id, home, self.port)
+
+    def write(self, home: Path) -> None:
+        _write(home / "run.json", asdict(self))
+
+    @classmethod
+    def read(cls, home: Path) -> Self | None:
+        try:
+            fields = _read(home / "run.json")
+        except (FileNotFoundError, json.JSONDecodeError):  # torn only by a power cut, which ends the run
+            return None
+        identities = {name: fields[name] and Identity(*fields[name]) for name in ("worker", "init")}
+        fields.update(identities)
+        return cls(**fields)
+
+
+@dataclass(frozen=True)
+class SnapshotRecord:
+    confinement: Confinement
+    mounts: list[str]  # those borrowed from the worker
+    held: list[Held]
+    output: str  # CRIU's keys for the init's descriptors
+    log: str
+    status: str
+
+    def write(self, snapshot: Path) -> None:
+        _write(snapshot / "sandbox.json", asdict(self))
+
+    @classmethod
+    def read(cls, snapshot: Path) -> Self:
+        fields = _read(snapshot / "sandbox.json")
+        fields["held"] = [Held(**each) for each in fields["held"]]
+        return cls(**fields)

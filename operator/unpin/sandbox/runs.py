@@ -1,0 +1,97 @@
+"""Operations on a launched run. Each runs in a process of its own."""
+
+import os
+import select
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+from unpin.sandbox import files, linux
+from unpin.sandbox.command import expand
+from unpin.sandbox.engine import ExecResult, Run, SandboxError
+from unpin.sandbox.linux import Flag
+from unpin.sandbox.node import NodePaths
+from unpin.sandbox.process import Process
+from unpin.sandbox.records import RunRecord
+from unpin.sandbox.worker import Worker
+
+OUTPUT_LIMIT = 10 << 10
+CALLER = 0  # in an operation's process, this descriptor becomes readable when the caller gives up
+
+_NAMESPACES = os.CLONE_NEWNS | os.CLONE_NEWPID | os.CLONE_NEWNET | os.CLONE_NEWIPC | os.CLONE_NEWUTS
+
+
+def init_of(home: Path) -> Process | None:
+    record = RunRecord.read(home)
+    return Process.find(record.init) if record else None
+
+
+def find(home: Path) -> Run | None:
+    with suppress(FileNotFoundError), linux.locked(home):  # a launch may outlive the agent that began it
+        if (record := RunRecord.read(home)) and record.init:
+            if not record.released and (init := Process.find(record.init)):
+                init.thaw()
+            return record.run(home)
+    return None
+
+
+def thaw(home: Path) -> None:
+    with suppress(FileNotFoundError), linux.locked(home):
+        if init := init_of(home):
+            init.thaw()
+
+
+def kill(paths: NodePaths, home: Path) -> None:
+    if not (record := RunRecord.read(home)):
+        return
+    init = Process.find(record.init)
+    if not record.init and (idle := Process.find(record.worker)):  # its launch was cut short
+        with suppress(ProcessLookupError, FileNotFoundError):
+            init = Worker(idle, paths).actors().get(record.run_id)
+    if init:
+        init.kill()  # the init of a PID namespace is the last to go
+
+
+def discard(paths: NodePaths, home: Path) -> None:
+    with suppress(FileNotFoundError), linux.locked(home):
+        kill(paths, home)
+        files.remove(home)
+
+
+def execute(paths: NodePaths, home: Path, argv: list[str]) -> ExecResult:
+    record = RunRecord.read(home)
+    if not record or not (init := Process.find(record.init)) or not (idle := Process.find(record.worker)):
+        raise SandboxError("the actor has ended")
+    worker = Worker(idle, paths)
+    environment = idle.environment() | {"HOSTNAME": record.actor}
+    cwd = os.readlink(idle.proc / "cwd")
+    reader, writer = os.pipe()
+
+    def join() -> None:
+        # Only the static init, from a read-only mount, forks into the actor's sight: never this process.
+        linux.private_mounts()
+        linux.bind(paths.init, paths.init, Flag.RDONLY)
+        linux.hand_over([os.open(os.devnull, os.O_RDONLY), writer, writer])
+        program = os.open(paths.init, os.O_PATH)
+        clock = os.CLONE_NEWTIME if (init.proc / "ns/time").exists() else 0
+        record.confinement.prepare()
+        worker.join_cgroups()
+        os.setns(init.fd, _NAMESPACES | os.CLONE_NEWCGROUP | clock)
+        record.confinement.apply()
+        os.chdir(cwd)
+        os.execve(program, ["unpin-init", "exec", *expand(argv, environment)], environment)
+
+    parent = Process(linux.spawn(join))
+    os.close(writer)
+    output, watched = b"", [reader, parent.fd, CALLER]
+    while True:
+        ready = select.select(watched, [], [])[0]
+        if CALLER in ready:
+            parent.send(signal.SIGTERM)
+            break
+        if reader not in ready:
+            break
+        if not (text := os.read(reader, 1 << 16)):
+            watched.remove(reader)
+        output = (output + text)[:OUTPUT_LIMIT]
+    return ExecResult(linux.exit_status(parent.pid), output.decode(errors="replace"))

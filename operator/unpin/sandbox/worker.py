@@ -1,0 +1,116 @@
+"""A worker container, known by its id alone: no container runtime is asked."""
+
+import os
+import re
+import stat
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from unpin.sandbox import linux
+from unpin.sandbox.engine import WorkerUnusable
+from unpin.sandbox.node import NodePaths
+from unpin.sandbox.process import Identity, Process
+
+# The source of an actor's root mount is this and the run's id, so that any agent can tell whose it is.
+ROOT_SOURCE = "unpin:"
+
+
+def cgroup_directories(memberships: list[str], root: Path) -> list[Path]:
+    """The directories that the lines of /proc/PID/cgroup name, under cgroup v1, v2 or both."""
+    unified = root if (root / "cgroup.controllers").exists() else root / "unified"
+    directories = []
+    for line in memberships:
+        _, controllers, path = line.split(":", 2)
+        hierarchy = root / controllers.removeprefix("name=") if controllers else unified
+        if hierarchy.is_dir():
+            directories.append(hierarchy / path.lstrip("/"))
+    return directories
+
+
+def _see_whole_cgroup_paths() -> None:
+    with linux.opened("/proc/1/ns/cgroup", os.O_RDONLY) as namespace:
+        os.setns(namespace, os.CLONE_NEWCGROUP)
+
+
+class Worker:
+    def __init__(self, idle: Process, paths: NodePaths) -> None:
+        _see_whole_cgroup_paths()
+        self.idle = idle
+        self.cgroups = cgroup_directories(idle.lines("cgroup"), paths.cgroups)
+        if not self.cgroups:
+            raise WorkerUnusable(f"the node's cgroups are not mounted at {paths.cgroups}")
+
+    @classmethod
+    def find(cls, container_id: str, known: Identity | None, paths: NodePaths) -> Self:
+        if idle := Process.find(known):
+            return cls(idle, paths)
+        bare_id = container_id.rpartition("/")[2]
+        if not re.fullmatch("[0-9a-f]{64}", bare_id):
+            raise WorkerUnusable(f"{container_id!r} is not a container id")
+        _see_whole_cgroup_paths()
+        pattern = re.compile(rf"(?<!conmon)[/:-]{bare_id}".encode())
+
+        def inside(pid: int | str) -> bool:
+            with open(f"/proc/{pid}/cgroup", "rb", buffering=0) as file:
+                return bool(pattern.search(file.read()))
+
+        for pid in sorted(map(int, filter(str.isdigit, os.listdir("/proc"))), reverse=True):  # newest first
+            with suppress(ProcessLookupError, FileNotFoundError):
+                if inside(pid):
+                    process = Process(pid)
+                    if process.status["NSpid"][-1] == "1" and not inside(process.status["PPid"][0]):
+                        return cls(process, paths)
+        raise WorkerUnusable("the worker's container is not running on this node")
+
+    def actors(self) -> dict[str, Process]:
+        """The init of each run here, by run id."""
+        found = {}
+        for process in self.idle.family()[1:]:
+            with suppress(OSError, KeyError):  # it is exiting
+                if process.status["PPid"] == [str(self.idle.pid)] and process.status["NSpid"][-1] == "1":
+                    source = process.mounts["/"].source
+                    if source.startswith(ROOT_SOURCE):
+                        found[source.removeprefix(ROOT_SOURCE)] = process
+        return found
+
+    def join_cgroups(self) -> None:
+        for directory in self.cgroups:
+            (directory / "cgroup.procs").write_text("0")
+
+    def enter(self) -> None:
+        """Later children are in the worker's PID namespace, so the kernel ends them with the worker."""
+        self.join_cgroups()  # before a restore makes pages: a memory charge never moves
+        os.setns(self.idle.fd, os.CLONE_NEWNET | os.CLONE_NEWCGROUP | os.CLONE_NEWPID)
+
+    def output(self) -> int:
+        """A pipe into the container's log, or into nothing if it has a terminal instead."""
+        with linux.opened(self.idle.proc / "fd/1", os.O_PATH) as target:
+            if stat.S_ISFIFO(os.fstat(target).st_mode):
+                name = os.readlink(f"/proc/self/fd/{target}")
+                if name.startswith("pipe:"):
+                    return os.open(f"/proc/self/fd/{target}", os.O_WRONLY)
+        reader, writer = os.pipe()
+        os.close(reader)
+        return writer
+
+    def image_layers(self) -> list[int]:
+        """Cloned mounts of the image, top layer first.
+
+        CRIU cannot dump an overlay that is stacked on the container's, so these are the runtime's own.
+        """
+        root = self.idle.mounts["/"]
+        if root.kind != "overlay":
+            with linux.visiting(self.idle.fd, "mnt"):
+                return [linux.clone_mount("/")]
+        options = [option.partition("=")[::2] for option in root.options]
+        base = Path(dict(options)["upperdir"]).parent.parent  # long lists of layers are relative to this
+        layers = [
+            base / layer
+            for name, value in options
+            if name in ("lowerdir", "lowerdir+")
+            for layer in value.split(":")
+        ]
+        runtime = Process(int(self.idle.status["PPid"][0]))
+        with linux.visiting(runtime.fd, "mnt"):
+            return [linux.clone_mount(layer) for layer in layers]
