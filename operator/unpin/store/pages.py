@@ -45,7 +45,8 @@ def hints_of(data: memoryview) -> Hints:
 
 def runs(mask: Mask) -> list[list[int]]:
     """The start and end of each run of true values."""
-    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
+    bounded = np.concatenate(([False], mask, [False]))
+    edges = np.flatnonzero(bounded[1:] != bounded[:-1])
     pairs: list[list[int]] = edges.reshape(-1, 2).tolist()
     return pairs
 

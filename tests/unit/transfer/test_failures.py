@@ -4,6 +4,7 @@ import os
 import socket
 import ssl
 import threading
+import time
 
 import pytest
 
@@ -25,12 +26,18 @@ def deaf():
         yield sock, f"127.0.0.1:{sock.getsockname()[1]}"
 
 
-def die_after(node, size):
+def die_halfway(source, target):
+    """Stop serving after 12 MiB, and drop the connections once 4 MiB are on the target's disk."""
+    image = target.root / "store/partial/team.s1/files/image"
+
     def check():
-        if node.served > size:
+        if source.served > 12 * MIB:
+            deadline = time.monotonic() + 15
+            while image.stat().st_blocks * 512 < 4 * MIB and time.monotonic() < deadline:
+                time.sleep(0.005)
             raise ConnectionAbortedError
 
-    node.on_traffic = check
+    source.on_traffic = check
 
 
 async def test_each_failed_source_is_named_with_its_cause(source, target, node, deaf):
@@ -54,12 +61,12 @@ async def test_a_silent_source_is_given_up(source, target, deaf, monkeypatch):
 
 
 async def test_the_next_source_takes_over_where_one_died(source, target, node):
-    original, second = put(source.store, {"x": IMAGE}), node()
+    original, second = put(source.store, {"image": IMAGE}), node()
     await second.fetch(original, source)
     source.sizes.clear()
-    die_after(source, 20 * MIB)
+    die_halfway(source, target)
     copy = await target.fetch(original, source, second)
-    assert (copy.path / "x").read_bytes() == IMAGE
+    assert (copy.path / "image").read_bytes() == IMAGE
     assert 0 < second.served < len(IMAGE) - MIB
 
 
@@ -69,7 +76,7 @@ async def test_an_interrupted_transfer_continues_after_a_restart(source, target)
         (root / "image").write_bytes(IMAGE)
 
     original = put(source.store, tree)
-    die_after(source, 20 * MIB)
+    die_halfway(source, target)
     with pytest.raises(TransferError):
         await target.fetch(original, source)
     flip(target.root / "store/partial/team.s1/files/sparse", 4 * MIB)  # where there should be a hole
@@ -78,12 +85,12 @@ async def test_an_interrupted_transfer_continues_after_a_restart(source, target)
     source.sizes.clear()
     copy = await target.fetch(original, source)
     assert describe(copy.path) == describe(original.path)
-    assert source.served < len(IMAGE) - MIB
+    assert source.served < len(IMAGE) + MIB  # the odd tree adds over 2 MiB to the image
 
 
 async def test_progress_is_reported_and_cancelling_stops_every_thread(source, target, monkeypatch):
     monkeypatch.setattr(client, "PROGRESS_SECONDS", 0.01)
-    original, release, moving = put(source.store, {"x": IMAGE}), threading.Event(), asyncio.Event()
+    original, release, moving = put(source.store, {"image": IMAGE}), threading.Event(), asyncio.Event()
     source.on_traffic = lambda: source.served > 8 * MIB and release.wait()
     task = asyncio.create_task(
         target.fetch(original, source, progress=lambda done: 0 < done < len(IMAGE) and moving.set())
