@@ -20,7 +20,7 @@ def break_hard_link(root):
 
 
 CHANGES = {
-    "first byte": (lambda root: flip(root / "dir/size-1", 0), "content of one of"),
+    "first byte": (lambda root: flip(root / "-rf", 0), "content of one of"),
     "last byte": (lambda root: flip(root / "sparse", 20 * MIB + 2), "content of .*'sparse'"),
     "byte in a hole": (lambda root: flip(root / "sparse", 4 * MIB), "content of 'sparse'"),
     "added": (lambda root: (root / "dir/empty/new").touch(), "'dir/empty/new' is not in the manifest"),
