@@ -24,14 +24,11 @@ load_images() {
     for image in "$PYTHON_IMAGE" "$NODE_IMAGE" "$COUNTER_IMAGE" "$UNPIN_IMAGE"; do backend_load "$image"; done
 }
 
-# The restart gives "rollout status" something to wait for. Deleting the old pods replaces them all at once.
-restart_unpin() {
-    local pods
-    mapfile -t pods < <(system get pods --selector "$OWN_PODS" --output name)
-    ((${#pods[@]})) || return 0
-    system rollout restart "${WORKLOADS[@]}" >/dev/null
-    system delete --wait=false --ignore-not-found "${pods[@]}" >/dev/null
-    system wait --for=delete --timeout="${READY_SECONDS}s" "${pods[@]}" >/dev/null
+# Quicker than a rolling restart, and no old pod is left to answer a test. Actors keep running.
+stop_unpin() {
+    system delete --ignore-not-found "${WORKLOADS[@]}" >/dev/null
+    system wait --for=delete --timeout="${READY_SECONDS}s" pods --selector "$OWN_PODS" >/dev/null ||
+        die "unpin's old pods did not go; if a node is stopped, run make up"
 }
 
 # Pods are restarted unless they are known to run the image that was built last.
@@ -39,7 +36,7 @@ install_unpin() {
     local image workload
     image=$(backend_image_id "$UNPIN_IMAGE")
     log "installing unpin"
-    [[ -f $RUN/installed && $(<"$RUN/installed") == "$image" ]] || restart_unpin
+    [[ -f $RUN/installed && $(<"$RUN/installed") == "$image" ]] || stop_unpin
     kubectl apply --kustomize "$ROOT/manifests" >/dev/null
     echo "$image" >"$RUN/installed"
     kubectl wait --for=condition=Established --timeout=60s crd --selector app.kubernetes.io/part-of=unpin >/dev/null
@@ -52,7 +49,7 @@ install_unpin() {
 print_logs() {
     local pod
     system get pods --output wide --request-timeout=10s
-    system events --types=Warning --request-timeout=10s | tail -n 20
+    system events --types=Warning --request-timeout=10s | tail -n 10
     for pod in $(system get pods --selector "$OWN_PODS" --output name); do
         echo "==> $pod"
         system logs "$pod" --previous --tail=50 --request-timeout=5s 2>/dev/null || true
