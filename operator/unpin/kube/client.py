@@ -120,7 +120,7 @@ class Kube:
             headers["Authorization"] = token.strip()
         async with self._session.request(
             method,
-            URL(self._configuration.host.rstrip("/") + path, encoded=True),
+            URL(str(self._configuration.host).rstrip("/") + path, encoded=True),
             params=query,
             data=None if body is None else msgspec.json.encode(body),
             headers=headers,
