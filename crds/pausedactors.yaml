@@ -211,6 +211,9 @@ spec:
                     description: The slot in the worker.
                     type: integer
                     format: int64
+                  revision:
+                    description: The worker's revision.
+                    type: string
                   launched:
                     description: Whether the agent may have been asked to start the process. Until then the run
                       is only a reservation.
@@ -230,6 +233,7 @@ spec:
                 - disk
                 - worker
                 - workerUid
+                - revision
                 - since
                 type: object
               waiting:
