@@ -25,7 +25,7 @@ rules:
   resources: [nodes]
   verbs: [get, list, watch]
 - apiGroups: [""]
-  resources: [events]
+  resources: [events, configmaps]  # a ConfigMap for each pool holds its workers' idle program
   verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -44,7 +44,7 @@ rules:
   resources: [leases]
   verbs: [create]
 - apiGroups: [""]
-  resources: [secrets, configmaps]
+  resources: [secrets]
   verbs: [create]
 - apiGroups: [coordination.k8s.io]
   resources: [leases]

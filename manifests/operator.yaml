@@ -54,7 +54,7 @@ spec:
           timeoutSeconds: 5
           failureThreshold: 6
         readinessProbe:
-          httpGet: {path: /readyz, port: health}
+          httpGet: {path: /healthz, port: health}
           periodSeconds: 2
           timeoutSeconds: 5
         resources:

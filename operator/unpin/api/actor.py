@@ -67,6 +67,8 @@ class Run(Model):
     """The worker's UID."""
     slot: int = 0
     """The slot in the worker."""
+    revision: str
+    """The worker's revision."""
     launched: bool = False
     """Whether the agent may have been asked to start the process. Until then the run is only a reservation."""
     since: AwareDatetime

@@ -11,6 +11,7 @@ GUARD_OWNER = "unpin-guards"  # a ConfigMap: drains want a pod's controller to b
 GUARD_PRIORITY_CLASS = "unpin-guard"
 
 AGENT_PORT = 7443
+TRANSFER_PORT = 7444
 HEALTH_PORT = 8080
 
 # Every pod that the operator watches carries this label, so one watch serves them all.
@@ -19,9 +20,13 @@ POOL_LABEL = f"{GROUP}/pool"
 ACTOR_LABEL = f"{GROUP}/actor"
 REVISION_LABEL = f"{GROUP}/revision"
 TEMPLATE_LABEL = f"{GROUP}/template"
+MADE_FOR_LABEL = f"{GROUP}/made-for"  # on a worker started for snapshots that the template no longer fits
+REPLACES_LABEL = f"{GROUP}/replaces"  # on the one replacement of a worker that never got ready
 
 DRAIN_ANNOTATION = f"{GROUP}/drain"
 ABANDON_ANNOTATION = f"{GROUP}/abandon"
+CONTAINER_ANNOTATION = f"{GROUP}/container"  # a webhook may put a sidecar first
+GUARD_ANNOTATION = f"{GROUP}/guard"
 
 FINALIZER = f"{GROUP}/protect"
 

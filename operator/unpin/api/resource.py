@@ -30,7 +30,9 @@ class Metadata(Model):
         return self.deletion_timestamp is not None
 
     def controller(self, kind: str) -> Owner | None:
-        return next((owner for owner in self.owner_references if owner.controller and owner.kind == kind), None)
+        return next(
+            (owner for owner in self.owner_references if owner.controller and owner.kind == kind), None
+        )
 
 
 class Condition(Model):

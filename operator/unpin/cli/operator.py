@@ -1,6 +1,57 @@
+import socket
+from pathlib import Path
+
 import click
+
+from unpin.api import names
+from unpin.core.settings import Settings
 
 
 @click.command()
-def operator() -> None:
-    """Run the operator."""
+@click.option("--health-port", default=names.HEALTH_PORT, help="The port of /healthz, or 0 for none.")
+@click.option(
+    "--identity", envvar="POD_NAME", default=socket.gethostname, help="This replica's name in the Lease."
+)
+@click.option(
+    "--leaving-taint",
+    multiple=True,
+    default=Settings.leaving_taints,
+    help="A taint key, or shell pattern, that says a node is leaving. Repeat it for more.",
+)
+@click.option(
+    "--termination-taint",
+    multiple=True,
+    default=Settings.termination_taints,
+    help="The same, for a node that will go whatever happens: its running actors move too.",
+)
+@click.option(
+    "--worker-start-deadline",
+    type=click.FloatRange(min=1),
+    default=Settings.worker_start_deadline,
+    help="Seconds for which a starting worker counts as supply. It is then replaced, once.",
+)
+@click.option(
+    "--idle-program",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default=names.IDLE_PROGRAM,
+    help="The static program that workers run. unpin's image has it.",
+)
+def operator(
+    health_port: int,
+    identity: str,
+    leaving_taint: tuple[str, ...],
+    termination_taint: tuple[str, ...],
+    worker_start_deadline: float,
+    idle_program: Path,
+) -> None:
+    """Run the operator, in a cluster or against KUBECONFIG."""
+    import asyncio
+
+    from unpin.controller import replica
+    from unpin.kube.errors import KubeError
+
+    settings = Settings(leaving_taint, termination_taint, worker_start_deadline)
+    try:
+        asyncio.run(replica.run(identity, settings, idle_program, health_port))
+    except KubeError as error:
+        raise click.ClickException(str(error)) from error

@@ -1,0 +1,14 @@
+"""Snapshots. Their decisions are in `unpin.core.snapshot`."""
+
+from typing import Any
+
+import kopf
+
+from unpin.api.names import GROUP, VERSION
+from unpin.core.objects import Kind
+
+
+def register(registry: kopf.OperatorRegistry) -> None:
+    @kopf.on.event(GROUP, VERSION, "snapshots", registry=registry)
+    async def snapshot_changed(event: kopf.RawEvent, memo: kopf.Memo, **_: Any) -> None:
+        memo.operator.hear(Kind.SNAPSHOT, event)

@@ -1,0 +1,90 @@
+"""What the operator provides for itself: its namespace, certificates, the guards' owner and the idle program."""
+
+import ssl
+from base64 import b64decode, b64encode
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+import structlog
+
+from unpin import pki
+from unpin.api import names
+from unpin.api.model import Json
+from unpin.api.pool import WorkerPool
+from unpin.core import manifests
+from unpin.kube.client import Kube
+from unpin.kube.errors import Conflict, NotFound, Rejected
+
+log = structlog.get_logger(__name__)
+
+_HOME = names.SYSTEM_NAMESPACE
+
+
+class Installation:
+    def __init__(self, kube: Kube, idle_program: Path) -> None:
+        self._kube = kube
+        self._idle_program = idle_program
+        self._tls: ssl.SSLContext | None = None
+
+    async def _find(self, kind: str, name: str) -> Json | None:
+        try:
+            return await self._kube.get(kind, _HOME, name)
+        except NotFound:
+            return None
+
+    async def prepare(self) -> None:
+        """On the very first start there is no earlier leader to wait out, so begin with a free Lease."""
+        if await self._find("Secret", pki.AUTHORITY_SECRET):
+            return
+        # In a cluster the namespace exists, and the operator has no right to make one.
+        with suppress(Conflict, Rejected):
+            await self._kube.create("Namespace", "", {"metadata": {"name": _HOME}})
+        with suppress(Conflict):
+            await self._kube.create("Lease", _HOME, {"metadata": {"name": names.LEASE}, "spec": {}})
+
+    async def renew_certificates(self) -> None:
+        secrets = {
+            name: await self._find("Secret", name) for name in (pki.AUTHORITY_SECRET, pki.AGENT_SECRET)
+        }
+        present = {
+            name: {key: b64decode(value) for key, value in secret.get("data", {}).items()}
+            for name, secret in secrets.items()
+            if secret
+        }
+        wanted = pki.renew(present, datetime.now(UTC))
+        for name, data in wanted.items():
+            if data == present.get(name):
+                continue
+            encoded = {"data": {key: b64encode(value).decode() for key, value in data.items()}}
+            if secret := secrets[name]:
+                await self._kube.replace("Secret", _HOME, name, secret | encoded)
+            else:
+                await self._kube.create("Secret", _HOME, {"metadata": {"name": name}} | encoded)
+            log.info("issued certificates", object=f"Secret/{_HOME}/{name}")
+        self._tls = pki.operator_context(wanted[pki.AUTHORITY_SECRET])
+
+    def tls(self) -> ssl.SSLContext:
+        assert self._tls is not None  # a leader renews before it calls an agent
+        return self._tls
+
+    async def guard_owner(self) -> Json:
+        # Read each time: a guard whose owner is gone would be collected at once.
+        owner = await self._find("ConfigMap", names.GUARD_OWNER) or await self._kube.create(
+            "ConfigMap", _HOME, {"metadata": {"name": names.GUARD_OWNER}}
+        )
+        reference = {"apiVersion": "v1", "kind": "ConfigMap", "name": names.GUARD_OWNER}
+        return reference | {"uid": owner["metadata"]["uid"], "controller": True}
+
+    async def provide_idle_program(self, pool: WorkerPool) -> None:
+        name = manifests.idle_config_map(pool)
+        if not self._idle_program.exists():
+            log.warning("workers cannot start without --idle-program", missing=str(self._idle_program))
+            return
+        body = {
+            "metadata": {"name": name, "ownerReferences": manifests.owned_by(pool)},
+            "immutable": True,
+            "binaryData": {manifests.IDLE_FILE: b64encode(self._idle_program.read_bytes()).decode()},
+        }
+        with suppress(Conflict):
+            await self._kube.create("ConfigMap", pool.metadata.namespace, body)

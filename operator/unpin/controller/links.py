@@ -1,0 +1,81 @@
+"""One long poll to each agent, feeding its reports into the view."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+import structlog
+
+from unpin.agentclient import AgentClient, AgentRefused, AgentUnreachable, Deposed
+from unpin.controller.reconciler import Reconciler
+from unpin.core.settings import backoff
+
+log = structlog.get_logger(__name__)
+
+_LOOK_FOR_AGENTS_EVERY = 0.25
+_FIRST_REPORTS_WITHIN = 3.0
+
+
+class Links:
+    def __init__(self, client: AgentClient, reconciler: Reconciler) -> None:
+        self._client = client
+        self._reconciler = reconciler
+        self._view = reconciler.view
+        self._tasks: dict[tuple[str, str], asyncio.Task[None]] = {}
+        self._tried: set[str] = set()
+
+    def _wanted(self) -> set[tuple[str, str]]:
+        return {(site.name, site.host) for site in self._view.sites.values() if site.host}
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            while True:
+                wanted = self._wanted()
+                for address in self._tasks.keys() - wanted:
+                    self._tasks.pop(address).cancel()
+                for address in wanted - self._tasks.keys():
+                    self._tasks[address] = group.create_task(self._follow(*address))
+                await asyncio.sleep(_LOOK_FOR_AGENTS_EVERY)
+
+    async def first_reports(self) -> None:
+        """So that a new leader does not begin by dropping every reservation."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_FIRST_REPORTS_WITHIN):
+                while {node for node, _ in self._wanted() if self._is_ready(node)} - self._tried:  # noqa: ASYNC110
+                    await asyncio.sleep(0.02)
+
+    def _is_ready(self, name: str) -> bool:
+        node = self._view.node(name)
+        return node is not None and node.ready
+
+    async def _follow(self, node: str, host: str) -> None:
+        feed, failures = self._reconciler.feed, 0
+        try:
+            while True:
+                try:
+                    await self._poll(node, host)
+                    failures = 0
+                except Deposed:
+                    self._reconciler.on_deposed()
+                    return
+                except (AgentUnreachable, AgentRefused) as error:
+                    failures += 1
+                    if failures == 1:
+                        log.warning("agent does not answer", object=f"Node/{node}", cause=str(error))
+                    feed.lose_agent(node, time.time())
+                self._tried.add(node)
+                if failures:
+                    await asyncio.sleep(backoff(failures, 0.1, 1))
+        finally:
+            feed.lose_agent(node, time.time())
+
+    async def _poll(self, node: str, host: str) -> None:
+        header = self._view.inventory(node, time.time()).header
+        # After a break, a whole report answers at once, where a delta may wait for a change.
+        if header and self._view.site(node).connected:
+            report = await self._client.watch(host, self._reconciler.epoch, header.session, header.sequence)
+        else:
+            report = await self._client.watch(host, self._reconciler.epoch, None, None)
+        if report.node != node:
+            raise AgentRefused(f"the agent at {host} belongs to node {report.node}")
+        self._reconciler.feed.report(report, time.time(), watched=True)

@@ -1,0 +1,227 @@
+"""Takes a key, has the core decide, and carries the plan out."""
+
+from collections import Counter
+from collections.abc import Callable
+from itertools import count
+from typing import NamedTuple
+
+import structlog
+
+from unpin.agentclient import AgentRefused, AgentUnreachable, Deposed
+from unpin.api import names
+from unpin.api.agent import Envelope
+from unpin.controller.mirror import Mirror
+from unpin.controller.ports import Agents, Api, Install
+from unpin.controller.queue import Queue, Urgency
+from unpin.core import plan as plans
+from unpin.core.decisions import decide
+from unpin.core.feed import Feed
+from unpin.core.objects import Key, Kind, Object, Role, key_of, node_key
+from unpin.core.settings import Settings, backoff
+from unpin.core.view import Rejection, View
+from unpin.kube.errors import Conflict, KubeError, NotFound, Rejected, Unavailable
+
+log = structlog.get_logger(__name__)
+
+# Pools and nodes sum up many objects. Each rests between decisions, the longer the more they cost.
+_LEAST_REST = {Kind.POOL: 0.1, Kind.NODE: 0.02}
+_REST_PER_SECOND_OF_WORK = 10
+
+
+class Outdated(Exception):
+    """The plan was made from a view that has since been corrected."""
+
+
+class _Letter(NamedTuple):
+    host: str
+    envelope: Envelope
+
+
+class Reconciler:
+    def __init__(
+        self,
+        api: Api,
+        agents: Agents,
+        install: Install,
+        notify: Callable[[plans.Notify], None],
+        settings: Settings,
+        clock: Callable[[], float],
+    ) -> None:
+        self.queue = Queue()
+        self.view = View(settings)
+        self.feed = Feed(self.view, self.wake)
+        self.mirror = Mirror(api, self.feed, clock)
+        self.epoch = 0
+        self.leading: Callable[[], bool] = lambda: False
+        self.on_deposed: Callable[[], None] = lambda: None
+        self._api, self._agents, self._install, self._clock = api, agents, install, clock
+        self._notify = notify
+        self._serials = count(1)
+        self._failures: Counter[Key] = Counter()
+
+    def take_over(self) -> None:
+        """Once every kind is listed. Each agent gets the full time to answer, and everything is looked at."""
+        now = self.view.synced_at = self._clock()
+        for node, inventory in list(self.view.inventories.items()):
+            inventory.lost_at = now
+            self.feed.refresh_site(node, now)
+        self.feed.wake(map(node_key, self.view.sites))
+        for kind in (Kind.POOL, Kind.SNAPSHOT, Kind.ACTOR):
+            self.feed.wake(self.view.objects[kind])
+
+    def wake(self, key: Key) -> None:
+        self.queue.add(key, self._urgency(key))
+
+    def _urgency(self, key: Key) -> Urgency:
+        if key.kind in (Kind.POOL, Kind.NODE):
+            return Urgency.NORMAL
+        snapshot = self.view.snapshot(key.namespace, key.name) if key.kind is Kind.SNAPSHOT else None
+        actor = self.view.actor(key.namespace, snapshot.spec.actor if snapshot else key.name)
+        if actor is None:
+            return Urgency.BACKGROUND
+        if not actor.status.conditions:
+            return Urgency.NORMAL
+        changed = actor.status.observed_generation != actor.metadata.generation
+        under_way = actor.status.run is not None and not actor.status.holds("Ready")
+        return Urgency.RESUME if changed or under_way or actor.status.waiting else Urgency.BACKGROUND
+
+    async def reconcile(self, key: Key) -> None:
+        """For a key taken from the queue. No failure of one key reaches another."""
+        rest = _LEAST_REST.get(key.kind, 0.0)
+        with structlog.contextvars.bound_contextvars(object=str(key)):
+            try:
+                took = await self._decide_and_act(key)
+                rest = rest and max(rest, _REST_PER_SECOND_OF_WORK * took)
+                del self._failures[key]
+            except Outdated:
+                self._retry(key, first=0.002)
+            except (KubeError, AgentUnreachable, AgentRefused) as error:
+                log.warning("will retry", cause=str(error))
+                self._retry(key, first=0.1)
+                if isinstance(error, Deposed):
+                    self.on_deposed()
+            except Exception:
+                log.exception("will retry after an unexpected error")
+                self._retry(key, first=1.0)
+            finally:
+                self.queue.done(key, self._clock() + rest if rest else None)
+
+    def _retry(self, key: Key, first: float) -> None:
+        self._failures[key] += 1
+        self.queue.add_at(key, self._clock() + backoff(self._failures[key], first, 15), self._urgency(key))
+
+    async def _decide_and_act(self, key: Key) -> float:
+        """Returns how long the decision took."""
+        ledger = self.view.ledger
+        for doubted in [target for target, (_, writer) in ledger.doubts.items() if writer == key]:
+            await self.mirror.read(doubted)
+        now = self._clock()
+        if key == node_key(key.name):
+            self.feed.refresh_site(key.name, now)
+        plan = decide(self.view, key, now)
+        took = self._clock() - now
+        self.queue.add_at(key, plan.again_at, self._urgency(key))
+        self.feed.wake(plan.wakes)
+        if plan.reservation:
+            ledger.reservations[key] = plan.reservation
+        # Serials and sessions are those of the decision, so a slow plan cannot undo a later one.
+        steps = [
+            self._sealed(action) if isinstance(action, plans.Tell) else action for action in plan.actions
+        ]
+        try:
+            for step in steps:
+                if not self.leading():
+                    raise Outdated
+                await (self._tell(step) if isinstance(step, _Letter) else self._carry_out(key, step))
+        finally:
+            if key not in ledger.doubts:
+                self.feed.release_reservation(key)
+        return took
+
+    async def _carry_out(self, key: Key, action: plans.Local) -> None:
+        match action:
+            case plans.Confirm(target, seen):
+                live = await self.mirror.read(target)
+                version = int(live["metadata"]["resourceVersion"]) if live else None
+                if version != (seen.metadata.resource_version if seen else None):
+                    raise Outdated
+            case plans.ProvideIdleProgram(pool):
+                try:
+                    await self._install.provide_idle_program(pool)
+                except Rejected as error:
+                    self._note_rejection(key, error)
+                    raise
+            case plans.Notify(obj, reason, message):
+                log.info(reason, about=str(key_of(obj)), message=message)
+                self._notify(action)
+            case plans.Note(node, notes):
+                self.feed.note(node, notes)
+            case plans.NoteUnknown(node, copies):
+                self.view.unknown_copies[node] = copies
+            case _:
+                await self._write(key, action)
+
+    def _sealed(self, action: plans.Tell) -> _Letter:
+        header = self.view.inventories[action.node].header
+        assert header is not None  # the core tells only agents that are connected
+        envelope = Envelope(
+            epoch=self.epoch,
+            serial=next(self._serials),
+            session=header.session,
+            seen=header.sequence,
+            command=action.command,
+        )
+        return _Letter(self.view.site(action.node).host, envelope)
+
+    async def _tell(self, letter: _Letter) -> None:
+        command = letter.envelope.command
+        log.debug("command", host=letter.host, kind=command.kind, id=command.id)
+        self.feed.report(await self._agents.send(*letter), self._clock(), watched=False)
+
+    async def _write(self, key: Key, action: plans.Write) -> None:
+        target = action.key if isinstance(action, plans.Create) else key_of(action.obj)
+        try:
+            await self._send(target, action)
+        except (Conflict, NotFound) as error:
+            await self.mirror.read(target)
+            if not (isinstance(action, plans.Delete) and isinstance(error, NotFound)):
+                raise Outdated from error
+        except Unavailable:
+            self.view.ledger.doubt(target, key)
+            raise
+        except Rejected as error:
+            if isinstance(action, plans.Create):
+                self._note_rejection(key, error)
+            raise
+        if isinstance(action, plans.Create):
+            self.view.rejections.pop(key, None)
+
+    async def _send(self, target: Key, action: plans.Write) -> None:
+        log.debug("write", target=str(target), action=type(action).__name__)
+        match action:
+            case plans.Create(_, body):
+                if body["metadata"].get("labels", {}).get(names.ROLE_LABEL) == Role.GUARD:
+                    owner = {"ownerReferences": [await self._install.guard_owner()]}
+                    body = body | {"metadata": body["metadata"] | owner}
+                answer = await self._api.create(target.kind, target.namespace, body)
+            case plans.WriteStatus(obj, status):
+                metadata = {"name": target.name, "namespace": target.namespace, **_precondition(obj)}
+                body = {"apiVersion": names.API_VERSION, "kind": target.kind, "metadata": metadata}
+                answer = await self._api.replace_status(*target, body | {"status": status.to_json()})
+            case plans.Patch(obj, metadata):
+                answer = await self._api.patch(*target, {"metadata": metadata | _precondition(obj)})
+            case plans.Delete(obj, grace):
+                lingering = await self._api.delete(*target, uid=obj.metadata.uid, grace=grace)
+                if lingering is None:
+                    self.feed.forget(target, obj.metadata.uid, self._clock())
+                    return
+                answer = lingering
+        self.mirror.observe(target.kind, answer)
+
+    def _note_rejection(self, key: Key, error: Rejected) -> None:
+        if key.kind is Kind.POOL and (pool := self.view.pool(key)):
+            self.view.rejections[key] = Rejection(pool.metadata.generation, str(error), self._clock())
+
+
+def _precondition(obj: Object) -> dict[str, str]:
+    return {"uid": obj.metadata.uid, "resourceVersion": str(obj.metadata.resource_version)}

@@ -1,0 +1,171 @@
+"""One replica of the operator. Every replica keeps a view, and the leader acts on it."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import cast
+
+import kopf
+import structlog
+
+from unpin.agentclient import AgentClient
+from unpin.api import names
+from unpin.api.model import Json
+from unpin.controller import handlers
+from unpin.controller.events import EventPoster
+from unpin.controller.handlers import lifecycle
+from unpin.controller.install import Installation
+from unpin.controller.links import Links
+from unpin.controller.queue import Urgency
+from unpin.controller.reconciler import Reconciler
+from unpin.core.objects import Kind
+from unpin.core.settings import Settings
+from unpin.kube.client import Kube
+from unpin.kube.errors import KubeError, NotFound
+from unpin.kube.lease import Leadership
+
+log = structlog.get_logger(__name__)
+
+# How many keys are worked on at a time. Less urgent work can never take every place.
+_PLACES = {Urgency.RESUME: 48, Urgency.NORMAL: 24, Urgency.BACKGROUND: 8}
+# Lists catch what a stalled watch misses, and deletions, which a watch that starts again leaves out.
+_LIST_EVERY = {Kind.NODE: 15.0, Kind.POD: 30.0, Kind.POOL: 60.0, Kind.SNAPSHOT: 600.0, Kind.ACTOR: 600.0}
+_STALE_AFTER = 90.0
+_RENEW_CERTIFICATES_EVERY = 60.0
+
+
+class Operator:
+    def __init__(self, kube: Kube, identity: str, settings: Settings, idle_program: Path) -> None:
+        self._installation = Installation(kube, idle_program)
+        self._events = EventPoster(kube)
+        self._agents = AgentClient(self._installation.tls)
+        self._leadership = Leadership(kube, names.SYSTEM_NAMESPACE, names.LEASE, identity)
+        self.reconciler = Reconciler(
+            kube, self._agents, self._installation, self._events.notify, settings, time.time
+        )
+        self.reconciler.leading = lambda: self._leadership.leading
+        self._listed_at = dict.fromkeys(Kind, 0.0)
+        self._watched: set[Kind] = set()
+        self._tasks: list[asyncio.Task[None]] = []
+
+    def hear(self, kind: Kind, event: kopf.RawEvent) -> None:
+        if event["type"] is not None:
+            self._watched.add(kind)
+        elif kind in self._watched:
+            self._watched.remove(kind)  # the watch has started again, so list soon
+            self._listed_at[kind] = min(self._listed_at[kind], time.monotonic() - _LIST_EVERY[kind])
+        self.reconciler.mirror.observe(kind, cast(Json, event["object"]), deleted=event["type"] == "DELETED")
+
+    async def start(self) -> None:
+        await self._installation.prepare()
+        self._listed_at = dict.fromkeys(Kind, time.monotonic())
+        loops = (
+            self._events.run(),
+            _persist(self._list_what_is_due, 1),
+            _persist(self._stand_for_leader, 0.5),
+        )
+        self._tasks = [asyncio.create_task(loop) for loop in loops]
+
+    async def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._leadership.release()
+        await self._agents.close()
+
+    def trouble(self) -> str:
+        """Why this process should be restarted."""
+        if any(task.done() for task in self._tasks):
+            return "a background task has ended"
+        now = time.monotonic()
+        stale = [kind for kind, at in self._listed_at.items() if now > at + _LIST_EVERY[kind] + _STALE_AFTER]
+        return f"the view of {', '.join(stale)} has stopped advancing" if stale else ""
+
+    async def _list(self, kind: Kind) -> None:
+        await self.reconciler.mirror.resync(kind)
+        self._listed_at[kind] = time.monotonic()
+
+    async def _list_what_is_due(self) -> None:
+        for kind, every in _LIST_EVERY.items():
+            if time.monotonic() >= self._listed_at[kind] + every:
+                await self._list(kind)
+
+    async def _stand_for_leader(self) -> None:
+        self.reconciler.epoch = await self._leadership.acquire()
+        log.info("leading", epoch=self.reconciler.epoch)
+        deposed = asyncio.Event()
+        self.reconciler.on_deposed = deposed.set
+        term = [asyncio.create_task(part) for part in (self._leadership.hold(), self._lead(), deposed.wait())]
+        try:
+            ended, _ = await asyncio.wait(term, return_when=asyncio.FIRST_COMPLETED)
+            for task in ended:
+                task.result()
+        finally:
+            for task in term:
+                task.cancel()
+            await asyncio.gather(*term, return_exceptions=True)
+            await self._leadership.release()
+            log.info("no longer leading")
+
+    async def _lead(self) -> None:
+        await self._installation.renew_certificates()
+        # A watch may lag behind the last leader's writes. Nothing is decided until a list has them all.
+        for kind in Kind:
+            await self._list(kind)
+        self.reconciler.take_over()
+        links = Links(self._agents, self.reconciler)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(links.run())
+            group.create_task(_persist(self._installation.renew_certificates, _RENEW_CERTIFICATES_EVERY))
+            await links.first_reports()
+            log.info("reconciling")
+            await self._work(group)
+
+    async def _work(self, group: asyncio.TaskGroup) -> None:
+        queue, news = self.reconciler.queue, asyncio.Event()
+        queue.on_work = news.set
+        while True:
+            open_to = [urgency for urgency, places in _PLACES.items() if queue.active < places]
+            if open_to and (key := queue.take(time.time(), least=max(open_to))):
+                group.create_task(self.reconciler.reconcile(key)).add_done_callback(lambda _: news.set())
+                await asyncio.sleep(0)
+                continue
+            news.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(5.0, queue.next_timer() - time.time()) if open_to else None):
+                    await news.wait()
+
+
+async def _persist(work: Callable[[], Awaitable[None]], pause: float) -> None:
+    while True:
+        try:
+            await work()
+        except KubeError as error:
+            log.warning("will retry", work=work.__name__.strip("_"), cause=str(error))
+        except Exception:
+            log.exception("will retry after an unexpected error", work=work.__name__.strip("_"))
+        await asyncio.sleep(pause)
+
+
+async def run(identity: str, settings: Settings, idle_program: Path, health_port: int) -> None:
+    kube = await Kube.connect()
+    try:
+        for kind in (Kind.POOL, Kind.ACTOR, Kind.SNAPSHOT):
+            try:
+                await anext(kube.pages(kind, selector=f"{names.ROLE_LABEL}=none"))
+            except NotFound:
+                raise KubeError(
+                    f"the cluster has no CRD for {kind}: run `unpin crds | kubectl apply -f -`"
+                ) from None
+        await kopf.operator(
+            registry=handlers.registry(),
+            settings=lifecycle.settings(),
+            memo=kopf.Memo(operator=Operator(kube, identity, settings, idle_program)),
+            clusterwide=True,
+            standalone=True,  # peering is not a lock
+            liveness_endpoint=f"http://0.0.0.0:{health_port}/healthz" if health_port else None,
+        )
+    finally:
+        await kube.close()

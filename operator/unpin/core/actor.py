@@ -1,0 +1,168 @@
+"""Decides for a PausedActor: runs the resume machine, records the result, and only then asks an agent."""
+
+from unpin.api import names
+from unpin.api.actor import PausedActor
+from unpin.api.agent import CancelRun, ForgetRun, Origin, PauseRun, RunState, StartRun, StopRun
+from unpin.api.reasons import Reason
+from unpin.core import actor_status, manifests, progress, retention
+from unpin.core.conditions import recorded
+from unpin.core.lineage import number_of, run_id, snapshot_name
+from unpin.core.objects import Key, Kind
+from unpin.core.plan import Confirm, Notify, Plan, Tell, with_finalizer, without_finalizer
+from unpin.core.resume_machine import PHASES, TRANSITIONS, Event, State, state_of
+from unpin.core.revisions import find_revision, pod_spec
+from unpin.core.situation import Situation
+from unpin.core.view import View
+
+_OVER = (RunState.PAUSED, RunState.ENDED)
+_LAUNCH_SETBACKS = (Reason.START_FAILED, Reason.RESTORE_FAILED, Reason.SNAPSHOT_MIGRATING)
+_ORDINARY = {Reason.RUNNING, Reason.PAUSED, Reason.SNAPSHOT_MIGRATING, Reason.WORKERS_STARTING}
+_PASSING = {Reason.PAUSING, Reason.STARTING, Reason.RESTORING}
+
+
+def decide(view: View, key: Key, now: float) -> Plan:
+    plan, actor = Plan(), view.actor(key.namespace, key.name)
+    if actor and names.FINALIZER in actor.metadata.finalizers:
+        rolled_back = recorded(actor.status, "RolledBack") or progress.NO_ROLLBACK
+        it = Situation(view, actor, now, plan, actor.status, rolled_back)
+        if actor.metadata.deleting:
+            _delete(it)
+        else:
+            _advance(it)
+    elif actor and not actor.metadata.deleting:
+        plan.add(with_finalizer(actor))
+    _clear_other_runs(view, key, actor, plan)
+    return plan
+
+
+def _advance(it: Situation) -> None:
+    # Several steps make one write. Coming round to a state again would only repeat them.
+    seen: set[tuple[State, Event]] = set()
+    while step := progress.NEXT_STEP[state := state_of(it.status)](it):
+        if (state, step.event) in seen:
+            break
+        seen.add((state, step.event))
+        it.status = it.status.but(phase=PHASES[TRANSITIONS[state][step.event]], **step.changes)
+        it.rolled_back = step.rolled_back or it.rolled_back
+        # A change of retry is spent on the state that it was made in.
+        it.status = it.status.but(retry=it.actor.spec.retry)
+    _take_in_facts(it)
+    status = actor_status.finish(it)
+    it.plan.write_status(it.actor, status)
+    it.status = status
+    _notify(it)
+    _act(it)
+
+
+def _take_in_facts(it: Situation) -> None:
+    it.status = it.status.but(retry=it.actor.spec.retry)
+    state, setback = state_of(it.status), it.status.setback
+    if state not in (State.RUNNING, State.PAUSING):
+        return
+    if it.report and it.site.uid:
+        # The agent confirms the run, so a Node that registered again adopts it.
+        it.status = it.status.but(run=it.run.but(node_uid=it.site.uid))
+    if setback and setback.reason == Reason.CHECKPOINT_FAILED:
+        overcome = not progress.pause_cause(it)
+    else:
+        overcome = bool(setback and setback.reason in _LAUNCH_SETBACKS and it.report and it.report.was_ready)
+    if overcome:
+        it.status = it.status.but(setback=None)
+
+
+def _notify(it: Situation) -> None:
+    old, new = it.actor.status, it.status
+    reason = new.reason("Ready")
+    if reason != old.reason("Ready") and reason not in _PASSING:
+        message = new.message("Paused" if reason == Reason.PAUSED else "Ready")
+        it.plan.add(Notify(it.actor, reason, message, warning=reason not in _ORDINARY))
+    if new.holds("RolledBack") and new.message("RolledBack") != old.message("RolledBack"):
+        it.plan.add(Notify(it.actor, "RolledBack", new.message("RolledBack"), warning=True))
+    if new.reason("Paused") == Reason.CHECKPOINT_FAILED != old.reason("Paused"):
+        it.plan.add(Notify(it.actor, Reason.CHECKPOINT_FAILED, new.message("Paused"), warning=True))
+
+
+def _act(it: Situation) -> None:
+    """What the state still asks for, given what the agent reports. All of it can be repeated."""
+    if it.status.snapshot and it.snapshot is None:
+        it.plan.add(manifests.snapshot(it.actor, it.status.snapshot))  # its copies are then adopted again
+    state = state_of(it.status)
+    if it.status.run is None or not it.run.launched or not it.heard:
+        return
+    report, node = it.report, it.run.node
+    stop = Tell(node, StopRun(namespace=it.namespace, id=it.run_id, actor=it.actor.metadata.name))
+    if report is None and state is State.LAUNCHING and it.site.disk == it.run.disk:
+        cancel = CancelRun(namespace=it.namespace, id=it.run_id, actor=it.actor.metadata.name)
+        it.plan.add(Tell(node, _start_command(it) or cancel))
+    elif report is None:
+        it.plan.add(stop)  # the agent lost its records, and must still give its word
+    elif progress.left_a_snapshot(it):
+        name = snapshot_name(it.actor, it.run.number)
+        if it.view.snapshot(it.namespace, name) is None:
+            it.plan.add(manifests.snapshot(it.actor, name))
+    elif report.state in (RunState.STARTING, RunState.RUNNING) and it.worker_is_lost:
+        worker = Key(Kind.POD, it.namespace, it.run.worker)
+        it.plan.add(Confirm(worker, it.view.get(worker)), stop)
+    elif (
+        state is State.PAUSING
+        and report.state is RunState.RUNNING
+        and report.pause_attempt < it.run.pause_attempt
+    ):
+        it.plan.add(Tell(node, PauseRun(namespace=it.namespace, id=it.run_id, attempt=it.run.pause_attempt)))
+
+
+def _start_command(it: Situation) -> StartRun | None:
+    revision = find_revision(it.pool, it.run.revision) if it.pool else None
+    if not (progress.placement_stands(it) and it.pool and revision and it.worker and it.site.machine):
+        return None
+    metadata, restore = it.actor.metadata, it.snapshot.status if it.snapshot else None
+    origin = Origin(
+        actor=metadata.name,
+        actor_uid=metadata.uid,
+        pool=it.actor.spec.pool,
+        revision=revision.name,
+        image=it.worker.image_id,
+        machine=it.site.machine,
+    )
+    return StartRun(
+        namespace=it.namespace,
+        id=it.run_id,
+        origin=origin,
+        worker_uid=it.run.worker_uid,
+        container_id=it.worker.container_id,
+        slot=it.run.slot,
+        container=pod_spec(it.pool, revision)["containers"][0],
+        snapshot=restore.id if restore else None,
+        digest=(restore.digest or "") if restore else "",
+    )
+
+
+def _delete(it: Situation) -> None:
+    run = it.status.run
+    if run and run.launched and state_of(it.status) is not State.HELD:
+        if it.heard:
+            it.plan.add(
+                Tell(run.node, StopRun(namespace=it.namespace, id=it.run_id, actor=it.actor.metadata.name))
+            )
+        elif not it.has_passed(it.view.gone_at(run.node, run.node_uid)):
+            it.plan.write_status(it.actor, actor_status.finish(it))
+            return
+    it.plan.add(*retention.discard_unrecorded(it.view, it.actor), without_finalizer(it.actor))
+
+
+def _clear_other_runs(view: View, key: Key, actor: PausedActor | None, plan: Plan) -> None:
+    """Forget runs that are over, and stop any that a node brought back after it was given up."""
+    for node, report in view.runs_of(key):
+        number = number_of(report.id)
+        if actor and report.id == run_id(actor.metadata.uid, number):
+            current = actor.status.run is not None and actor.status.run.number == number
+            if current or number > actor.status.runs:
+                continue
+        elif report.state not in _OVER:
+            plan.actions.insert(0, Confirm(key, actor))
+        if report.state in _OVER:
+            plan.add(Tell(node, ForgetRun(namespace=key.namespace, id=report.id)))
+        else:
+            # Before anything else, such as the start of its successor.
+            stop = Tell(node, StopRun(namespace=key.namespace, id=report.id, actor=key.name))
+            plan.actions.insert(sum(isinstance(action, Confirm) for action in plan.actions[:1]), stop)

@@ -1,0 +1,154 @@
+"""An actor's conditions and address."""
+
+from unpin.api import names
+from unpin.api.actor import ActorStatus
+from unpin.api.agent import RunState
+from unpin.api.reasons import Reason
+from unpin.core import placement, progress
+from unpin.core.conditions import Verdict, concluded, recorded, sized
+from unpin.core.resume_machine import State, state_of
+from unpin.core.site import Link
+from unpin.core.situation import Situation
+
+_RETRY = "change spec.retry"
+_PROGRESS_STEPS = 10
+
+
+def finish(it: Situation) -> ActorStatus:
+    state = state_of(it.status)
+    placed = it.status.run is not None and state is not State.HELD
+    queued = state is State.WAITING and progress.can_be_placed(it)
+    ready = _ready(it, state)
+    status = it.status.but(
+        worker=it.run.worker if placed else None,
+        node=it.run.node if placed else None,
+        address=_address(it) if state in (State.RUNNING, State.PAUSING) else None,
+        waiting=progress.queue_entry(it) if queued else None,
+    )
+    verdicts = {
+        "Ready": ready,
+        "Paused": _paused(it, state, ready),
+        "Resumable": _resumable(it),
+        "RolledBack": it.rolled_back,
+    }
+    return concluded(status, verdicts, it.actor.metadata.generation, it.now)
+
+
+def _address(it: Situation) -> str | None:
+    if not it.heard:
+        return it.status.address
+    if not (it.worker and it.worker.ip and it.report and it.report.port):
+        return None
+    return f"[{it.worker.ip}]:{it.report.port}" if ":" in it.worker.ip else f"{it.worker.ip}:{it.report.port}"
+
+
+def _ready(it: Situation, state: State) -> Verdict:
+    setback = it.status.setback
+    match state:
+        case State.PAUSED:
+            return Verdict(False, Reason.PAUSED, "Set spec.state to Running to resume it.")
+        case State.WAITING:
+            return _why_waiting(it)
+        case State.FETCHING:
+            return _migrating(it)
+        case State.FAILED if setback:
+            return Verdict(
+                False,
+                setback.reason,
+                f"It failed {setback.count} times. To try again, {_RETRY}. Cause: {setback.message}",
+            )
+        case State.HELD if setback:
+            target = f"go back to snapshot {it.status.snapshot}" if it.status.snapshot else "start afresh"
+            return Verdict(
+                False,
+                Reason.WORKER_LOST,
+                f"The process is lost. To {target}, {_RETRY}. Cause: {setback.message}",
+            )
+        case State.FAILED | State.HELD | State.STRANDED:
+            fallback = progress.fallback_snapshot(it)
+            target = f"go back to snapshot {fallback}" if fallback else "start afresh"
+            return Verdict(False, Reason.SNAPSHOT_LOST, f"{_resumable(it).message} To {target}, {_RETRY}.")
+    return _with_process(it, state)
+
+
+def _why_waiting(it: Situation) -> Verdict:
+    resumable, setback = _resumable(it), it.status.setback
+    if it.pool is None or not resumable.holds:
+        return resumable
+    if setback and not it.may_try_again():
+        return Verdict(False, setback.reason, f"It will be tried again. Cause: {setback.message}")
+    return placement.why_no_slot(it.view, it.pool, it.workers, it.needs, it.now)
+
+
+def _migrating(it: Situation) -> Verdict:
+    assert it.snapshot is not None
+    size = it.snapshot.status.size_bytes or 1
+    copy = it.view.copy_on(it.run.node, it.namespace, it.snapshot.status.id or "")
+    # In steps, since each change is a write.
+    percent = (copy.done_bytes * _PROGRESS_STEPS // size if copy else 0) * 100 // _PROGRESS_STEPS
+    message = f"Copying snapshot {it.status.snapshot} to node {it.run.node}: {percent}% of {sized(size)}."
+    if copy and copy.message:
+        message += f" The last try failed: {copy.message}"
+    return Verdict(False, Reason.SNAPSHOT_MIGRATING, message)
+
+
+def _with_process(it: Situation, state: State) -> Verdict:
+    run, report = it.run, it.report
+    if not it.heard and it.site.link is not Link.RECONNECTING:
+        message = (
+            f"The agent on node {run.node} does not answer, and the actor may still run there. If the node is "
+            f"off for good, give it the taint node.kubernetes.io/out-of-service, or {names.ABANDON_ANNOTATION}=true."
+        )
+        return Verdict(False, Reason.WORKER_UNREACHABLE, message)
+    if it.actor.metadata.deleting:
+        return Verdict(False, Reason.DELETING, "Waiting for the agent to stop the process.")
+    if state is State.PAUSING or (report and report.state in (RunState.PAUSING, RunState.PAUSED)):
+        return Verdict(
+            False, Reason.PAUSING, f"Taking a snapshot, as {progress.pause_cause(it) or 'was asked'}."
+        )
+    if it.worker_is_lost:
+        return Verdict(
+            False, Reason.WORKER_LOST, f"Worker {run.worker} is gone. Making sure that the process is too."
+        )
+    if state is State.RUNNING and not it.heard and (last := recorded(it.actor.status, "Ready")):
+        return last  # an agent that restarts disturbs nothing
+    if state is State.RUNNING and report and report.ready:
+        return Verdict(True, Reason.RUNNING, f"Running in worker {run.worker} on node {run.node}.")
+    awaited = f" So far: {report.message}" if state is State.RUNNING and report and report.message else ""
+    if state is State.RUNNING and report and report.was_ready:
+        return Verdict(False, Reason.PROBE_FAILED, f"It runs, but is not serving.{awaited}")
+    if it.status.snapshot:
+        return Verdict(
+            False, Reason.RESTORING, f"Restoring {it.status.snapshot} in worker {run.worker}.{awaited}"
+        )
+    return Verdict(False, Reason.STARTING, f"Starting in worker {run.worker}.{awaited}")
+
+
+def _paused(it: Situation, state: State, ready: Verdict) -> Verdict:
+    setback = it.status.setback
+    if setback and setback.reason == Reason.CHECKPOINT_FAILED:
+        message = (
+            f"The checkpoint failed and the actor runs on. It will be tried again. Cause: {setback.message}"
+        )
+        return Verdict(False, Reason.CHECKPOINT_FAILED, message)
+    if state in (State.PAUSED, State.WAITING, State.FAILED) and it.status.snapshot:
+        return Verdict(True, Reason.PAUSED, f"Its state is in snapshot {it.status.snapshot}.")
+    if state is State.PAUSED:
+        return Verdict(True, Reason.NEVER_STARTED, "It has no state yet.")
+    if state is State.RUNNING and it.wants_to_run:
+        return Verdict(False, Reason.RUNNING)
+    return Verdict(False, ready.reason if not ready.holds else Reason.PAUSING)
+
+
+def _resumable(it: Situation) -> Verdict:
+    snapshot, name = it.snapshot, it.status.snapshot
+    if name and not (snapshot and snapshot.status.holds("Ready")):
+        reason = Reason.SNAPSHOT_LOST if it.snapshot_is_lost else Reason.SNAPSHOT_UNAVAILABLE
+        cause = snapshot.status.message("Ready") if snapshot else ""
+        return Verdict(False, reason, f"Snapshot {name}: {cause or 'Looking for its copies.'}")
+    if it.pool is None:
+        message = f"There is no WorkerPool {it.actor.spec.pool} in namespace {it.namespace}. Apply it."
+        return Verdict(False, Reason.POOL_NOT_FOUND, message)
+    return (it.needs and placement.incompatibility(it.view, it.pool, it.needs)) or Verdict(
+        True, Reason.RESUMABLE
+    )

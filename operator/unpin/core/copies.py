@@ -1,0 +1,137 @@
+"""Where a snapshot's copies are, by the agents' evidence, and where they should be."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from zlib import crc32
+
+from unpin.api.actor import ActorPhase
+from unpin.api.agent import CopyReport, Holding
+from unpin.api.pool import DEFAULT_COPIES
+from unpin.api.snapshot import Copy, CopyState, Purpose, Snapshot, SnapshotStatus
+from unpin.core import retention
+from unpin.core.objects import Key, Kind
+from unpin.core.plan import Plan
+from unpin.core.site import Link, Site
+from unpin.core.view import View
+
+_TRIES_BEFORE_ANOTHER_NODE = 2
+
+
+def evidence_for(view: View, namespace: str, id_: str) -> dict[str, CopyReport]:
+    reports = ((node, view.copy_on(node, namespace, id_)) for node in view.sites)
+    return {node: report for node, report in reports if report and report.state is not Holding.CACHED}
+
+
+def assess(
+    view: View, status: SnapshotStatus, evidence: Mapping[str, CopyReport], now: float, plan: Plan
+) -> dict[str, Copy]:
+    """The records, corrected by what the agents say."""
+    recorded = {copy.node: copy for copy in status.copies}
+    copies = {}
+    for node in sorted({*recorded, *evidence}):
+        site, record = view.site(node), recorded.get(node)
+        if site.connected:
+            same_disk = record if record and record.disk == site.disk else None
+            copy = _as_reported(site, same_disk, evidence.get(node), status.digest)
+        else:
+            copy = record and _unheard(view, site, record, now, plan)
+        if copy:
+            copies[node] = copy
+    return copies
+
+
+def _as_reported(
+    site: Site, record: Copy | None, report: CopyReport | None, digest: str | None
+) -> Copy | None:
+    if report is None:
+        # Only the intent to make a copy outlives an agent that knows nothing of it, and only on the same Node.
+        intended = record and record.state is CopyState.TRANSFERRING and record.node_uid == site.uid
+        return record if intended else None
+    if record and record.state is CopyState.DELETING:
+        return record
+    node_uid = site.uid or (record.node_uid if record else "")
+    copy = Copy(
+        node=site.name, state=CopyState.VERIFIED, node_uid=node_uid, disk=site.disk, path=report.path or None
+    )
+    if report.state is Holding.VERIFIED and report.digest == digest:
+        return copy
+    repairing = record and record.state is CopyState.TRANSFERRING
+    if report.state in (Holding.VERIFIED, Holding.DAMAGED) and not repairing:
+        return copy.but(state=CopyState.DAMAGED, message=report.message or "it has another digest")
+    earlier = record.message if record and repairing else None
+    return copy.but(
+        state=CopyState.TRANSFERRING,
+        path=None,
+        transfer=record.transfer if record else None,
+        message=(report.message if report.state is not Holding.TRANSFERRING else earlier) or None,
+    )
+
+
+def _unheard(view: View, site: Site, record: Copy, now: float, plan: Plan) -> Copy | None:
+    gone_at = view.gone_at(record.node, record.node_uid)
+    if gone_at <= now:
+        return None
+    plan.look_again(gone_at)
+    if record.state is CopyState.TRANSFERRING and (site.link is Link.SILENT or site.uid != record.node_uid):
+        # It never becomes a fact unheard. The record stays so that whatever did arrive is collected.
+        return record.but(state=CopyState.DELETING, transfer=None, message=None)
+    if record.state is CopyState.VERIFIED and site.link is Link.SILENT:
+        return record.but(state=CopyState.UNREACHABLE)
+    return record
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    wanted: int
+    nodes: dict[str, Purpose]  # those that should hold a copy, best keeper first
+    homes: Collection[str]  # those with a worker of the pool
+
+
+def _pool_of(snapshot: Snapshot, status: SnapshotStatus) -> Key | None:
+    return Key(Kind.POOL, snapshot.metadata.namespace, status.origin.pool) if status.origin else None
+
+
+def wanted_copies(view: View, snapshot: Snapshot, status: SnapshotStatus) -> int:
+    pool = view.pool(_pool_of(snapshot, status))
+    return snapshot.spec.copies or (pool.spec.durability.copies if pool else DEFAULT_COPIES)
+
+
+def _can_hold(site: Site, copy: Copy | None) -> bool:
+    if site.leaving or site.link is Link.SILENT:
+        return False
+    if copy and copy.state is CopyState.VERIFIED:
+        return True
+    under_way = copy is not None and copy.state is CopyState.TRANSFERRING
+    return not site.disk_full and (site.connected or under_way)
+
+
+def lay_out(view: View, snapshot: Snapshot, status: SnapshotStatus, copies: Mapping[str, Copy]) -> Layout:
+    wanted = wanted_copies(view, snapshot, status)
+    candidates = [name for name, site in view.sites.items() if _can_hold(site, copies.get(name))]
+    holders = [name for name in candidates if name in copies and copies[name].state is CopyState.VERIFIED]
+    homes: Collection[str] = view.homes(_pool_of(snapshot, status))
+    if retention.successor_of(view, snapshot):
+        # It is only a fallback now: keep what there is, and move it only to let a node go.
+        wanted, homes = max(1, len(holders)), ()
+
+    def preference(name: str) -> tuple[bool, bool, int, int]:
+        copy = copies.get(name)
+        transfer = copy.transfer if copy else None
+        failing = transfer is not None and transfer.attempt > _TRIES_BEFORE_ANOTHER_NODE
+        progress = 0 if name in holders else 1 if transfer else 2
+        return failing, name not in homes, progress, crc32(f"{status.id}/{name}".encode())
+
+    ordered = sorted(candidates, key=preference)
+    resuming = [
+        actor.status.run.node
+        for actor in retention.users_of(view, snapshot)
+        if actor.status.phase is ActorPhase.RESUMING
+        and actor.status.run
+        and actor.status.snapshot == snapshot.metadata.name
+    ]
+    nodes = {name: Purpose.RESUME for name in ordered if name in resuming}
+    for name in ordered:
+        if len(nodes) < wanted and name not in nodes:
+            # One transfer frees a node. The rest only restore the count.
+            nodes[name] = Purpose.BACKGROUND if holders or nodes else Purpose.DRAIN
+    return Layout(wanted, {name: nodes[name] for name in ordered if name in nodes}, homes)

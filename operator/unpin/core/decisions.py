@@ -1,0 +1,20 @@
+"""The one way into the core."""
+
+from unpin.core import actor, node, pool, retention, snapshot
+from unpin.core.objects import Key, Kind, upkeep_key
+from unpin.core.plan import Plan
+from unpin.core.view import View
+
+
+def decide(view: View, key: Key, now: float) -> Plan:
+    match key.kind:
+        case Kind.ACTOR:
+            return actor.decide(view, key, now)
+        case Kind.SNAPSHOT:
+            return snapshot.decide(view, key, now)
+        case Kind.POOL:
+            return pool.decide(view, key, now)
+        case _ if key == upkeep_key(key.name):
+            return retention.upkeep(view, key, now)
+        case _:
+            return node.decide(view, key, now)

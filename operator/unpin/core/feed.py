@@ -1,0 +1,196 @@
+"""Puts news into the view, and says whose decisions it may change."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
+
+from unpin.api.actor import PausedActor
+from unpin.api.agent import Holding, Report
+from unpin.api.pool import WorkerPool
+from unpin.api.snapshot import CopyState, Snapshot
+from unpin.core import retention
+from unpin.core.ledger import By
+from unpin.core.lineage import origin_pool, pool_key
+from unpin.core.objects import Key, Kind, Node, Object, Pod, Role, key_of, node_key, upkeep_key
+from unpin.core.site import Site
+from unpin.core.view import NodeNotes, View
+
+
+class Feed:
+    def __init__(self, view: View, wake: Callable[[Key], None]) -> None:
+        self.view = view
+        self._wake = wake
+        self._find = view.ledger.find
+
+    def wake(self, keys: Iterable[Key]) -> None:
+        for key in list(keys):
+            self._wake(key)
+
+    def observe(self, new: Object, now: float) -> None:
+        key, metadata = key_of(new), new.metadata
+        if self.view.is_news(key, metadata.uid, metadata.resource_version):
+            self._change(self.view.get(key), new, now)
+
+    def forget(self, key: Key, uid: str, now: float) -> None:
+        self.view.remember_deletion(uid)
+        if (old := self.view.get(key)) and old.metadata.uid == uid:
+            self._change(old, None, now)
+
+    def prune(
+        self, kind: Kind, listed: Collection[Key], resource_version: int, began: int, now: float
+    ) -> None:
+        """After a whole list: drop what it lacks, since a watch that starts again reports no deletions."""
+        for key, obj in list(self.view.objects[kind].items()):
+            if key not in listed and obj.metadata.resource_version <= resource_version:
+                self.forget(key, obj.metadata.uid, now)
+        for key in [key for key in self.view.ledger.doubts if key.kind is kind]:
+            self.settle(key, began)
+
+    def settle(self, key: Key, read_began: int) -> None:
+        reservation = self.view.ledger.reservations.get(key)
+        self.view.ledger.settle(key, read_began)
+        if reservation:
+            self.wake([node_key(reservation.node), *self._pool_and_heads(reservation.pool)])
+
+    def release_reservation(self, actor: Key) -> None:
+        if reservation := self.view.ledger.reservations.pop(actor, None):
+            self.wake([node_key(reservation.node), *self._pool_and_heads(reservation.pool)])
+
+    def report(self, report: Report, now: float, watched: bool) -> None:
+        """Only the watch connects a link: the answer to a command may come from an agent that has since died."""
+        changes = self.view.take_report(report, now)
+        if changes is None:
+            return
+        if watched:
+            self.view.inventories[report.node].lost_at = None
+        self.refresh_site(report.node, now)
+        self.wake(Key(Kind.ACTOR, run.namespace, run.actor) for run in changes.runs)
+        for copy in changes.copies:
+            for snapshot in self._find(By.SNAPSHOT_WITH_ID, (copy.namespace, copy.id)):
+                self.wake([*self._find(By.USERS_OF_SNAPSHOT, snapshot), snapshot])
+            if retention.is_useless_cache(self.view, copy):
+                self._wake(upkeep_key(report.node))
+        if changes.runs or any(copy.state is not Holding.TRANSFERRING for copy in changes.copies):
+            self._wake(node_key(report.node))
+
+    def lose_agent(self, node: str, now: float) -> None:
+        inventory = self.view.inventories.get(node)
+        if inventory and inventory.lost_at is None:
+            inventory.lost_at = now
+            self.refresh_site(node, now)
+
+    def note(self, node: str, notes: NodeNotes) -> None:
+        old = self.view.notes.pop(node, NodeNotes())
+        if notes != NodeNotes():
+            self.view.notes[node] = notes
+        self.wake([*old.remaining, *notes.remaining])
+
+    def refresh_site(self, name: str, now: float) -> None:
+        old, machines = self.view.site(name), self.view.machines()
+        new = self.view.refresh_site(name, now)
+        if old != new:
+            self.wake(self._after_site(old, new))
+        if self.view.machines() != machines:
+            self.wake(self.view.objects[Kind.ACTOR])  # rare: a kind of processor came or went
+
+    def _change(self, old: Object | None, new: Object | None, now: float) -> None:
+        versions = [obj for obj in (old, new) if obj is not None]
+        pools = {pod.pool: None for pod in versions if isinstance(pod, Pod) and pod.role is Role.WORKER}
+        homes = {pool: self.view.homes(pool) for pool in pools}
+        if new is not None:
+            self.view.put(new, now)
+        elif old is not None:
+            self.view.remove(old, now)
+
+        for obj in versions:
+            match obj:
+                case Node():
+                    self.refresh_site(obj.metadata.name, now)
+                case Pod():
+                    self.wake(self._after_pod(obj, now))
+                case PausedActor():
+                    self.wake(self._after_actor(obj, gone=new is None))
+                case Snapshot():
+                    self.wake(self._after_snapshot(obj))
+                case WorkerPool():
+                    self._wake(key_of(obj))
+        if isinstance(versions[0], WorkerPool):
+            self.wake(self._after_pool(key_of(versions[0]), old, new))
+        for pool, before in homes.items():
+            if self.view.homes(pool) != before:
+                self.wake(self._find(By.SNAPSHOTS_OF_POOL, pool))
+
+    def _pool_and_heads(self, pool: Key) -> Iterator[Key]:
+        """The longest waiters hear of a free slot at once. The pool's own decision wakes the others."""
+        yield from (key for _, key in sorted(queue[0] for queue in self.view.ledger.waiters(pool).values()))
+        yield pool
+
+    def _after_site(self, old: Site, new: Site) -> Iterator[Key]:
+        name = new.name
+        yield from self._find(By.ACTORS_ON_NODE, name)
+        yield from self._find(By.ACTORS_LOST_ON_NODE, name)
+        for worker in self.view.pods(By.WORKERS_ON_NODE, name):
+            yield from self._pool_and_heads(worker.pool)
+        yield from map(node_key, [name, *self.view.notes])
+        if new.connected and not old.connected:
+            inventory = self.view.inventories[name]
+            yield upkeep_key(name)
+            yield from (Key(Kind.ACTOR, run.namespace, run.actor) for run in inventory.runs.values())
+            for address in inventory.copies:
+                yield from self._find(By.SNAPSHOT_WITH_ID, address)
+        if replace(old, held=new.held) != new:
+            for snapshot in self._find(By.SNAPSHOTS_ON_NODE, name):
+                if old.connected != new.connected:
+                    yield from self._find(By.USERS_OF_SNAPSHOT, snapshot)
+                yield snapshot
+        if _takes_copies(new) and not _takes_copies(old):
+            yield from self._find(By.SNAPSHOTS_UNPROTECTED)
+            for pool in {worker.pool: None for worker in self.view.pods(By.WORKERS_ON_NODE, name)}:
+                yield from self._find(By.SNAPSHOTS_OF_POOL, pool)
+
+    def _after_pod(self, pod: Pod, now: float) -> Iterator[Key]:
+        if pod.role is Role.WORKER:
+            yield from self._find(By.ACTORS_IN_WORKER, pod.metadata.uid)
+            yield from self._pool_and_heads(pod.pool)
+        elif pod.role and pod.node:
+            self.refresh_site(pod.node, now)
+        if pod.role and pod.node:
+            yield node_key(pod.node)
+
+    def _after_actor(self, actor: PausedActor, gone: bool) -> Iterator[Key]:
+        yield key_of(actor)
+        yield from self._find(By.SNAPSHOTS_OF_ACTOR, actor.metadata.uid)
+        yield from self._pool_and_heads(pool_key(actor))
+        if actor.status.run:
+            yield node_key(actor.status.run.node)
+        if gone:
+            inventories = self.view.inventories.items()
+            yield from (upkeep_key(node) for node, held in inventories if actor.metadata.uid in held.cached)
+
+    def _after_snapshot(self, snapshot: Snapshot) -> Iterator[Key]:
+        status = snapshot.status
+        yield Key(Kind.ACTOR, snapshot.metadata.namespace, snapshot.spec.actor)
+        yield key_of(snapshot)
+        if owner := snapshot.metadata.controller(Kind.ACTOR):
+            yield from self._find(By.SNAPSHOTS_OF_ACTOR, owner.uid)
+        holders = (copy.node for copy in status.copies if copy.state is not CopyState.TRANSFERRING)
+        yield from map(node_key, filter(None, (*holders, status.keeper, status.next_keeper)))
+        if snapshot.metadata.deleting and (pool := origin_pool(snapshot)):
+            yield pool  # it may have been the last to need its revision
+
+    def _after_pool(self, key: Key, old: Object | None, new: Object | None) -> Iterator[Key]:
+        before, after = (pool if isinstance(pool, WorkerPool) else None for pool in (old, new))
+        if _what_actors_see(before) != _what_actors_see(after):
+            yield from self._find(By.ACTORS_OF_POOL, key)
+        if (before and before.spec.durability) != (after and after.spec.durability):
+            yield from self._find(By.SNAPSHOTS_OF_POOL, key)
+        yield from self._pool_and_heads(key)
+
+
+def _takes_copies(site: Site) -> bool:
+    return site.connected and not site.leaving and not site.disk_full
+
+
+def _what_actors_see(pool: WorkerPool | None) -> object:
+    if pool is None:
+        return None
+    return pool.metadata.uid, pool.metadata.deleting, [revision.name for revision in pool.status.revisions]

@@ -1,0 +1,71 @@
+"""What the agents have reported: the only evidence about runs and copies."""
+
+from dataclasses import dataclass, field
+
+from unpin.api.agent import CopyReport, Holding, Report, RunReport
+
+type Address = tuple[str, str]  # namespace and id
+
+
+@dataclass(slots=True)
+class Changes:
+    runs: list[RunReport] = field(default_factory=list)  # as they were or as they are
+    copies: list[CopyReport] = field(default_factory=list)
+
+
+class Inventory:
+    """One agent's last known state."""
+
+    def __init__(self, now: float) -> None:
+        self.header: Report | None = None  # the last report, without its lists
+        self.lost_at: float | None = now
+        self.runs: dict[Address, RunReport] = {}
+        self.copies: dict[Address, CopyReport] = {}
+        self.cached: dict[str, dict[Address, None]] = {}  # by the actor's UID
+
+    def apply(self, report: Report) -> Changes | None:
+        """None if the report does not follow from what is known, such as one that was overtaken."""
+        known = self.header if self.header and self.header.session == report.session else None
+        if known and report.sequence < known.sequence:
+            return None
+        if report.since is not None and (not known or report.since > known.sequence):
+            return None
+        runs: dict[Address, RunReport | None] = dict.fromkeys(report.removed_runs)
+        copies: dict[Address, CopyReport | None] = dict.fromkeys(report.removed_copies)
+        if report.since is None:
+            runs, copies = dict.fromkeys(self.runs), dict.fromkeys(self.copies)
+        runs |= {(run.namespace, run.id): run for run in report.runs}
+        copies |= {(copy.namespace, copy.id): copy for copy in report.copies}
+
+        changes = Changes()
+        for address, run in runs.items():
+            changes.runs += _swap(self.runs, address, run)
+        for address, copy in copies.items():
+            self._index_cache(address, copy)
+            changes.copies += _swap(self.copies, address, copy)
+        self.header = report.but(runs=(), copies=(), removed_runs=(), removed_copies=())
+        return changes
+
+    def _index_cache(self, address: Address, new: CopyReport | None) -> None:
+        old = self.copies.get(address)
+        if old and old.state is Holding.CACHED:
+            del self.cached[_lineage(old)][address]
+            if not self.cached[_lineage(old)]:
+                del self.cached[_lineage(old)]
+        if new and new.state is Holding.CACHED:
+            self.cached.setdefault(_lineage(new), {})[address] = None
+
+
+def _lineage(copy: CopyReport) -> str:
+    return copy.origin.actor_uid if copy.origin else ""
+
+
+def _swap[T](entries: dict[Address, T], address: Address, new: T | None) -> list[T]:
+    old = entries.get(address)
+    if old == new:
+        return []
+    if new is None:
+        del entries[address]
+    else:
+        entries[address] = new
+    return [entry for entry in (old, new) if entry is not None][-1:]

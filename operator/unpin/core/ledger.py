@@ -1,0 +1,167 @@
+"""Who holds which slot, who waits, and what is where: indexes that always equal a rebuild from the objects."""
+
+from bisect import bisect_left, insort
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from unpin.api.actor import ActorPhase, Needs, PausedActor
+from unpin.api.snapshot import Snapshot
+from unpin.core.lineage import origin_pool, pool_key, snapshot_id
+from unpin.core.objects import Key, Kind, Object, Pod, Role, key_of
+
+
+class By(Enum):
+    WORKERS_OF_POOL = auto()
+    WORKERS_ON_NODE = auto()
+    GUARDS_ON_NODE = auto()
+    AGENTS_ON_NODE = auto()
+    ACTORS_OF_POOL = auto()
+    ACTORS_ON_NODE = auto()
+    ACTORS_IN_WORKER = auto()  # by the worker's UID
+    ACTORS_LOST_ON_NODE = auto()
+    PLACED_IN_POOL = auto()
+    PENDING_IN_POOL = auto()
+    USERS_OF_SNAPSHOT = auto()
+    USERS_OF_REVISION = auto()  # by (pool, revision)
+    SNAPSHOT_WITH_ID = auto()  # by (namespace, id)
+    SNAPSHOTS_OF_ACTOR = auto()  # by the actor's UID
+    SNAPSHOTS_OF_POOL = auto()
+    SNAPSHOTS_ON_NODE = auto()
+    SNAPSHOTS_KEPT_BY = auto()
+    SNAPSHOTS_TO_BE_KEPT_BY = auto()
+    SNAPSHOTS_UNPROTECTED = auto()  # by None
+
+
+type Tag = tuple[By, Hashable]
+type Waiter = tuple[float, Key]
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    """A slot, from the moment it is chosen until the actor's status is known to hold it or not."""
+
+    pool: Key
+    node: str
+    node_uid: str
+    worker_uid: str
+    slot: int
+    deadline: float
+
+
+def _actor_tags(actor: PausedActor) -> Iterator[Tag]:
+    pool, status = pool_key(actor), actor.status
+    yield By.ACTORS_OF_POOL, pool
+    if status.snapshot:
+        yield By.USERS_OF_SNAPSHOT, Key(Kind.SNAPSHOT, pool.namespace, status.snapshot)
+    if status.phase is ActorPhase.PENDING and status.conditions:
+        yield By.PENDING_IN_POOL, pool
+    if run := status.run:
+        yield By.USERS_OF_REVISION, (pool, run.revision)
+        if status.phase is ActorPhase.LOST:
+            yield By.ACTORS_LOST_ON_NODE, run.node
+        else:
+            yield from ((By.PLACED_IN_POOL, pool), (By.ACTORS_ON_NODE, run.node))
+            yield By.ACTORS_IN_WORKER, run.worker_uid
+
+
+def _snapshot_tags(snapshot: Snapshot) -> Iterator[Tag]:
+    status = snapshot.status
+    if id_ := snapshot_id(snapshot):
+        yield By.SNAPSHOT_WITH_ID, (snapshot.metadata.namespace, id_)
+        if not status.holds("Protected"):
+            yield By.SNAPSHOTS_UNPROTECTED, None
+        if owner := snapshot.metadata.controller(Kind.ACTOR):
+            yield By.SNAPSHOTS_OF_ACTOR, owner.uid
+    if status.origin:
+        yield By.SNAPSHOTS_OF_POOL, origin_pool(snapshot)
+        yield By.USERS_OF_REVISION, (origin_pool(snapshot), status.origin.revision)
+    yield from ((By.SNAPSHOTS_ON_NODE, copy.node) for copy in status.copies)
+    if status.keeper:
+        yield By.SNAPSHOTS_KEPT_BY, status.keeper
+    if status.next_keeper:
+        yield By.SNAPSHOTS_TO_BE_KEPT_BY, status.next_keeper
+
+
+def _pod_tags(pod: Pod) -> Iterator[Tag]:
+    match pod.role:
+        case Role.WORKER:
+            yield from ((By.WORKERS_OF_POOL, pod.pool), (By.WORKERS_ON_NODE, pod.node))
+            yield By.USERS_OF_REVISION, (pod.pool, pod.revision)
+        case Role.GUARD:
+            yield By.GUARDS_ON_NODE, pod.node
+        case Role.AGENT:
+            yield By.AGENTS_ON_NODE, pod.node
+
+
+def _tags(obj: Object | None) -> set[Tag]:
+    match obj:
+        case PausedActor():
+            return set(_actor_tags(obj))
+        case Snapshot():
+            return set(_snapshot_tags(obj))
+        case Pod():
+            return set(_pod_tags(obj))
+    return set()
+
+
+class Ledger:
+    def __init__(self) -> None:
+        # Dicts stand for sets, because their order does not change from process to process.
+        self.index: dict[Tag, dict[Key, None]] = {}
+        self.queues: dict[Key, dict[Needs | None, list[Waiter]]] = {}
+        self.reservations: dict[Key, Reservation] = {}
+        self.doubts: dict[Key, tuple[int, Key]] = {}
+        self._ticks = 0
+
+    def find(self, by: By, value: Hashable = None) -> Collection[Key]:
+        return self.index.get((by, value), {}).keys()
+
+    def waiters(self, pool: Key) -> Mapping[Needs | None, list[Waiter]]:
+        """The pool's queues, one for each kind of worker that is needed, longest wait first."""
+        return self.queues.get(pool, {})
+
+    def replace(self, key: Key, old: Object | None, new: Object | None) -> None:
+        before, after = _tags(old), _tags(new)
+        for tag in before - after:
+            del self.index[tag][key]
+            if not self.index[tag]:
+                del self.index[tag]
+        for tag in after - before:
+            self.index.setdefault(tag, {})[key] = None
+        if isinstance(old, PausedActor):
+            self._leave_queue(old)
+        if isinstance(new, PausedActor) and (waiting := new.status.waiting):
+            queue = self.queues.setdefault(pool_key(new), {}).setdefault(waiting.needs, [])
+            insort(queue, (waiting.since.timestamp(), key))
+
+    def _leave_queue(self, actor: PausedActor) -> None:
+        if waiting := actor.status.waiting:
+            queues = self.queues[pool_key(actor)]
+            queue = queues[waiting.needs]
+            del queue[bisect_left(queue, (waiting.since.timestamp(), key_of(actor)))]
+            if not queue:
+                del queues[waiting.needs]
+            if not queues:
+                del self.queues[pool_key(actor)]
+
+    def tick(self) -> int:
+        """Take one before a live read, to tell later whether the read began after a doubt."""
+        self._ticks += 1
+        return self._ticks
+
+    def doubt(self, key: Key, writer: Key) -> None:
+        """A write to `key` may or may not have landed. `writer` must read it before deciding again."""
+        self.doubts[key] = (self.tick(), writer)
+
+    def settle(self, key: Key, read_began: int) -> None:
+        """A read that began before the doubt says nothing about the write, and clears nothing."""
+        if key in self.doubts and self.doubts[key][0] < read_began:
+            del self.doubts[key]
+            self.reservations.pop(key, None)
+
+    def drop_reservations(self, node: str, node_uid: str, now: float) -> None:
+        """Drop those on this node that are overdue, or were made on a Node that is no more."""
+        for actor, reservation in list(self.reservations.items()):
+            if reservation.node == node and (reservation.node_uid != node_uid or reservation.deadline <= now):
+                del self.reservations[actor]

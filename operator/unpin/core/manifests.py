@@ -1,0 +1,123 @@
+"""The manifests of workers, guards and the Snapshots that pauses make."""
+
+from unpin.api import names
+from unpin.api.actor import PausedActor
+from unpin.api.model import Json
+from unpin.api.pool import Revision, WorkerPool
+from unpin.core.objects import Key, Kind, Resource, Role, key_of
+from unpin.core.plan import Create
+from unpin.core.revisions import PROBES, fingerprint, pod_spec
+
+DEFAULT_GRACE = 600
+IDLE_FILE = "unpin-idle"
+_SAFE_TO_EVICT = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}
+
+
+def owned_by(owner: Resource) -> list[Json]:
+    metadata = owner.metadata
+    reference = {"apiVersion": names.API_VERSION, "kind": key_of(owner).kind, "name": metadata.name}
+    return [reference | {"uid": metadata.uid, "controller": True}]
+
+
+def idle_config_map(pool: WorkerPool) -> str:
+    # The 1 is the program's version: these ConfigMaps are immutable.
+    return f"unpin-idle-1-{pool.metadata.uid[:13]}"
+
+
+def template_hash(pool: WorkerPool) -> str:
+    return fingerprint(pool.spec.template)
+
+
+def worker(pool: WorkerPool, revision: Revision, suffix: str, labels: Json, image: str = "") -> Create:
+    spec = pod_spec(pool, revision)
+    actor, *sidecars = spec["containers"]
+    # The command and the probes are the actor's. The container itself only idles.
+    container = {name: value for name, value in actor.items() if name not in ("args", *PROBES)} | {
+        "image": image or actor["image"],
+        "command": [f"{names.WORKER_IDLE_DIR}/{IDLE_FILE}"],
+        "volumeMounts": [
+            *actor.get("volumeMounts", ()),
+            {"name": "unpin", "mountPath": names.WORKER_IDLE_DIR, "readOnly": True},
+        ],
+    }
+    # A ConfigMap, since a plain `kubectl drain` refuses a pod with an emptyDir.
+    idle = {"name": "unpin", "configMap": {"name": idle_config_map(pool), "defaultMode": 0o555}}
+    template = pool.spec.template.get("metadata") or {}
+    key = Key(Kind.POD, pool.metadata.namespace, f"{pool.metadata.name[:56].rstrip('-')}-{suffix[:6]}")
+    metadata = {
+        "name": key.name,
+        "ownerReferences": owned_by(pool),
+        "labels": {
+            **(template.get("labels") or {}),
+            names.ROLE_LABEL: Role.WORKER,
+            names.POOL_LABEL: pool.metadata.name,
+            names.REVISION_LABEL: revision.name,
+            names.TEMPLATE_LABEL: template_hash(pool),
+            **labels,
+        },
+        "annotations": {
+            **_SAFE_TO_EVICT,
+            **(template.get("annotations") or {}),
+            names.CONTAINER_ANNOTATION: actor["name"],
+        },
+    }
+    spec = {
+        "terminationGracePeriodSeconds": DEFAULT_GRACE,
+        **spec,
+        "containers": [container, *sidecars],
+        "volumes": [*spec["volumes"], idle],
+    }
+    return Create(key, {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+
+
+def guard(node: str, image: str, suffix: str) -> Create:
+    """The reconciler adds the owner, which must be a controller and no DaemonSet or Node."""
+    key = Key(Kind.POD, names.SYSTEM_NAMESPACE, f"unpin-guard-{node[:40].rstrip('.-')}-{suffix[:6]}")
+    metadata = {
+        "name": key.name,
+        "labels": {names.ROLE_LABEL: Role.GUARD},
+        "annotations": _SAFE_TO_EVICT,
+        "finalizers": [names.FINALIZER],  # holds kubectl and cluster-autoscaler
+    }
+    container = {
+        "name": "guard",
+        "image": image,
+        "imagePullPolicy": "IfNotPresent",
+        "command": [names.IDLE_PROGRAM, "hold"],  # holds Karpenter, which waits for the process
+        # No requests: a guard must fit on a node that is full.
+        "resources": {"requests": {"cpu": "0", "memory": "0"}, "limits": {"memory": "32Mi"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
+    spec = {
+        "nodeName": node,
+        "priorityClassName": names.GUARD_PRIORITY_CLASS,
+        "terminationGracePeriodSeconds": 24 * 3600,
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        # NoExecute only. Karpenter would not evict a pod that tolerates its NoSchedule taint.
+        "tolerations": [{"operator": "Exists", "effect": "NoExecute"}],
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": 65534,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "containers": [container],
+    }
+    return Create(key, {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+
+
+def snapshot(actor: PausedActor, name: str) -> Create:
+    metadata = {
+        "name": name,
+        "labels": {names.ACTOR_LABEL: actor.metadata.name, names.POOL_LABEL: actor.spec.pool},
+        "ownerReferences": owned_by(actor),
+        "finalizers": [names.FINALIZER],
+    }
+    body = {"apiVersion": names.API_VERSION, "kind": Kind.SNAPSHOT, "metadata": metadata}
+    return Create(
+        Key(Kind.SNAPSHOT, actor.metadata.namespace, name), body | {"spec": {"actor": actor.metadata.name}}
+    )

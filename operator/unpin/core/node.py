@@ -1,0 +1,226 @@
+"""Decides for a node: whether it needs a guard, and when a drain may go on."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from unpin.api import names
+from unpin.api.actor import PausedActor
+from unpin.api.agent import Holding, RunState
+from unpin.api.reasons import Reason
+from unpin.api.snapshot import CopyState, Snapshot
+from unpin.core import drain_machine, manifests, retention
+from unpin.core.conditions import counted, sized
+from unpin.core.drain_machine import DrainState
+from unpin.core.ledger import By
+from unpin.core.lineage import origin_pool, pool_key
+from unpin.core.objects import Key, Pod, key_of, node_key
+from unpin.core.plan import Confirm, Delete, Note, Notify, Patch, Plan, without_finalizer
+from unpin.core.revisions import fingerprint
+from unpin.core.settings import SILENT_AFTER
+from unpin.core.site import GuardMark, Link, Site, is_live, mark_of
+from unpin.core.view import NodeNotes, Remaining, View
+
+_LIVE_RUNS = (RunState.STARTING, RunState.RUNNING, RunState.PAUSING)
+_REPLACE_FAILED_GUARD_AFTER = 10.0
+
+
+@dataclass(slots=True)
+class Stake:
+    """What would be lost with the node."""
+
+    actors: list[PausedActor] = field(default_factory=list)
+    unrecorded_runs: bool = False
+    snapshots: list[Snapshot] = field(default_factory=list)
+    relies_on: dict[str, None] = field(default_factory=dict)  # the nodes whose copies make the others safe
+
+    def __bool__(self) -> bool:
+        return bool(self.actors or self.unrecorded_runs or self.snapshots)
+
+
+def decide(view: View, key: Key, now: float) -> Plan:
+    plan, site = Plan(), view.site(key.name)
+    guards = view.pods(By.GUARDS_ON_NODE, site.name)
+    hosts_workers = any(not pod.metadata.deleting for pod in view.pods(By.WORKERS_ON_NODE, site.name))
+    to_undo = any(guard.metadata.deleting and mark_of(guard) == GuardMark.SIGNALLED for guard in guards)
+    # The common case skips the look at every snapshot: a guard that is needed anyway.
+    needed = not site.leaving and bool(
+        hosts_workers
+        or view.ledger.find(By.SNAPSHOTS_KEPT_BY, site.name)
+        or view.ledger.find(By.SNAPSHOTS_TO_BE_KEPT_BY, site.name)
+    )
+    matters = (guards or site.leaving) and not needed and not site.written_off
+    stake = _stake(view, site) if matters else Stake()
+
+    before = view.notes.get(site.name, NodeNotes())
+    state = drain_machine.advance(
+        before.state, leaving=bool(site.leaving), occupied=bool(stake), to_undo=to_undo
+    )
+    _report(view, site, state, stake, plan)
+    if not site.uid or site.written_off:
+        plan.add(*(action for guard in guards for action in _release(guard)))
+    elif site.leaving and stake:
+        _hold(view, site, guards, now, plan)
+    elif needed or stake:
+        _keep_guarded(view, site, guards, now, plan)
+    else:
+        _let_go(view, site, guards, stake, keep_live=hosts_workers, plan=plan)
+
+    if site.link is Link.RECONNECTING and (lost_at := view.inventories[site.name].lost_at) is not None:
+        plan.look_again(lost_at + SILENT_AFTER)
+    for reservation in view.ledger.reservations.values():
+        if reservation.node == site.name:
+            plan.look_again(reservation.deadline)
+    return plan
+
+
+def _stake(view: View, site: Site) -> Stake:
+    stake = Stake(actors=view.actors(By.ACTORS_ON_NODE, site.name))
+    runs = view.inventories[site.name].runs.values() if site.connected else ()
+    stake.unrecorded_runs = any(run.state in _LIVE_RUNS for run in runs) or any(
+        reservation.node == site.name for reservation in view.ledger.reservations.values()
+    )
+    for snapshot in view.snapshots(By.SNAPSHOTS_ON_NODE, site.name):
+        if not retention.is_live(view, snapshot) or not _holds(view, site, snapshot):
+            continue
+        # The record of the keeper may be a write behind, so the evidence must agree.
+        other = _safe_elsewhere(view, site, snapshot)
+        if other and snapshot.status.keeper != site.name:
+            stake.relies_on[other] = None
+        else:
+            stake.snapshots.append(snapshot)
+    return stake
+
+
+def _holds(view: View, site: Site, snapshot: Snapshot) -> bool:
+    whole = (CopyState.VERIFIED, CopyState.UNREACHABLE)
+    copy = view.copy_on(site.name, snapshot.metadata.namespace, snapshot.status.id or "")
+    recorded = any(c.node == site.name and c.state in whole for c in snapshot.status.copies)
+    return recorded or bool(copy and copy.state is Holding.VERIFIED)
+
+
+def _safe_elsewhere(view: View, site: Site, snapshot: Snapshot) -> str | None:
+    for record in snapshot.status.copies:
+        if record.node != site.name and record.state is CopyState.VERIFIED and view.site(record.node).safe:
+            copy = view.copy_on(record.node, snapshot.metadata.namespace, snapshot.status.id or "")
+            if copy and copy.state is Holding.VERIFIED:
+                return record.node
+    return None
+
+
+def _start_guard(view: View, site: Site, guards: Sequence[Pod], now: float, plan: Plan) -> None:
+    # A kubelet that refuses guards must not be sent one after another.
+    failed = (guard.metadata.creation_timestamp.timestamp() for guard in guards if guard.finished)
+    if now < (due := max(failed, default=0) + _REPLACE_FAILED_GUARD_AFTER):
+        plan.look_again(due)
+        return
+    agents = view.pods(By.AGENTS_ON_NODE, site.name)
+    image = agents[-1].image if agents else names.DEFAULT_IMAGE  # it is on the node already
+    plan.add(manifests.guard(site.name, image, fingerprint(site.uid, now)))
+
+
+def _hold(view: View, site: Site, guards: Sequence[Pod], now: float, plan: Plan) -> None:
+    """Every guard stays, since a drain waits only for the pods that it listed at its start."""
+    if not site.held:
+        _start_guard(view, site, guards, now, plan)
+    for guard in guards:
+        if guard.metadata.deleting and site.signal and mark_of(guard) != GuardMark.SIGNALLED:
+            plan.add(_marked(guard, GuardMark.SIGNALLED))
+
+
+def _keep_guarded(view: View, site: Site, guards: Sequence[Pod], now: float, plan: Plan) -> None:
+    live = [guard for guard in guards if is_live(guard) and names.FINALIZER in guard.metadata.finalizers]
+    if not live:
+        _start_guard(view, site, guards, now, plan)
+    elif others := [guard for guard in guards if guard is not live[0]]:
+        # A drain that began before the new guard existed would wait for the old one alone.
+        plan.add(Confirm(node_key(site.name), view.node(site.name)), Confirm(key_of(live[0]), live[0]))
+        plan.add(*(action for guard in others for action in _release(guard)))
+
+
+def _let_go(view: View, site: Site, guards: Sequence[Pod], stake: Stake, keep_live: bool, plan: Plan) -> None:
+    if going := [guard for guard in guards if not is_live(guard)]:
+        for other in stake.relies_on:
+            plan.add(Confirm(node_key(other), view.node(other)))
+            plan.add(*(Confirm(key_of(guard), guard) for guard in view.pods(By.GUARDS_ON_NODE, other)))
+        plan.add(*(action for guard in going for action in _release(guard)))
+    if not keep_live:
+        # In two steps, so that no snapshot takes this node for its keeper while the guard is on its way out.
+        plan.add(*(_marked(guard, GuardMark.RETIRED) for guard in guards if is_live(guard)))
+
+
+def _marked(guard: Pod, mark: GuardMark) -> Patch:
+    return Patch(guard, {"annotations": {names.GUARD_ANNOTATION: mark}})
+
+
+def _release(guard: Pod) -> Iterator[Patch | Delete]:
+    if names.FINALIZER in guard.metadata.finalizers:
+        yield without_finalizer(guard)
+    if not guard.grace_over:
+        yield Delete(guard, grace=0)  # its process ignores SIGTERM
+
+
+def _remaining(view: View, site: Site, stake: Stake) -> dict[Key, Remaining]:
+    actors: dict[Key, list[PausedActor]] = defaultdict(list)
+    snapshots: dict[Key, list[Snapshot]] = defaultdict(list)
+    for actor in stake.actors:
+        actors[pool_key(actor)].append(actor)
+    for snapshot in stake.snapshots:
+        if pool := origin_pool(snapshot):
+            snapshots[pool].append(snapshot)
+    hosted = [pod.pool for pod in view.pods(By.WORKERS_ON_NODE, site.name)]
+    # A pool that a drain has touched shows it to the end.
+    earlier = view.notes.get(site.name, NodeNotes()).remaining
+    return {
+        pool: Remaining(
+            actors=len(actors[pool]),
+            snapshots=len(snapshots[pool]),
+            bytes=sum(snapshot.status.size_bytes or 0 for snapshot in snapshots[pool]),
+            obstacle=_obstacle(site, actors[pool], snapshots[pool]),
+        )
+        for pool in dict.fromkeys([*earlier, *hosted, *actors, *snapshots])
+    }
+
+
+def _obstacle(site: Site, actors: Sequence[PausedActor], snapshots: Sequence[Snapshot]) -> str:
+    way_out = f"To let it go and lose what it holds, annotate node {site.name} with {names.ABANDON_ANNOTATION}=true."
+    if (actors or snapshots) and site.link is Link.SILENT:
+        return f"Its agent does not answer. Bring the node back. {way_out}"
+    for actor in actors if site.evacuating else ():
+        if actor.status.reason("Paused") == Reason.CHECKPOINT_FAILED:
+            return f"Actor {actor.metadata.name}: {actor.status.message('Paused')} {way_out}"
+    for snapshot in snapshots:
+        status = snapshot.status
+        arriving = any(c.state is CopyState.TRANSFERRING and not c.message for c in status.copies)
+        stuck = status.reason("Protected") in (Reason.NOT_ENOUGH_NODES, Reason.COPY_FAILED)
+        if stuck and not arriving and not status.next_keeper and status.keeper:
+            return f"Snapshot {snapshot.metadata.name}: {status.message('Protected')} {way_out}"
+    return ""
+
+
+def _report(view: View, site: Site, state: DrainState, stake: Stake, plan: Plan) -> None:
+    node, before = view.node(site.name), view.notes.get(site.name, NodeNotes())
+    remaining = _remaining(view, site, stake) if state is not DrainState.SERVING else {}
+    warnings: dict[str, str] = {}
+    if site.unfit:
+        warnings[Reason.NODE_UNFIT] = f"This node gets no actors: {site.unfit}"
+    if obstacle := next((left.obstacle for left in remaining.values() if left.obstacle), None):
+        warnings[Reason.DRAIN_HELD] = obstacle
+    notes = NodeNotes(state, remaining, frozenset(warnings)) if node or stake else NodeNotes()
+    if notes != before:
+        plan.add(Note(site.name, notes))
+    if node is None:
+        return
+    for reason, message in warnings.items():
+        if reason not in before.warned:
+            plan.add(Notify(node, reason, message, warning=True))
+    if state is not before.state and (remaining or before.remaining):
+        size = sum(left.bytes for left in remaining.values())
+        message = {
+            DrainState.DRAINING: f"Leaving, as {site.leaving}. It holds {counted(len(stake.actors), 'actor')} "
+            f"and {counted(len(stake.snapshots), 'only copy')} ({sized(size)}).",
+            DrainState.DRAINED: "No running actor and no only copy is left here.",
+            DrainState.CANCELLING: "The drain was withdrawn. Starting a new guard.",
+            DrainState.SERVING: "Taking actors and copies again.",
+        }[state]
+        plan.add(Notify(node, state, message))

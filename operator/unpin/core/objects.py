@@ -1,0 +1,183 @@
+"""The cluster's objects, cut down to what decisions need."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import NamedTuple
+
+from unpin.api import names
+from unpin.api.actor import PausedActor
+from unpin.api.model import Json
+from unpin.api.pool import WorkerPool
+from unpin.api.reasons import Reason
+from unpin.api.resource import Metadata
+from unpin.api.snapshot import Snapshot
+
+
+class Kind(StrEnum):
+    NODE = "Node"
+    POD = "Pod"
+    POOL = "WorkerPool"
+    SNAPSHOT = "Snapshot"
+    ACTOR = "PausedActor"
+
+
+class Key(NamedTuple):
+    kind: Kind
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return "/".join(filter(None, self))
+
+
+def node_key(name: str) -> Key:
+    return Key(Kind.NODE, "", name)
+
+
+def upkeep_key(node: str) -> Key:
+    """Stands for the slow look over a node's whole store, which ordinary news of the node must not cause."""
+    return Key(Kind.NODE, "upkeep", node)
+
+
+class Role(StrEnum):
+    WORKER = "worker"
+    GUARD = "guard"
+    AGENT = "agent"
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    metadata: Metadata
+    ready: bool
+    cordoned: bool
+    taints: tuple[str, ...]
+    abandoned: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    metadata: Metadata
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    node: str
+    ip: str
+    ready: bool
+    unready_since: float
+    finished: bool
+    grace_over: bool
+    container_id: str  # of the running container that hosts actors
+    image: str  # as the spec names it
+    image_id: str  # as the runtime resolved it
+    trouble: tuple[Reason, str] | None  # why it does not start
+
+    @property
+    def role(self) -> Role | None:
+        """The label counts only where a tenant cannot forge it to any effect."""
+        label = self.labels.get(names.ROLE_LABEL)
+        if label == Role.WORKER:
+            return Role.WORKER if self.metadata.controller(Kind.POOL) else None
+        if label in (Role.GUARD, Role.AGENT) and self.metadata.namespace == names.SYSTEM_NAMESPACE:
+            return Role(label)
+        return None
+
+    @property
+    def pool(self) -> Key:
+        return Key(Kind.POOL, self.metadata.namespace, self.labels.get(names.POOL_LABEL, ""))
+
+    @property
+    def revision(self) -> str:
+        return self.labels.get(names.REVISION_LABEL, "")
+
+    @property
+    def drain_requested(self) -> bool:
+        return is_true(self.annotations.get(names.DRAIN_ANNOTATION))
+
+
+type Resource = WorkerPool | PausedActor | Snapshot
+type Object = Node | Pod | Resource
+
+_KINDS = {
+    Node: Kind.NODE,
+    Pod: Kind.POD,
+    WorkerPool: Kind.POOL,
+    PausedActor: Kind.ACTOR,
+    Snapshot: Kind.SNAPSHOT,
+}
+_PULL_ERRORS = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}
+_ORDINARY_WAITS = {"ContainerCreating", "PodInitializing"}
+
+
+def key_of(obj: Object) -> Key:
+    return Key(_KINDS[type(obj)], obj.metadata.namespace, obj.metadata.name)
+
+
+def is_true(annotation: str | None) -> bool:
+    return (annotation or "").strip().lower() == "true"
+
+
+def parse(kind: Kind, body: Json) -> Object:
+    match kind:
+        case Kind.NODE:
+            return _parse_node(body)
+        case Kind.POD:
+            return _parse_pod(body)
+        case Kind.POOL:
+            return WorkerPool.model_validate(body)
+        case Kind.ACTOR:
+            return PausedActor.model_validate(body)
+        case Kind.SNAPSHOT:
+            return Snapshot.model_validate(body)
+
+
+def _conditions(body: Json) -> dict[str, Json]:
+    return {condition["type"]: condition for condition in body.get("status", {}).get("conditions", ())}
+
+
+def _parse_node(body: Json) -> Node:
+    spec = body.get("spec", {})
+    return Node(
+        metadata=Metadata.model_validate(body["metadata"]),
+        ready=_conditions(body).get("Ready", {}).get("status") == "True",
+        cordoned=spec.get("unschedulable", False),
+        taints=tuple(taint["key"] for taint in spec.get("taints", ())),
+        abandoned=is_true(body["metadata"].get("annotations", {}).get(names.ABANDON_ANNOTATION)),
+    )
+
+
+def _parse_pod(body: Json) -> Pod:
+    metadata, spec, status = body["metadata"], body["spec"], body.get("status", {})
+    annotations = metadata.get("annotations", {})
+    name = annotations.get(names.CONTAINER_ANNOTATION, spec["containers"][0]["name"])
+    container: Json = next((c for c in status.get("containerStatuses", ()) if c["name"] == name), {})
+    running = "running" in container.get("state", {})
+    ready = _conditions(body).get("Ready", {})
+    since = ready.get("lastTransitionTime") or metadata["creationTimestamp"]
+    return Pod(
+        metadata=Metadata.model_validate(metadata),
+        labels=metadata.get("labels", {}),
+        annotations=annotations,
+        node=spec.get("nodeName", ""),
+        ip=status.get("podIP", ""),
+        ready=running and ready.get("status") == "True" and "podIP" in status,
+        unready_since=datetime.fromisoformat(since).timestamp(),
+        finished=status.get("phase") in ("Failed", "Succeeded"),
+        grace_over=metadata.get("deletionGracePeriodSeconds") == 0,
+        container_id=container.get("containerID", "") if running else "",
+        image=spec["containers"][0].get("image", ""),
+        image_id=container.get("imageID", ""),
+        trouble=_trouble(body),
+    )
+
+
+def _trouble(body: Json) -> tuple[Reason, str] | None:
+    scheduled = _conditions(body).get("PodScheduled", {})
+    if scheduled.get("status") == "False":
+        return Reason.UNSCHEDULABLE, scheduled.get("message", "")
+    status = body.get("status", {})
+    for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
+        waiting = container.get("state", {}).get("waiting", {})
+        if (reason := waiting.get("reason")) and reason not in _ORDINARY_WAITS:
+            kind = Reason.IMAGE_PULL_FAILED if reason in _PULL_ERRORS else Reason.WORKERS_FAILING
+            return kind, f"{reason}: {waiting.get('message', '')}"
+    return None

@@ -1,0 +1,105 @@
+"""Which slot an actor gets, or why it gets none."""
+
+from collections.abc import Sequence
+from itertools import islice, takewhile
+
+from unpin.api.actor import Needs
+from unpin.api.agent import Holding
+from unpin.api.pool import WorkerPool
+from unpin.api.reasons import Reason
+from unpin.api.snapshot import Snapshot
+from unpin.core import scaling
+from unpin.core.conditions import Verdict
+from unpin.core.ledger import Waiter
+from unpin.core.objects import Key, key_of
+from unpin.core.revisions import find_revision, runs_on
+from unpin.core.view import View
+from unpin.core.workers import Standing, Worker
+
+# A rough share of a snapshot that must still move when an earlier one is on the node.
+_DELTA_SHARE = 0.2
+
+
+def open_workers(workers: Sequence[Worker], needs: Needs | None) -> list[Worker]:
+    usable = (worker for worker in workers if worker.standing is Standing.USABLE)
+    return [worker for worker in usable if worker.free_slots and worker.fits(needs)]
+
+
+def bytes_to_move(view: View, snapshot: Snapshot | None, node: str) -> float:
+    if snapshot is None:
+        return 0
+    status = snapshot.status
+    copy = view.copy_on(node, snapshot.metadata.namespace, status.id or "")
+    if copy and copy.state is Holding.VERIFIED:
+        return 0
+    size = max(status.size_bytes or 0, 1)
+    if copy and copy.state is Holding.TRANSFERRING:
+        return max(1, size - copy.done_bytes)
+    return size * (
+        _DELTA_SHARE if status.origin and status.origin.actor_uid in view.inventories[node].cached else 1
+    )
+
+
+def has_turn(view: View, pool: Key, needs: Needs | None, waiter: Waiter, slots: int) -> bool:
+    """Whether a slot is left once everyone who has waited longer has one."""
+    earlier = takewhile(lambda other: other < waiter, view.ledger.waiters(pool).get(needs, ()))
+    unserved = (key for _, key in earlier if key != waiter[1] and key not in view.ledger.reservations)
+    return len(list(islice(unserved, slots))) < slots
+
+
+def choose(view: View, candidates: Sequence[Worker], snapshot: Snapshot | None, avoid: str) -> Worker:
+    """Locality is only a preference: any candidate will do."""
+    return min(
+        candidates,
+        key=lambda worker: (
+            worker.site.name == avoid,  # where the last try failed
+            bytes_to_move(view, snapshot, worker.site.name),
+            not worker.current,  # it is about to be replaced
+            -worker.actors,  # leaves whole workers idle, for a scale-down
+            worker.pod.metadata.name,
+        ),
+    )
+
+
+def incompatibility(view: View, pool: WorkerPool, needs: Needs) -> Verdict | None:
+    """Why the pool could never start a worker for this snapshot."""
+    if not find_revision(pool, needs.revision):
+        message = (
+            f"The snapshot needs image {needs.image} with the security context, mounts, ports and probes of "
+            f"revision {needs.revision}, which pool {pool.metadata.name} does not know. Apply that template again."
+        )
+        return Verdict(False, Reason.NO_COMPATIBLE_WORKER, message)
+    machines = view.machines()
+    if machines and not any(runs_on(needs.machine, machine) for machine in machines):
+        message = (
+            f"No node has the {needs.machine.architecture} processor features that the snapshot was taken "
+            "with. Add a node of the kind that it was paused on."
+        )
+        return Verdict(False, Reason.NO_COMPATIBLE_WORKER, message)
+    return None
+
+
+def why_no_slot(
+    view: View, pool: WorkerPool, workers: Sequence[Worker], needs: Needs | None, now: float
+) -> Verdict:
+    """The same for every actor in a queue, so that the queue moving up causes no writes."""
+    name = pool.metadata.name
+    if needs and (verdict := incompatibility(view, pool, needs)):
+        return verdict
+    vacant = [worker for worker in workers if worker.free_slots]
+    starting = [worker for worker in vacant if worker.standing is Standing.STARTING and worker.fits(needs)]
+    rejection = view.rejections.get(key_of(pool))
+    if starting or (not rejection and scaling.will_supply(view, pool, workers, needs, now)):
+        cause = next((f" So far, {worker.obstacle[1]}" for worker in starting if worker.obstacle), "")
+        return Verdict(
+            False, Reason.WORKERS_STARTING, f"Waiting for a worker of pool {name} to start.{cause}"
+        )
+    if needs and any(worker.standing is Standing.USABLE and not worker.fits(needs) for worker in vacant):
+        message = (
+            f"Pool {name} has free workers, but none with image {needs.image} on a processor like the one that "
+            "the snapshot was taken on. Give the pool a worker on such a node, or make that image available."
+        )
+        return Verdict(False, Reason.NO_COMPATIBLE_WORKER, message)
+    causes = [rejection.message] if rejection else sorted(w.obstacle[1] for w in vacant if w.obstacle)
+    message = f"Pool {name} has no free slot. Scale it up, or pause another actor."
+    return Verdict(False, Reason.NO_CAPACITY, message + (f" Also, {causes[0]}" if causes else ""))

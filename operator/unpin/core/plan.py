@@ -1,0 +1,113 @@
+"""What a decision asks for. Actions are carried out in order, and the first failure ends the plan."""
+
+from dataclasses import dataclass, field
+from math import inf
+
+from unpin.api import names
+from unpin.api.agent import Command
+from unpin.api.model import Json
+from unpin.api.pool import WorkerPool
+from unpin.api.resource import Status
+from unpin.core.ledger import Reservation
+from unpin.core.objects import Key, Object, Resource
+from unpin.core.view import NodeNotes
+
+
+@dataclass(frozen=True, slots=True)
+class WriteStatus:
+    """Under the object's resourceVersion."""
+
+    obj: Resource
+    status: Status
+
+
+@dataclass(frozen=True, slots=True)
+class Patch:
+    """A merge patch of metadata, under the object's resourceVersion."""
+
+    obj: Object
+    metadata: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Create:
+    key: Key
+    body: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Delete:
+    obj: Object
+    grace: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Confirm:
+    """Read live, and end the plan unless the object is as the decision saw it."""
+
+    key: Key
+    seen: Object | None
+
+
+@dataclass(frozen=True, slots=True)
+class Tell:
+    node: str
+    command: Command
+
+
+@dataclass(frozen=True, slots=True)
+class ProvideIdleProgram:
+    pool: WorkerPool
+
+
+@dataclass(frozen=True, slots=True)
+class Notify:
+    """A Kubernetes Event. It may be dropped."""
+
+    obj: Object
+    reason: str
+    message: str
+    warning: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    node: str
+    notes: NodeNotes
+
+
+@dataclass(frozen=True, slots=True)
+class NoteUnknown:
+    node: str
+    copies: frozenset[str]
+
+
+type Write = WriteStatus | Patch | Create | Delete
+type Local = Write | Confirm | ProvideIdleProgram | Notify | Note | NoteUnknown
+type Action = Local | Tell
+
+
+@dataclass(slots=True)
+class Plan:
+    actions: list[Action] = field(default_factory=list)
+    again_at: float = inf
+    reservation: Reservation | None = None  # taken before the first action, with no wait between
+    wakes: list[Key] = field(default_factory=list)
+
+    def add(self, *actions: Action) -> None:
+        self.actions += actions
+
+    def look_again(self, at: float) -> None:
+        self.again_at = min(self.again_at, at)
+
+    def write_status(self, obj: Resource, status: Status) -> None:
+        if status != obj.status:
+            self.add(WriteStatus(obj, status))
+
+
+def with_finalizer(obj: Object) -> Patch:
+    return Patch(obj, {"finalizers": [*obj.metadata.finalizers, names.FINALIZER]})
+
+
+def without_finalizer(obj: Object) -> Patch:
+    return Patch(obj, {"finalizers": [name for name in obj.metadata.finalizers if name != names.FINALIZER]})

@@ -1,0 +1,164 @@
+"""Decides for a WorkerPool: its workers and its status."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from unpin.api import names
+from unpin.api.actor import ActorPhase, Needs
+from unpin.api.pool import Drain, DrainPhase, PoolStatus, Revision, WorkerPool
+from unpin.api.reasons import Reason
+from unpin.core import drain_machine, manifests, placement, scaling
+from unpin.core.conditions import MAX_MESSAGE, Verdict, concluded, counted, listed, recorded
+from unpin.core.drain_machine import DrainState
+from unpin.core.ledger import By
+from unpin.core.objects import Key, key_of
+from unpin.core.plan import Delete, Notify, Plan, ProvideIdleProgram
+from unpin.core.revisions import current_revision, find_revision, fingerprint, worker_class
+from unpin.core.view import View
+from unpin.core.workers import Standing, Worker, start_deadline, workers_of
+
+_RETRY_REJECTED_AFTER = 10.0
+_MOST_STARTS_AT_ONCE = 20
+
+
+def decide(view: View, key: Key, now: float) -> Plan:
+    """A deleted pool needs no finalizer: its workers terminate, and that pauses their actors."""
+    plan, pool = Plan(), view.pool(key)
+    if pool is None or pool.metadata.deleting:
+        return plan
+    workers = workers_of(view, pool, now)
+    status = _status(view, pool, workers, now)
+    # First, so that a revision is on record before any snapshot can need it.
+    plan.write_status(pool, status)
+    ready = recorded(status, "Ready")
+    if ready and ready.reason not in (pool.status.reason("Ready"), Reason.WORKERS_STARTING):
+        plan.add(Notify(pool, ready.reason, ready.message, warning=not ready.holds))
+    _change_workers(view, pool, workers, now, plan)
+    plan.wakes += _waiters_with_news(view, pool, workers, now)
+    for worker in workers:
+        if worker.standing is Standing.STARTING and (deadline := start_deadline(view, worker.pod)) > now:
+            plan.look_again(deadline)
+    return plan
+
+
+def _change_workers(view: View, pool: WorkerPool, workers: Sequence[Worker], now: float, plan: Plan) -> None:
+    changes = scaling.plan_changes(view, pool, workers, now)
+    current = current_revision(pool)
+    starts: list[tuple[Revision, dict[str, str], str]] = [(current, {}, "")] * changes.start
+    starts += [(current, {names.REPLACES_LABEL: old.pod.metadata.uid}, "") for old in changes.replace]
+    for needs in changes.start_for:
+        if revision := find_revision(pool, needs.revision):
+            starts.append((revision, {names.MADE_FOR_LABEL: worker_class(needs)}, _pinned_image(needs)))
+
+    rejection = view.rejections.get(key_of(pool))
+    if starts and rejection and rejection.generation == pool.metadata.generation:
+        retry_at = rejection.at + _RETRY_REJECTED_AFTER
+        if now < retry_at:
+            plan.look_again(retry_at)
+            return
+    plan.add(*(Delete(worker.pod) for worker in changes.remove))
+    if starts:
+        plan.add(ProvideIdleProgram(pool))
+    for index, (revision, labels, image) in enumerate(starts[:_MOST_STARTS_AT_ONCE]):
+        plan.add(manifests.worker(pool, revision, fingerprint(pool.metadata.uid, now, index), labels, image))
+
+
+def _pinned_image(needs: Needs) -> str:
+    """A tag can move, so ask for the digest, unless the image was side-loaded and has no repository."""
+    repository, at, _ = needs.image.partition("@")
+    return needs.image if at and not repository.rpartition("/")[2].startswith("import-") else ""
+
+
+def _waiters_with_news(view: View, pool: WorkerPool, workers: Sequence[Worker], now: float) -> Iterator[Key]:
+    for needs, queue in view.ledger.waiters(key_of(pool)).items():
+        slots = sum(len(worker.free_slots) for worker in placement.open_workers(workers, needs))
+        _, reason, message = placement.why_no_slot(view, pool, workers, needs, now)
+        for rank, (_, key) in enumerate(queue):
+            actor = view.actor(key.namespace, key.name)
+            shown = actor and recorded(actor.status, "Ready")
+            if rank < slots or shown != (False, reason, message[:MAX_MESSAGE]):
+                yield key
+
+
+def _status(view: View, pool: WorkerPool, workers: Sequence[Worker], now: float) -> PoolStatus:
+    key, current = key_of(pool), current_revision(pool)
+    pending = view.actors(By.PENDING_IN_POOL, key)
+    older = (revision for revision in pool.status.revisions if revision.name != current.name)
+    drains = (*_node_drains(view, key), *_worker_drains(view, pool))
+    status = pool.status.but(
+        replicas=len(workers),
+        ready_replicas=sum(worker.pod.ready for worker in workers),
+        selector=f"{names.POOL_LABEL}={pool.metadata.name}",
+        free_slots=sum(len(worker.free_slots) for worker in workers if worker.standing is Standing.USABLE),
+        waiting_actors=len(pending),
+        waiting_by_reason=dict(Counter(actor.status.reason("Ready") for actor in pending)),
+        drains=drains,
+        revisions=(
+            current,
+            *(old for old in older if view.ledger.find(By.USERS_OF_REVISION, (key, old.name))),
+        ),
+    )
+    verdicts = {"Ready": _ready(view, pool, workers, now), "Draining": _draining(view, key, drains)}
+    return concluded(status, verdicts, pool.metadata.generation, now)
+
+
+def _ready(view: View, pool: WorkerPool, workers: Sequence[Worker], now: float) -> Verdict:
+    wanted = scaling.wanted_workers(view, pool, workers, now)
+    changes = scaling.plan_changes(view, pool, workers, now)
+    starts = changes.start or changes.start_for or changes.replace
+    rejection = view.rejections.get(key_of(pool))
+    if starts and rejection and rejection.generation == pool.metadata.generation:
+        return Verdict(False, Reason.TEMPLATE_REJECTED, f"No worker can be made: {rejection.message}")
+    # A drain is not a fault of the pool. It has a condition of its own.
+    obstacles = sorted(w.obstacle for w in workers if w.obstacle and w.obstacle[0] is not Reason.DRAINING)
+    ready = sum(worker.pod.ready and worker.standing is not Standing.STARTING for worker in workers)
+    if obstacles:
+        return Verdict(False, obstacles[0][0], f"Not every worker can be used: {obstacles[0][1]}")
+    if ready < wanted or starts or any(worker.standing is Standing.STARTING for worker in workers):
+        return Verdict(False, Reason.WORKERS_STARTING, f"{ready} of {counted(wanted, 'worker')} ready.")
+    return Verdict(True, Reason.WORKERS_READY, f"{counted(ready, 'worker')} ready.")
+
+
+def _node_drains(view: View, pool: Key) -> Iterator[Drain]:
+    for node, notes in sorted(view.notes.items()):
+        if notes.state is not DrainState.SERVING and (left := notes.remaining.get(pool)):
+            yield Drain(
+                node=node,
+                phase=DrainPhase(notes.state),
+                actors_left=left.actors,
+                snapshots_left=left.snapshots,
+                bytes_left=left.bytes,
+                message=left.obstacle[:MAX_MESSAGE],
+            )
+
+
+def _worker_drains(view: View, pool: WorkerPool) -> Iterator[Drain]:
+    known = {drain.worker: DrainState(drain.phase) for drain in pool.status.drains}
+    for pod in sorted(view.pods(By.WORKERS_OF_POOL, key_of(pool)), key=lambda pod: pod.metadata.name):
+        before = known.get(pod.metadata.name, DrainState.SERVING)
+        actors = view.actors(By.ACTORS_IN_WORKER, pod.metadata.uid)
+        pausing = any(actor.status.phase is ActorPhase.PAUSING for actor in actors)
+        state = drain_machine.advance(
+            before,
+            leaving=pod.drain_requested or (pod.metadata.deleting and bool(actors)),
+            occupied=bool(actors),
+            to_undo=pausing and before is not DrainState.SERVING,
+        )
+        if state is not DrainState.SERVING:
+            stuck = (a for a in actors if a.status.reason("Paused") == Reason.CHECKPOINT_FAILED)
+            yield Drain(
+                node=pod.node,
+                worker=pod.metadata.name,
+                phase=DrainPhase(state),
+                actors_left=len(actors),
+                message=next((f"Actor {a.metadata.name}: {a.status.message('Paused')}" for a in stuck), ""),
+            )
+
+
+def _draining(view: View, pool: Key, drains: Sequence[Drain]) -> Verdict:
+    active = [drain for drain in drains if drain.phase is not DrainPhase.DRAINED]
+    if held := next((drain for drain in active if drain.message), None):
+        return Verdict(True, Reason.DRAIN_HELD, f"{held.worker or held.node} is held. {held.message}")
+    if active:
+        return Verdict(True, Reason.DRAINING, f"Draining {listed(d.worker or d.node for d in active)}.")
+    return Verdict(False, Reason.NO_DRAIN)

@@ -1,0 +1,81 @@
+"""The states of an actor, and what moves it on."""
+
+from enum import StrEnum
+
+from unpin.api.actor import ActorPhase, ActorStatus
+
+
+class State(StrEnum):
+    PAUSED = "Paused"
+    WAITING = "Waiting"  # for a slot, a reachable copy or the next try
+    FETCHING = "Fetching"  # a slot is reserved, and the snapshot is on its way there
+    LAUNCHING = "Launching"  # from here on, only the agent or a gone node can say that nothing runs
+    RUNNING = "Running"
+    PAUSING = "Pausing"
+    FAILED = "Failed"
+    HELD = "Held"  # the process is lost, and onWorkerLoss is Hold
+    STRANDED = "Stranded"  # the snapshot is lost
+
+
+class Event(StrEnum):
+    RUN_WANTED = "run wanted"
+    PAUSE_WANTED = "pause wanted"
+    SLOT_RESERVED = "slot reserved"
+    COPY_ARRIVED = "copy on the node"
+    RESERVATION_DROPPED = "reservation dropped"
+    LAUNCH_CANCELLED = "launch cancelled"
+    PROCESS_RUNS = "process runs"
+    LAUNCH_FAILED = "launch failed"
+    GAVE_UP = "too many failures"
+    PAUSE_FAILED = "pause failed"
+    PAUSE_WITHDRAWN = "pause withdrawn"
+    SNAPSHOT_RECORDED = "snapshot recorded"
+    LOST_ROLL_BACK = "process lost, RollBack"
+    LOST_HOLD = "process lost, Hold"
+    SNAPSHOT_LOST = "snapshot lost"
+    SNAPSHOT_FOUND = "snapshot found"
+    RELEASED = "retry changed"
+
+
+_S, _E = State, Event
+
+_ENDINGS = {
+    _E.SNAPSHOT_RECORDED: _S.PAUSED,
+    _E.LAUNCH_FAILED: _S.WAITING,
+    _E.GAVE_UP: _S.FAILED,
+    _E.LOST_ROLL_BACK: _S.WAITING,
+    _E.LOST_HOLD: _S.HELD,
+}
+
+TRANSITIONS: dict[State, dict[Event, State]] = {
+    _S.PAUSED: {_E.RUN_WANTED: _S.WAITING, _E.SNAPSHOT_LOST: _S.STRANDED},
+    _S.WAITING: {_E.PAUSE_WANTED: _S.PAUSED, _E.SLOT_RESERVED: _S.FETCHING, _E.SNAPSHOT_LOST: _S.STRANDED},
+    _S.FETCHING: {_E.COPY_ARRIVED: _S.LAUNCHING, _E.RESERVATION_DROPPED: _S.WAITING},
+    _S.LAUNCHING: {_E.PROCESS_RUNS: _S.RUNNING, _E.LAUNCH_CANCELLED: _S.WAITING, **_ENDINGS},
+    _S.RUNNING: {_E.PAUSE_WANTED: _S.PAUSING, **_ENDINGS},
+    _S.PAUSING: {_E.PAUSE_FAILED: _S.RUNNING, _E.PAUSE_WITHDRAWN: _S.RUNNING, **_ENDINGS},
+    _S.FAILED: {_E.RELEASED: _S.WAITING, _E.PAUSE_WANTED: _S.PAUSED},
+    _S.HELD: {_E.RELEASED: _S.WAITING, _E.PROCESS_RUNS: _S.RUNNING, _E.SNAPSHOT_RECORDED: _S.PAUSED},
+    _S.STRANDED: {_E.RELEASED: _S.WAITING, _E.SNAPSHOT_FOUND: _S.WAITING},
+}
+
+PHASES: dict[State, ActorPhase] = {
+    _S.PAUSED: ActorPhase.PAUSED,
+    _S.WAITING: ActorPhase.PENDING,
+    _S.FETCHING: ActorPhase.RESUMING,
+    _S.LAUNCHING: ActorPhase.RESUMING,
+    _S.RUNNING: ActorPhase.RUNNING,
+    _S.PAUSING: ActorPhase.PAUSING,
+    _S.FAILED: ActorPhase.FAILED,
+    _S.HELD: ActorPhase.LOST,
+    _S.STRANDED: ActorPhase.LOST,
+}
+_STATES = {phase: state for state, phase in PHASES.items()}
+
+
+def state_of(status: ActorStatus) -> State:
+    if status.phase is ActorPhase.RESUMING:
+        return _S.LAUNCHING if status.run and status.run.launched else _S.FETCHING
+    if status.phase is ActorPhase.LOST:
+        return _S.HELD if status.run else _S.STRANDED
+    return _STATES[status.phase]

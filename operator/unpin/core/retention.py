@@ -1,0 +1,148 @@
+"""The only code that may delete a copy of a snapshot, or a Snapshot."""
+
+from collections.abc import Iterator, Sequence
+
+from unpin.api.actor import PausedActor
+from unpin.api.agent import CopyReport, DeleteCopy, Holding
+from unpin.api.reasons import Reason
+from unpin.api.snapshot import Copy, CopyState, Snapshot
+from unpin.core.conditions import listed
+from unpin.core.ledger import By
+from unpin.core.lineage import number_of, run_id, snapshot_id
+from unpin.core.objects import Key, Kind
+from unpin.core.plan import Delete, NoteUnknown, Notify, Plan, Tell
+from unpin.core.view import View
+
+UPKEEP_EVERY = 120.0
+
+
+def owner_of(view: View, snapshot: Snapshot) -> PausedActor | None:
+    reference = snapshot.metadata.controller(Kind.ACTOR)
+    actor = view.actor(snapshot.metadata.namespace, snapshot.spec.actor)
+    return actor if actor and reference and actor.metadata.uid == reference.uid else None
+
+
+def users_of(view: View, snapshot: Snapshot) -> list[PausedActor]:
+    """The actors that would resume from it, roll back to it, or are being paused into it."""
+    metadata = snapshot.metadata
+    users = view.actors(By.USERS_OF_SNAPSHOT, Key(Kind.SNAPSHOT, metadata.namespace, metadata.name))
+    owner = owner_of(view, snapshot)
+    if (
+        owner
+        and owner.status.run
+        and run_id(owner.metadata.uid, owner.status.run.number) == snapshot_id(snapshot)
+    ):
+        users.append(owner)
+    return [actor for actor in users if not actor.metadata.deleting]
+
+
+def is_live(view: View, snapshot: Snapshot) -> bool:
+    """A deletion waits while the snapshot is in use."""
+    return not snapshot.metadata.deleting or bool(users_of(view, snapshot))
+
+
+def successor_of(view: View, snapshot: Snapshot) -> Snapshot | None:
+    owner = owner_of(view, snapshot)
+    if owner is None or users_of(view, snapshot):
+        return None
+    current = view.snapshot(owner.metadata.namespace, owner.status.snapshot)
+    newer = current and number_of(current.metadata.name) > number_of(snapshot.metadata.name)
+    return current if newer else None
+
+
+def retire(view: View, snapshot: Snapshot) -> Delete | None:
+    """An earlier snapshot goes once its successor is as safe as the cluster allows."""
+    successor = successor_of(view, snapshot)
+    if snapshot.metadata.deleting or successor is None:
+        return None
+    settled = successor.status.reason("Protected") in (Reason.PROTECTED, Reason.NOT_ENOUGH_NODES)
+    staying = any(
+        not view.site(node).leaving for node in verified_on(view, successor, successor.status.copies)
+    )
+    return Delete(snapshot) if settled and staying else None
+
+
+def verified_on(view: View, snapshot: Snapshot, copies: Sequence[Copy]) -> list[str]:
+    """The nodes of which both the record and the agent say, just now, that they have it."""
+    recorded = (copy.node for copy in copies if copy.state is CopyState.VERIFIED)
+    reports = (
+        (node, view.copy_on(node, snapshot.metadata.namespace, snapshot_id(snapshot) or ""))
+        for node in recorded
+    )
+    return [node for node, report in reports if report and report.state is Holding.VERIFIED]
+
+
+def delete_surplus(view: View, snapshot: Snapshot, copies: Sequence[Copy]) -> Iterator[Tell]:
+    """Of a live snapshot. These come after the status write that records the deletions."""
+    namespace, id_ = snapshot.metadata.namespace, snapshot_id(snapshot) or ""
+    another_is_verified = bool(verified_on(view, snapshot, copies))
+    for copy in copies:
+        report = view.copy_on(copy.node, namespace, id_)
+        if copy.state is CopyState.DELETING and report and another_is_verified:
+            yield Tell(copy.node, DeleteCopy(namespace=namespace, id=id_, keep_cached=True))
+
+
+def delete_all(view: View, snapshot: Snapshot, nodes: Sequence[str]) -> Iterator[Tell]:
+    """Of a Snapshot that is deleted and no longer in use."""
+    owner = owner_of(view, snapshot)
+    lives_on = owner is not None and not owner.metadata.deleting
+    command = DeleteCopy(
+        namespace=snapshot.metadata.namespace, id=snapshot_id(snapshot) or "", keep_cached=lives_on
+    )
+    return (Tell(node, command) for node in nodes)
+
+
+def discard_unrecorded(view: View, actor: PausedActor) -> Iterator[Tell | Delete]:
+    """Of a deleted actor: its Snapshots, and what a pause under way may have left without one."""
+    metadata, run = actor.metadata, actor.status.run
+    if "orphan" in metadata.finalizers:
+        return
+    if run and view.site(run.node).connected:
+        id_ = run_id(metadata.uid, run.number)
+        if not view.ledger.find(By.SNAPSHOT_WITH_ID, (metadata.namespace, id_)):
+            yield Tell(run.node, DeleteCopy(namespace=metadata.namespace, id=id_))
+    for snapshot in view.snapshots(By.SNAPSHOTS_OF_ACTOR, metadata.uid):
+        if not snapshot.metadata.deleting:
+            yield Delete(snapshot)
+
+
+def _actor_of(view: View, copy: CopyReport) -> PausedActor | None:
+    actor = view.actor(copy.namespace, copy.origin.actor) if copy.origin else None
+    return actor if actor and copy.origin and actor.metadata.uid == copy.origin.actor_uid else None
+
+
+def is_useless_cache(view: View, copy: CopyReport) -> bool:
+    return copy.state is Holding.CACHED and _actor_of(view, copy) is None
+
+
+def _was_superseded(view: View, copy: CopyReport) -> bool:
+    """Its actor's record names a later snapshot, which is whole: this is what a node that was gone brings back."""
+    actor = _actor_of(view, copy)
+    current = view.snapshot(copy.namespace, actor.status.snapshot) if actor else None
+    if current is None or not current.status.holds("Protected"):
+        return False
+    return number_of(current.metadata.name) > number_of(copy.id) > 0
+
+
+def upkeep(view: View, key: Key, now: float) -> Plan:
+    """Look over a node's store. A finished snapshot that is merely unknown is reported and kept."""
+    plan, node = Plan(), key.name
+    if not view.site(node).connected:
+        return plan
+    inventory, unknown = view.inventories[node], set()
+    for address, copy in inventory.copies.items():
+        if copy.state is Holding.CACHED:
+            useless = is_useless_cache(view, copy)
+        elif view.ledger.find(By.SNAPSHOT_WITH_ID, address) or address in inventory.runs:
+            continue
+        elif not (useless := copy.state is Holding.FAILED or _was_superseded(view, copy)):
+            unknown.add("/".join(address))
+        if useless:
+            plan.add(Tell(node, DeleteCopy(namespace=copy.namespace, id=copy.id)))
+    if unknown != (before := view.unknown_copies.get(node, frozenset())):
+        plan.add(NoteUnknown(node, frozenset(unknown)))
+        if unknown - before and (known := view.node(node)):
+            message = f"No Snapshot stands for {listed(unknown)}. The files are kept."
+            plan.add(Notify(known, "UnknownSnapshots", message, warning=True))
+    plan.look_again(now + UPKEEP_EVERY)
+    return plan

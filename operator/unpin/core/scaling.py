@@ -1,0 +1,178 @@
+"""Which workers a pool starts and removes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import ceil
+
+from unpin.api import names
+from unpin.api.actor import Needs
+from unpin.api.pool import WorkerPool
+from unpin.core.ledger import By
+from unpin.core.objects import key_of
+from unpin.core.revisions import current_revision, find_revision, worker_class
+from unpin.core.view import View
+from unpin.core.workers import Standing, Worker, slots_per_worker
+
+
+@dataclass(slots=True)
+class Changes:
+    start: int = 0  # from the template as it is
+    start_for: list[Needs] = field(default_factory=list)  # for snapshots that the template no longer fits
+    replace: list[Worker] = field(default_factory=list)  # never got ready
+    remove: list[Worker] = field(default_factory=list)
+
+
+def wanted_workers(view: View, pool: WorkerPool, workers: Sequence[Worker], now: float) -> int:
+    return pool.spec.replicas
+
+
+def _supplies(worker: Worker) -> bool:
+    return worker.standing in (Standing.USABLE, Standing.STARTING)
+
+
+def _needs_own_worker(pool: WorkerPool, workers: Sequence[Worker], needs: Needs | None) -> bool:
+    """Whether the template would make a worker that does not fit, and another kind of worker might."""
+    if needs is None or not find_revision(pool, needs.revision):
+        return False
+    made_for = (w for w in workers if w.pod.labels.get(names.MADE_FOR_LABEL) == worker_class(needs))
+    if any(_supplies(worker) and not worker.fits(needs) for worker in made_for):
+        return False  # tried already
+    moved_tag = any(worker.current and not worker.has_image(needs) for worker in workers)
+    return needs.revision != current_revision(pool).name or moved_tag
+
+
+def _claims(view: View, pool: WorkerPool, workers: Sequence[Worker]) -> tuple[set[str], list[Needs]]:
+    """The workers that waiting actors count on, and the special ones that they still lack."""
+    claimed: set[str] = set()
+    lacking: list[Needs] = []
+    for needs, queue in sorted(view.ledger.waiters(key_of(pool)).items(), key=lambda item: item[1][0]):
+        short = len(queue)
+        for worker in workers:
+            uid = worker.pod.metadata.uid
+            tried = needs and worker.pod.labels.get(names.MADE_FOR_LABEL) == worker_class(needs)
+            vacant = worker.free_slots and _supplies(worker) and uid not in claimed
+            if short > 0 and vacant and (tried or worker.fits(needs)):
+                claimed.add(uid)
+                short -= len(worker.free_slots)
+        if needs and short > 0 and _needs_own_worker(pool, workers, needs):
+            lacking += [needs] * ceil(short / slots_per_worker(pool))
+    return claimed, lacking
+
+
+def _cheapest(view: View, pool: WorkerPool, candidates: Sequence[Worker], count: int) -> list[Worker]:
+    """Not usable, then idle, then the fewest bytes to move, emptying one node before the next."""
+    if count <= 0 or not candidates:
+        return []
+    stored: Counter[str] = Counter()
+    for snapshot in view.snapshots(By.SNAPSHOTS_OF_POOL, key_of(pool)):
+        stored.update({copy.node: snapshot.status.size_bytes or 0 for copy in snapshot.status.copies})
+    peers = Counter(
+        pod.node for pod in view.pods(By.WORKERS_OF_POOL, key_of(pool)) if not pod.metadata.deleting
+    )
+
+    def cost(worker: Worker) -> tuple[object, ...]:
+        node, pod = worker.pod.node, worker.pod
+        actors = view.actors(By.ACTORS_IN_WORKER, pod.metadata.uid)
+        last = (view.snapshot(pod.metadata.namespace, actor.status.snapshot) for actor in actors)
+        running = sum(snapshot.status.size_bytes or 0 for snapshot in last if snapshot)
+        return (
+            worker.actors > 0,
+            pod.ready,
+            worker.standing is Standing.USABLE,
+            worker.current,
+            worker.actors,
+            running + stored[node],
+            peers[node],
+            node,
+            pod.metadata.name,
+        )
+
+    return sorted(candidates, key=cost)[:count]
+
+
+def plan_changes(view: View, pool: WorkerPool, workers: Sequence[Worker], now: float) -> Changes:
+    wanted = wanted_workers(view, pool, workers, now)
+    replaced = {worker.pod.labels.get(names.REPLACES_LABEL) for worker in workers}
+    changes = Changes()
+    staying = []
+    for worker in workers:
+        idle, pod = not worker.actors, worker.pod
+        useless = idle and not worker.current and worker.standing is Standing.OVERDUE
+        if pod.finished or (idle and pod.metadata.uid in replaced) or (useless and not _was_made_for(worker)):
+            changes.remove.append(worker)
+        else:
+            staying.append(worker)
+
+    claimed, lacking = _claims(view, pool, staying)
+    revision = current_revision(pool).name
+    # A running actor of an older revision could resume in nothing newer, so its worker stays.
+    stale = [
+        worker
+        for worker in staying
+        if not worker.current
+        and worker.pod.metadata.uid not in claimed
+        and not (worker.actors and (worker.pod.revision != revision or _was_made_for(worker)))
+    ]
+    surge = max(1, wanted // 4) if stale and wanted else 0
+    room = wanted - len(staying)
+
+    spare = [worker for worker in staying if not worker.actors and worker.pod.metadata.uid not in claimed]
+    swapped = _cheapest(view, pool, spare, len(lacking) - max(room, 0)) if wanted else []
+    changes.start_for = lacking[: max(0, room + len(swapped))]
+    if changes.start_for:
+        changes.remove += swapped
+    elif room + surge < 0:
+        changes.remove += _cheapest(view, pool, staying, -(room + surge))
+    else:
+        changes.start = max(0, min(room + len(stale), room + surge))
+        changes.remove += _roll(view, pool, staying, stale, wanted)
+        changes.replace = [
+            worker
+            for worker in staying
+            if worker.standing is Standing.OVERDUE and worker.current and not worker.actors
+            if names.REPLACES_LABEL not in worker.pod.labels
+        ]
+    return changes
+
+
+def _was_made_for(worker: Worker) -> bool:
+    return names.MADE_FOR_LABEL in worker.pod.labels
+
+
+def _roll(
+    view: View, pool: WorkerPool, workers: Sequence[Worker], stale: list[Worker], wanted: int
+) -> list[Worker]:
+    """The outdated workers that can go now. A template that does not start costs one idle worker at most."""
+    broken = [worker for worker in stale if not worker.pod.ready and not worker.actors]
+    if broken:
+        return broken
+    surplus = sum(worker.pod.ready for worker in workers) - wanted
+    idle = [worker for worker in stale if not worker.actors]
+    if idle:
+        return _cheapest(view, pool, idle, surplus + 1)
+    # A busy one goes only when its actors have somewhere to land.
+    landing = sum(w.current and w.standing is Standing.USABLE and not w.actors for w in workers)
+    return _cheapest(view, pool, stale, landing)
+
+
+def will_supply(
+    view: View, pool: WorkerPool, workers: Sequence[Worker], needs: Needs | None, now: float
+) -> bool:
+    """Whether the pool is about to start a worker that an actor with these needs could use."""
+    wanted = wanted_workers(view, pool, workers, now)
+    staying = [worker for worker in workers if not worker.pod.finished]
+    if len(staying) < wanted:
+        return (
+            needs is None
+            or needs.revision == current_revision(pool).name
+            or _needs_own_worker(pool, workers, needs)
+        )
+    idle = [worker for worker in staying if not worker.actors]
+    if _needs_own_worker(pool, workers, needs):
+        return bool(wanted and idle)
+    return (
+        bool(wanted)
+        and any(not worker.current and not worker.fits(needs) for worker in idle)
+        and (needs is None or needs.revision == current_revision(pool).name)
+    )

@@ -1,0 +1,136 @@
+"""A node as decisions see it: its Node, its agent and its guards, taken together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+from fnmatch import fnmatchcase
+
+from unpin.api import names
+from unpin.api.agent import Machine
+from unpin.core.inventory import Inventory
+from unpin.core.objects import Node, Pod
+from unpin.core.settings import SILENT_AFTER, Settings
+
+OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
+
+
+class Link(Enum):
+    CONNECTED = auto()
+    RECONNECTING = auto()  # no evidence, and no cause for alarm yet
+    SILENT = auto()
+
+
+class GuardMark(StrEnum):
+    """The values of a guard's annotation."""
+
+    SIGNALLED = "Signalled"  # evicted under a cordon or taint, so lifting that cancels the drain
+    RETIRED = "Retired"  # about to be removed: nothing may begin to rely on it
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    name: str
+    uid: str = ""  # empty if there is no such Node
+    link: Link = Link.SILENT
+    disk: str = ""
+    host: str = ""
+    machine: Machine | None = None
+    unfit: str = ""
+    disk_full: bool = False
+    signal: str = "its Node is deleted"  # what, other than an eviction, says that it is leaving
+    evicted: bool = False
+    terminating: bool = True
+    written_off: bool = False
+    guarded: bool = False  # by a guard that no drain has touched
+    held: bool = False  # by any guard
+
+    @property
+    def connected(self) -> bool:
+        return self.link is Link.CONNECTED
+
+    @property
+    def leaving(self) -> str:
+        """Why it takes no placements and no copies."""
+        return self.signal or ("its guard is evicted" if self.evicted else "")
+
+    @property
+    def evacuating(self) -> bool:
+        """Whether running actors must go too."""
+        return self.evicted or self.terminating
+
+    @property
+    def safe(self) -> bool:
+        """Whether a verified copy here lets another node go."""
+        return self.connected and self.guarded and not self.leaving
+
+
+def mark_of(guard: Pod) -> str:
+    return guard.annotations.get(names.GUARD_ANNOTATION, "")
+
+
+def is_live(guard: Pod) -> bool:
+    return not (guard.metadata.deleting or guard.finished or mark_of(guard) == GuardMark.RETIRED)
+
+
+def is_evicted(guard: Pod, signal: str) -> bool:
+    mark = mark_of(guard)
+    return guard.metadata.deleting and (not mark or (mark == GuardMark.SIGNALLED and bool(signal)))
+
+
+def _taint(node: Node, patterns: Sequence[str]) -> str:
+    found = (taint for taint in node.taints if any(fnmatchcase(taint, pattern) for pattern in patterns))
+    return next((f"it has the taint {taint}" for taint in found), "")
+
+
+def _signals(node: Node | None, settings: Settings) -> tuple[str, str, str]:
+    """Why the node is written off, why it is terminating, and why it is leaving. Each implies the next."""
+    if node is None:
+        return "", "its Node is deleted", "its Node is deleted"
+    written_off = "it is abandoned" if node.abandoned else _taint(node, [OUT_OF_SERVICE])
+    terminating = written_off or _taint(node, settings.termination_taints)
+    leaving = (
+        terminating
+        or _taint(node, settings.leaving_taints)
+        or ("its Node is being deleted" if node.metadata.deleting else "")
+        or ("it is cordoned" if node.cordoned else "")
+    )
+    return written_off, terminating, leaving
+
+
+def _link(node: Node | None, inventory: Inventory, now: float) -> Link:
+    if inventory.lost_at is None:
+        return Link.CONNECTED
+    hopeful = now < inventory.lost_at + SILENT_AFTER and (node is None or node.ready)
+    return Link.RECONNECTING if hopeful else Link.SILENT
+
+
+def describe(
+    name: str,
+    node: Node | None,
+    inventory: Inventory,
+    agents: Sequence[Pod],
+    guards: Sequence[Pod],
+    settings: Settings,
+    now: float,
+) -> Site:
+    written_off, terminating, signal = _signals(node, settings)
+    guards = [guard for guard in guards if names.FINALIZER in guard.metadata.finalizers]
+    reachable = [pod for pod in agents if pod.ip and not pod.finished]
+    agent = max(reachable, key=lambda pod: pod.metadata.creation_timestamp, default=None)
+    header = inventory.header
+    return Site(
+        name=name,
+        uid=node.metadata.uid if node else "",
+        link=_link(node, inventory, now),
+        disk=header.disk if header else "",
+        host=agent.ip if agent else "",
+        machine=header.machine if header else None,
+        unfit=header.unfit if header else "",
+        disk_full=header.disk_full if header else False,
+        signal=signal,
+        evicted=any(is_evicted(guard, signal) for guard in guards),
+        terminating=bool(terminating),
+        written_off=bool(written_off),
+        guarded=any(map(is_live, guards)),
+        held=bool(guards),
+    )

@@ -1,0 +1,110 @@
+"""The facts about one actor, as its status moves through a decision."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from unpin.api.actor import ActorStatus, Needs, PausedActor, Run, WantedState
+from unpin.api.agent import RunReport
+from unpin.api.pool import WorkerPool
+from unpin.api.reasons import Reason
+from unpin.api.snapshot import Snapshot
+from unpin.core.conditions import Verdict
+from unpin.core.lineage import needs_of, pool_key, run_id
+from unpin.core.objects import Pod
+from unpin.core.plan import Plan
+from unpin.core.site import Site
+from unpin.core.view import View
+from unpin.core.workers import Worker, workers_of
+
+
+@dataclass
+class Situation:
+    view: View
+    actor: PausedActor
+    now: float
+    plan: Plan
+    status: ActorStatus
+    rolled_back: Verdict
+
+    @property
+    def namespace(self) -> str:
+        return self.actor.metadata.namespace
+
+    @property
+    def wants_to_run(self) -> bool:
+        return self.actor.spec.state is WantedState.RUNNING
+
+    @property
+    def released(self) -> bool:
+        return self.actor.spec.retry != self.status.retry
+
+    @cached_property
+    def pool(self) -> WorkerPool | None:
+        pool = self.view.pool(pool_key(self.actor))
+        return pool if pool and not pool.metadata.deleting else None
+
+    @cached_property
+    def workers(self) -> list[Worker]:
+        return workers_of(self.view, self.pool, self.now) if self.pool else []
+
+    @property
+    def snapshot(self) -> Snapshot | None:
+        return self.view.snapshot(self.namespace, self.status.snapshot)
+
+    @property
+    def snapshot_is_lost(self) -> bool:
+        lost = (Reason.SNAPSHOT_LOST, Reason.SNAPSHOT_DAMAGED)
+        return self.snapshot is not None and self.snapshot.status.reason("Ready") in lost
+
+    @property
+    def needs(self) -> Needs | None:
+        origin = self.snapshot.status.origin if self.snapshot else None
+        return needs_of(origin) if origin else None
+
+    @property
+    def run(self) -> Run:
+        assert self.status.run is not None
+        return self.status.run
+
+    @property
+    def run_id(self) -> str:
+        return run_id(self.actor.metadata.uid, self.run.number)
+
+    @property
+    def site(self) -> Site:
+        return self.view.site(self.run.node)
+
+    @property
+    def worker(self) -> Pod | None:
+        return self.view.pod(self.namespace, self.run.worker, self.run.worker_uid)
+
+    @property
+    def worker_is_lost(self) -> bool:
+        """Its grace has ended. That does not prove that the actor has stopped."""
+        return self.worker is None or self.worker.grace_over
+
+    @property
+    def heard(self) -> bool:
+        """Whether an agent that can speak for the run is connected: that of the same disk, or the same Node."""
+        site = self.site
+        return site.connected and (site.disk == self.run.disk or site.uid == self.run.node_uid)
+
+    @property
+    def report(self) -> RunReport | None:
+        return (
+            self.view.inventories[self.run.node].runs.get((self.namespace, self.run_id))
+            if self.heard
+            else None
+        )
+
+    def has_passed(self, deadline: float) -> bool:
+        """If not, the actor is looked at again then."""
+        if self.now < deadline:
+            self.plan.look_again(deadline)
+        return self.now >= deadline
+
+    def may_try_again(self) -> bool:
+        setback = self.status.setback
+        if setback is None or setback.generation != self.actor.metadata.generation:
+            return True
+        return self.has_passed(setback.retry_at.timestamp())

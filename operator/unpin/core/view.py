@@ -1,0 +1,182 @@
+"""One view of the cluster. Watches, answers to writes and agents' reports all feed it."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from math import inf
+from typing import cast
+
+from unpin.api.actor import PausedActor
+from unpin.api.agent import CopyReport, Machine, Report, RunReport
+from unpin.api.pool import WorkerPool
+from unpin.api.snapshot import Snapshot
+from unpin.core import site as sites
+from unpin.core.drain_machine import DrainState
+from unpin.core.inventory import Changes, Inventory
+from unpin.core.ledger import By, Ledger
+from unpin.core.objects import Key, Kind, Node, Object, Pod, key_of, node_key
+from unpin.core.settings import GONE_AFTER, Settings
+from unpin.core.site import Link, Site
+
+_REMEMBERED_DELETIONS = 20_000
+
+
+@dataclass(frozen=True, slots=True)
+class Remaining:
+    actors: int = 0
+    snapshots: int = 0
+    bytes: int = 0
+    obstacle: str = ""  # why it cannot go on
+
+
+@dataclass(frozen=True, slots=True)
+class NodeNotes:
+    """What was last found out about a node. It can all be derived again."""
+
+    state: DrainState = DrainState.SERVING
+    remaining: dict[Key, Remaining] = field(default_factory=dict)  # by pool
+    warned: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
+class Rejection:
+    generation: int
+    message: str
+    at: float
+
+
+class View:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.objects: dict[Kind, dict[Key, Object]] = {kind: {} for kind in Kind}
+        self.ledger = Ledger()
+        self.inventories: dict[str, Inventory] = {}
+        self.sites: dict[str, Site] = {}
+        self.notes: dict[str, NodeNotes] = {}
+        self.rejections: dict[Key, Rejection] = {}  # of what a pool tried to create
+        self.unknown_copies: dict[str, frozenset[str]] = {}  # by node
+        self.synced_at = inf
+        self._deleted: dict[str, None] = {}  # UIDs, so that a late event brings nothing back
+        self._departures: dict[str, float] = {}
+        self._nodes_running: dict[Key, dict[tuple[str, str], None]] = {}
+
+    def get(self, key: Key) -> Object | None:
+        return self.objects[key.kind].get(key)
+
+    def pool(self, key: Key | None) -> WorkerPool | None:
+        return cast(WorkerPool | None, self.get(key)) if key else None
+
+    def actor(self, namespace: str, name: str) -> PausedActor | None:
+        return cast(PausedActor | None, self.get(Key(Kind.ACTOR, namespace, name)))
+
+    def snapshot(self, namespace: str, name: str | None) -> Snapshot | None:
+        return cast(Snapshot | None, self.get(Key(Kind.SNAPSHOT, namespace, name or "")))
+
+    def pod(self, namespace: str, name: str, uid: str) -> Pod | None:
+        pod = self.get(Key(Kind.POD, namespace, name))
+        return cast(Pod, pod) if pod and pod.metadata.uid == uid else None
+
+    def node(self, name: str) -> Node | None:
+        return cast(Node | None, self.get(node_key(name)))
+
+    def pods(self, by: By, value: Hashable) -> list[Pod]:
+        return cast(list[Pod], [self.objects[Kind.POD][key] for key in self.ledger.find(by, value)])
+
+    def actors(self, by: By, value: Hashable) -> list[PausedActor]:
+        return cast(list[PausedActor], [self.objects[Kind.ACTOR][key] for key in self.ledger.find(by, value)])
+
+    def snapshots(self, by: By, value: Hashable) -> list[Snapshot]:
+        return cast(list[Snapshot], [self.objects[Kind.SNAPSHOT][key] for key in self.ledger.find(by, value)])
+
+    def site(self, name: str) -> Site:
+        return self.sites.get(name) or Site(name)
+
+    def machines(self) -> frozenset[Machine]:
+        return frozenset(site.machine for site in self.sites.values() if site.machine and site.uid)
+
+    def homes(self, pool: Key | None) -> frozenset[str]:
+        """The nodes that have a worker of the pool."""
+        workers = self.pods(By.WORKERS_OF_POOL, pool)
+        return frozenset(pod.node for pod in workers if pod.node and not pod.metadata.deleting)
+
+    def copy_on(self, node: str, namespace: str, id_: str) -> CopyReport | None:
+        """What the node's agent says now. An agent that is not connected says nothing."""
+        return self.inventories[node].copies.get((namespace, id_)) if self.site(node).connected else None
+
+    def runs_of(self, actor: Key) -> Iterator[tuple[str, RunReport]]:
+        """Every run under this actor's name that a connected agent reports, with its node."""
+        for node, id_ in self._nodes_running.get(actor, ()):
+            if self.site(node).connected:
+                yield node, self.inventories[node].runs[actor.namespace, id_]
+
+    def gone_at(self, node: str, node_uid: str) -> float:
+        """When whatever was on that Node counts as stopped and lost, unless its agent speaks."""
+        site = self.site(node)
+        if site.written_off and site.link is Link.SILENT:
+            return 0.0
+        # A Node that registered again may be the same machine, until its agent shows another disk.
+        if site.uid == node_uid or (site.uid and not site.connected):
+            return inf
+        return self._departures.get(node_uid, self.synced_at) + GONE_AFTER
+
+    def is_news(self, key: Key, uid: str, resource_version: int) -> bool:
+        known = self.get(key)
+        return uid not in self._deleted and (not known or known.metadata.resource_version < resource_version)
+
+    def put(self, new: Object, now: float) -> None:
+        key = key_of(new)
+        old = self.get(key)
+        if old and old.metadata.uid != new.metadata.uid:
+            self._bury(old, now)
+        self.objects[key.kind][key] = new
+        self.ledger.replace(key, old, new)
+
+    def remove(self, old: Object, now: float) -> None:
+        key = key_of(old)
+        del self.objects[key.kind][key]
+        self.ledger.replace(key, old, None)
+        self._bury(old, now)
+
+    def remember_deletion(self, uid: str) -> None:
+        self._deleted[uid] = None
+        if len(self._deleted) > _REMEMBERED_DELETIONS:
+            del self._deleted[next(iter(self._deleted))]
+
+    def _bury(self, old: Object, now: float) -> None:
+        self.remember_deletion(old.metadata.uid)
+        self.rejections.pop(key_of(old), None)
+        if isinstance(old, Node):
+            recent = {uid: at for uid, at in self._departures.items() if now < at + GONE_AFTER}
+            self._departures = recent | {old.metadata.uid: now}
+
+    def inventory(self, node: str, now: float) -> Inventory:
+        if node not in self.inventories:
+            self.inventories[node] = Inventory(now)
+        return self.inventories[node]
+
+    def take_report(self, report: Report, now: float) -> Changes | None:
+        inventory = self.inventory(report.node, now)
+        changes = inventory.apply(report)
+        for run in changes.runs if changes else ():
+            self._index_run(report.node, run, present=(run.namespace, run.id) in inventory.runs)
+        return changes
+
+    def _index_run(self, node: str, run: RunReport, present: bool) -> None:
+        actor = Key(Kind.ACTOR, run.namespace, run.actor)
+        places = self._nodes_running.setdefault(actor, {})
+        places[node, run.id] = None
+        if not present:
+            del places[node, run.id]
+        if not places:
+            del self._nodes_running[actor]
+
+    def refresh_site(self, name: str, now: float) -> Site:
+        inventory = self.inventory(name, now)
+        agents, guards = self.pods(By.AGENTS_ON_NODE, name), self.pods(By.GUARDS_ON_NODE, name)
+        site = sites.describe(name, self.node(name), inventory, agents, guards, self.settings, now)
+        self.ledger.drop_reservations(name, site.uid, now)
+        self.sites[name] = site
+        if not site.uid and not site.host and not site.held and site.link is Link.SILENT:
+            for run in inventory.runs.values():
+                self._index_run(name, run, present=False)
+            del self.sites[name], self.inventories[name]
+        return self.site(name)

@@ -1,0 +1,107 @@
+"""What each of a pool's workers is good for just now."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from unpin.api import names
+from unpin.api.actor import Needs
+from unpin.api.pool import WorkerPool
+from unpin.api.reasons import Reason
+from unpin.core.ledger import By
+from unpin.core.manifests import template_hash
+from unpin.core.objects import Pod, key_of
+from unpin.core.revisions import current_revision, image_digest, runs_on
+from unpin.core.site import Link, Site
+from unpin.core.view import View
+
+
+class Standing(Enum):
+    USABLE = auto()
+    STARTING = auto()
+    OVERDUE = auto()  # past its start deadline
+    BARRED = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Worker:
+    pod: Pod
+    site: Site
+    standing: Standing
+    obstacle: tuple[Reason, str] | None  # what keeps it from being usable
+    current: bool  # made from the template as it is now
+    actors: int
+    free_slots: tuple[int, ...]
+
+    def fits(self, needs: Needs | None) -> bool:
+        """What is not known yet, of a worker that is starting, is taken to fit."""
+        if needs is None:
+            return self.current
+        return self.has_image(needs) and (not self.site.machine or runs_on(needs.machine, self.site.machine))
+
+    def has_image(self, needs: Needs) -> bool:
+        digests = ("", image_digest(needs.image))
+        return self.pod.revision == needs.revision and image_digest(self.pod.image_id) in digests
+
+
+def must_empty(pod: Pod, site: Site) -> str:
+    """Why the worker's running actors have to move."""
+    if pod.metadata.deleting:
+        return f"worker {pod.metadata.name} is terminating"
+    if pod.drain_requested:
+        return f"worker {pod.metadata.name} is being drained"
+    return f"node {site.name} is leaving: {site.leaving}" if site.evacuating else ""
+
+
+def judge(view: View, pod: Pod, now: float) -> tuple[Standing, tuple[Reason, str] | None]:
+    name, site = pod.metadata.name, view.site(pod.node)
+    if pod.metadata.deleting or pod.drain_requested or pod.finished:
+        return Standing.BARRED, (Reason.DRAINING, f"worker {name} is being drained or removed")
+    if pod.node and site.leaving:
+        return Standing.BARRED, (Reason.DRAINING, f"node {site.name} is leaving: {site.leaving}")
+    if site.unfit:
+        return Standing.BARRED, (Reason.NODE_UNFIT, f"node {site.name} cannot run actors: {site.unfit}")
+    silent = Reason.AGENT_UNREACHABLE, f"the agent on node {site.name} does not answer"
+    if site.machine and site.link is Link.SILENT:
+        return Standing.BARRED, silent
+    if pod.ready and site.safe:
+        return Standing.USABLE, None
+
+    obstacle = pod.trouble and (pod.trouble[0], f"worker {name}: {pod.trouble[1]}")
+    if pod.ready and site.link is Link.SILENT:
+        obstacle = silent
+    # A ready worker whose agent or guard is a moment away has not missed its deadline.
+    if now < start_deadline(view, pod) or (pod.ready and site.link is not Link.SILENT):
+        return Standing.STARTING, obstacle
+    return Standing.OVERDUE, obstacle or (Reason.WORKERS_FAILING, f"worker {name} did not get ready in time")
+
+
+def start_deadline(view: View, pod: Pod) -> float:
+    return pod.unready_since + view.settings.worker_start_deadline
+
+
+def taken_slots(view: View, pod: Pod) -> set[int]:
+    uid = pod.metadata.uid
+    recorded = {actor.status.run.slot for actor in view.actors(By.ACTORS_IN_WORKER, uid) if actor.status.run}
+    return recorded | {held.slot for held in view.ledger.reservations.values() if held.worker_uid == uid}
+
+
+def slots_per_worker(pool: WorkerPool) -> int:
+    return 1
+
+
+def workers_of(view: View, pool: WorkerPool, now: float) -> list[Worker]:
+    """The pool's own workers that are not terminating."""
+    made_from = current_revision(pool).name, template_hash(pool), None
+    workers = []
+    for pod in view.pods(By.WORKERS_OF_POOL, key_of(pool)):
+        owner = pod.metadata.controller(key_of(pool).kind)
+        if pod.metadata.deleting or not owner or owner.uid != pool.metadata.uid:
+            continue
+        taken = taken_slots(view, pod)
+        labels = pod.revision, pod.labels.get(names.TEMPLATE_LABEL), pod.labels.get(names.MADE_FOR_LABEL)
+        free = tuple(slot for slot in range(slots_per_worker(pool)) if slot not in taken)
+        standing, obstacle = judge(view, pod, now)
+        workers.append(
+            Worker(pod, view.site(pod.node), standing, obstacle, labels == made_from, len(taken), free)
+        )
+    return workers
