@@ -12,6 +12,7 @@ from unpin.sandbox.process import Process
 
 _COMMON = ("--tcp-close", "--file-locks", "--cpu-cap=ins", "--manage-cgroups=ignore", "--no-default-config")
 DUMP = ("--skip-in-flight", "--network-lock=skip", "--ghost-limit=1G", "--force-irmap")
+LIMIT_SECONDS = 600
 _CAP_SYS_RESOURCE = 24
 
 
@@ -47,7 +48,11 @@ def run(
         except OSError as error:
             raise SandboxError(f"cannot run {paths.criu}: {error.strerror}") from None
 
-    if status := linux.exit_status(linux.spawn(become_criu)):
+    child = Process(linux.spawn(become_criu))
+    if not child.ended(LIMIT_SECONDS):
+        child.kill()
+        raise SandboxError(f"CRIU could not {action} the process within {LIMIT_SECONDS} s")
+    if status := linux.exit_status(child.pid):
         cause = reason(log.read_text(errors="replace")) if log.exists() else ""
         raise SandboxError(f"CRIU could not {action} the process: {cause or f'it ended with {status}'}")
 

@@ -161,6 +161,16 @@ def _fit_images(snapshot: Path, saved: SnapshotRecord, stage: Stage) -> Path:
     return view
 
 
+def _return_pipes(family: list[Process], output: int) -> None:
+    """CRIU makes pipes anew as root, and then no other user can open /dev/stdout."""
+    done = {f"pipe:[{os.fstat(output).st_ino}]"}  # the container runtime's
+    for process in family:
+        for link in (process.proc / "fd").iterdir():
+            if (name := os.readlink(link)).startswith("pipe:") and name not in done:
+                done.add(name)
+                os.chown(link, int(process.status["Uid"][0]), int(process.status["Gid"][0]))
+
+
 def restore(paths: NodePaths, launch: Launch, known: Identity | None, snapshot: Path) -> RunRecord:
     with _attempt(paths, launch, known) as attempt:
         confinement, saved = attempt.confinement, SnapshotRecord.read(snapshot)
@@ -197,7 +207,9 @@ def restore(paths: NodePaths, launch: Launch, known: Identity | None, snapshot: 
         linux.in_child(enter)
         init = attempt.init()
         stage.complete(init)
-        for process in init.family():
+        family = init.family()
+        _return_pipes(family, attempt.output)
+        for process in family:
             confinement.cap_limits(process)
         attempt.release(init, init.thaw)
         return attempt.record

@@ -53,9 +53,9 @@ def _round_trip(paths: NodePaths, scratch: Path) -> None:
         raise SandboxError(error.decode())
     dumped = Process(pid).family()
     criu.run(paths, "dump", scratch / "images", scratch, [f"--tree={pid}", *criu.DUMP])
-    for process in dumped:  # frees their pids
-        process.ended(5)
-    while True:
+    if not all(process.ended(2) for process in dumped):
+        raise SandboxError("CRIU reported a dump, but left the process running")
+    while True:  # frees their pids
         try:
             os.wait()
         except ChildProcessError:

@@ -1,0 +1,71 @@
+"""An actor as the tests drive it: through the engine, and through a small server that evaluates Python."""
+
+import asyncio
+import itertools
+import json
+from pathlib import Path
+
+from unpin.sandbox.engine import Launch
+
+PORT = 8080
+SERVER = ("python", "-c", (Path(__file__).parent / "programs/server.py").read_text())
+_numbers = itertools.count()
+
+
+async def eventually(check):
+    async with asyncio.timeout(20):
+        while not (result := await check()):  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+    return result
+
+
+class Actor:
+    def __init__(self, engine, directory):
+        self.engine, self.directory = engine, directory
+
+    def _launch(self, worker, argv=()):
+        run_id = f"run-{next(_numbers)}"
+        return Launch(run_id, "alice", f"containerd://{worker.id}", 0, argv, self.directory / run_id, PORT)
+
+    async def start(self, worker, *argv):
+        self.run = await self.engine.start(self._launch(worker, argv or SERVER))
+        return self
+
+    async def pause(self):
+        snapshot = self.directory / f"snapshot-{next(_numbers)}"
+        await self.engine.checkpoint(self.run, snapshot)
+        await self.engine.kill(self.run)
+        await self.engine.discard(self.run.home)
+        return snapshot
+
+    async def resume(self, worker, snapshot):
+        self.run = await self.engine.restore(self._launch(worker), snapshot)
+
+    async def move(self, worker):
+        await self.resume(worker, await self.pause())
+
+    async def request(self, text="", port=PORT):
+        async def connect():
+            assert await self.engine.alive(self.run), await self.engine.wait(self.run)
+            try:
+                return await self.engine.connect(self.run, port)
+            except ConnectionRefusedError:
+                return None
+
+        reader, writer = await asyncio.open_connection(sock=await eventually(connect))
+        writer.write(text.encode())
+        writer.write_eof()
+        try:
+            return (await asyncio.wait_for(reader.read(), 20)).decode()
+        finally:
+            writer.close()
+
+    async def ask(self, code):
+        """Run statements in the actor; the value of the last line, or the name of its OSError."""
+        return json.loads(await self.request(code))
+
+    async def logged(self, text):
+        async def seen():
+            return text in self.run.log.read_text()
+
+        await eventually(seen)

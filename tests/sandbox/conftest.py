@@ -1,0 +1,72 @@
+"""These tests need root, runc, a C compiler, UNPIN_TEST_CRIU and UNPIN_TEST_PYTHON_IMAGE."""
+
+import json
+import os
+import shutil
+import subprocess
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests.sandbox.actors import Actor
+from tests.sandbox.containers import Container
+from unpin.sandbox.criu_engine import CriuEngine
+from unpin.sandbox.node import NodePaths
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(scope="session")
+def paths(tmp_path_factory):
+    target = tmp_path_factory.mktemp("native")
+    subprocess.run(["make", "-sC", HERE.parents[1] / "native", "install", f"DESTDIR={target}"], check=True)
+    return NodePaths(
+        criu=Path(os.environ["UNPIN_TEST_CRIU"]),
+        init=target / "usr/local/bin/unpin-init",
+        cgroups=Path("/sys/fs/cgroup"),
+    )
+
+
+@pytest.fixture(scope="session")
+def python_image(tmp_path_factory):
+    """Layers, top first."""
+    directory, layers = tmp_path_factory.mktemp("python"), []
+    with tarfile.open(os.environ["UNPIN_TEST_PYTHON_IMAGE"]) as archive:
+        for index, name in enumerate(json.load(archive.extractfile("manifest.json"))[0]["Layers"]):
+            (layer := directory / str(index)).mkdir()
+            subprocess.run(["tar", "-xC", layer], input=archive.extractfile(name).read(), check=True)
+            layers.insert(0, layer)
+    yield layers
+    shutil.rmtree(directory)
+
+
+@pytest.fixture(scope="session")
+def static_image(tmp_path_factory):
+    layer = tmp_path_factory.mktemp("static")
+    subprocess.run(["cc", "-static", "-o", layer / "counter", HERE / "programs/counter.c"], check=True)
+    return [layer]
+
+
+@pytest.fixture
+async def engine(paths):
+    async with CriuEngine(paths) as engine:
+        yield engine
+
+
+@pytest.fixture
+def worker(tmp_path, paths, python_image):
+    made = []
+
+    def make(layers=python_image, **options):
+        made.append(Container(tmp_path, layers, paths.init.with_name("unpin-idle"), **options))
+        return made[-1]
+
+    yield make
+    for container in made:
+        container.remove()
+
+
+@pytest.fixture
+def actor(engine, tmp_path):
+    return Actor(engine, tmp_path)

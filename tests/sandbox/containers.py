@@ -1,0 +1,152 @@
+"""Workers as real runc containers, mounted as containerd and the kubelet mount them.
+
+Each has its own mount and network namespaces, so nothing is mounted or routed on this machine.
+"""
+
+import itertools
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import time
+
+DEFAULT_CAPABILITIES = [
+    f"CAP_{name}"
+    for name in ("CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "MKNOD", "NET_BIND_SERVICE", "SETGID", "SETUID")
+]
+MASKED = ["/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/timer_list", "/sys/firmware"]
+NO_UNSHARE = {
+    "defaultAction": "SCMP_ACT_ALLOW",
+    "syscalls": [{"names": ["unshare", "keyctl"], "action": "SCMP_ACT_ERRNO"}],
+}
+_numbers = itertools.count(1)
+
+
+class ConfigVolume:
+    """A directory written as the kubelet writes a ConfigMap."""
+
+    def __init__(self, path, content):
+        self.path = path
+        path.mkdir()
+        self.update(content)
+
+    def update(self, content):
+        old = list(self.path.glob("..20*"))
+        generation = self.path / f"..2026_01_02_03_04_05.{next(_numbers)}"
+        for name, text in content.items():
+            (generation / name).parent.mkdir(parents=True, exist_ok=True)
+            (generation / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+            (generation / name).chmod(0o755)
+        (self.path / "..data_tmp").symlink_to(generation.name)
+        (self.path / "..data_tmp").replace(self.path / "..data")
+        for top in {name.split("/")[0] for name in content}:
+            if not (self.path / top).is_symlink():
+                (self.path / top).symlink_to(f"..data/{top}")
+        for directory in old:
+            shutil.rmtree(directory)
+
+
+def _bind(source, destination, mode="ro"):
+    return {"type": "bind", "source": str(source), "destination": destination, "options": ["rbind", mode]}
+
+
+def _special(kind, destination, *options):
+    return {"type": kind, "source": kind, "destination": destination, "options": ["nosuid", *options]}
+
+
+class Container:
+    def __init__(
+        self,
+        directory,
+        layers,
+        idle,
+        *,
+        restricted=False,
+        read_only=False,
+        config=None,
+        sub_paths=None,
+        masked=MASKED,
+    ):
+        self.id = secrets.token_hex(32)
+        self.directory = directory = directory / self.id[:8]
+        self.address = f"192.0.2.{next(_numbers) % 250 + 1}"
+        for name in ("rootfs", "fs", "work", "idle"):
+            (directory / name).mkdir(parents=True)
+        subprocess.run([idle, "install", directory / "idle"], check=True)
+        for name in ("hosts", "hostname", "resolv.conf", "termination-log"):
+            (directory / name).write_text(f"# {self.address}\n")
+            (directory / name).chmod(0o666)
+        mounts = [
+            _special("proc", "/proc", "noexec", "nodev"),
+            _special("tmpfs", "/dev", "mode=755", "size=65536k"),
+            _special("devpts", "/dev/pts", "newinstance", "ptmxmode=0666", "mode=0620"),
+            _special("mqueue", "/dev/mqueue"),
+            _special("tmpfs", "/dev/shm", "mode=1777", "size=65536k"),
+            _special("sysfs", "/sys", "ro"),
+            _special("cgroup", "/sys/fs/cgroup", "ro"),
+            _bind(directory / "idle", "/.unpin"),
+            _bind(directory / "termination-log", "/dev/termination-log", "rw"),
+            *(_bind(directory / name, f"/etc/{name}", "rw") for name in ("hosts", "hostname", "resolv.conf")),
+        ]
+        if config:
+            self.config = ConfigVolume(directory / "config", config)
+            mounts.append(_bind(self.config.path, "/config"))
+            mounts += [_bind((self.config.path / n).resolve(), at) for at, n in (sub_paths or {}).items()]
+        capabilities = [] if restricted else DEFAULT_CAPABILITIES
+        kinds = ["pid", "ipc", "uts", "mount"]
+        spec = {
+            "ociVersion": "1.0.2",
+            "root": {"path": "rootfs", "readonly": read_only},
+            "mounts": mounts,
+            "process": {
+                "args": ["/.unpin/unpin-idle"],
+                "cwd": "/srv/app",
+                "env": ["PATH=/usr/local/bin:/usr/bin:/bin", "GREETING=hello", f"POD_IP={self.address}"],
+                "user": {"uid": 1000, "gid": 2000, "additionalGids": [3000]} if restricted else {},
+                "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), capabilities),
+                "noNewPrivileges": restricted,
+                "rlimits": [{"type": "RLIMIT_NOFILE", "soft": 900, "hard": 1000}],
+                "oomScoreAdj": 900,
+            },
+            "linux": {
+                "cgroupsPath": f"/unpin-test-{self.id}",
+                "namespaces": [{"type": kind} for kind in kinds],
+                "maskedPaths": masked,
+                "readonlyPaths": ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq"],
+                "seccomp": NO_UNSHARE if restricted else None,
+            },
+        }
+        (directory / "config.json").write_text(json.dumps(spec))
+        script = """
+            mount -t overlay overlay -o "lowerdir=$1,upperdir=$PWD/fs,workdir=$PWD/work,volatile" rootfs
+            ip link set lo up; ip link add eth0 type veth peer name other
+            ip address add "$2/24" dev eth0; ip link set eth0 up; ip link set other up
+            exec runc --root "$PWD/runc" run --pid-file pid "$3"
+        """
+        lower = ":".join(map(str, layers))
+        with (directory / "output").open("w") as output:
+            self.runtime = subprocess.Popen(
+                ["unshare", "--mount", "--net", "sh", "-ec", script, "-", lower, self.address, self.id],
+                cwd=directory,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+        while not self._started():
+            assert self.runtime.poll() is None, self.output()
+            time.sleep(0.01)
+
+    def _started(self):
+        if not (self.directory / "pid").exists():
+            return False
+        self.pid = int((self.directory / "pid").read_text())
+        return os.readlink(f"/proc/{self.pid}/exe").endswith("unpin-idle")
+
+    def output(self):
+        return (self.directory / "output").read_text()
+
+    def remove(self):
+        if self.runtime.poll() is None:
+            subprocess.run(["runc", "--root", self.directory / "runc", "kill", self.id, "KILL"], check=False)
+            self.runtime.wait(30)
