@@ -9,17 +9,21 @@ FACTS = ("status", "limits", "oom_score_adj")
 PRIVILEGES = re.compile(r"^(?:Uid|Gid|Groups|Cap...|NoNewPrivs|Seccomp.*|Umask):.*|^Max open.*|^\d+$", re.M)
 
 
+def proc(pid, name):
+    return Path(f"/proc/{pid}/{name}").read_text()
+
+
 @pytest.mark.parametrize("restricted", [False, True])
 async def test_an_actor_and_its_probes_have_the_privileges_of_the_worker(actor, worker, restricted):
     await actor.start(pod := worker(restricted=restricted))
-    expected = PRIVILEGES.findall("".join(Path(f"/proc/{pod.pid}/{name}").read_text() for name in FACTS))
+    expected = PRIVILEGES.findall("".join(proc(pod.pid, name) for name in FACTS))
     assert len(expected) == 14
     for _ in ("started", "restored"):
         own = await actor.ask(f"''.join(Path('/proc/self', name).read_text() for name in {FACTS})")
         probe = await actor.engine.execute(actor.run, ["cat", *(f"/proc/self/{n}" for n in FACTS)], 10)
         assert PRIVILEGES.findall(own) == PRIVILEGES.findall(probe.output) == expected
-        (inside,) = Path(f"/proc/{pod.pid}/task/{pod.pid}/children").read_text().split()
-        assert Path(f"/proc/{inside}/cgroup").read_text() == Path(f"/proc/{pod.pid}/cgroup").read_text()
+        (inside,) = proc(pod.pid, f"task/{pod.pid}/children").split()
+        assert proc(inside, "cgroup") == proc(pod.pid, "cgroup")
         await actor.move(pod := worker(restricted=restricted))
 
 

@@ -68,19 +68,24 @@ async def test_a_static_program_moves_in_an_image_with_nothing_else(actor, worke
     assert await actor.request() == "2"
 
 
-@pytest.mark.skipif(not shutil.which("node"), reason="Node.js is not installed")
-async def test_node_moves_with_its_file_watch(actor, worker, python_image, tmp_path):
+@pytest.fixture
+def node_layer(tmp_path):
     node, layer = shutil.which("node"), tmp_path / "node"
     (layer / "opt").mkdir(parents=True)
     shutil.copy(node, layer / "opt/node")
     for library in re.findall(r"=> (/\S+)", subprocess.check_output(["ldd", node], text=True)):
         if not re.search(r"/lib(c|m|dl|pthread)\.so", library):
             shutil.copy(library, layer / "opt")
+    return layer
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="Node.js is not installed")
+async def test_node_moves_with_its_file_watch(actor, worker, python_image, node_layer):
     script = """let count = 0; const fs = require("fs");
         fs.watch("/tmp", (_, name) => console.log("saw " + name));
         require("net").createServer(c => { fs.writeFileSync("/tmp/" + ++count, ""); c.end("" + count) })
             .listen(8080)"""
-    layers = [layer, *python_image]
+    layers = [node_layer, *python_image]
     await actor.start(worker(layers), "env", "LD_LIBRARY_PATH=/opt", "/opt/node", "-e", script)
     assert await actor.request() == "1"
     await actor.move(worker(layers))
