@@ -9,6 +9,7 @@ from typing import cast
 
 import kopf
 import structlog
+from kopf._core.engines.peering import Identity
 
 from unpin.agentclient import AgentClient
 from unpin.api import names
@@ -165,6 +166,7 @@ async def run(identity: str, settings: Settings, idle_program: Path, health_port
             memo=kopf.Memo(operator=Operator(kube, identity, settings, idle_program)),
             clusterwide=True,
             standalone=True,  # peering is not a lock
+            identity=Identity(identity),  # or Kopf looks up a user name, which a container may lack
             liveness_endpoint=f"http://0.0.0.0:{health_port}/healthz" if health_port else None,
         )
     finally:

@@ -69,7 +69,7 @@ def _dump(
     """CRIU must be told of held files before it stops the actor, so go again if it opened one meanwhile."""
 
     def share_namespaces() -> None:  # CRIU leaves out those that it shares with the actor
-        os.setns(init.fd, os.CLONE_NEWNET | os.CLONE_NEWCGROUP)
+        os.setns(init.fd, os.CLONE_NEWNET | linux.CLONE_NEWCGROUP)
 
     owner = (record.confinement.uid, record.confinement.gid)
     declared = set(held.survey(init, record.stage_device))

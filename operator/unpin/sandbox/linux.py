@@ -11,6 +11,9 @@ from pathlib import Path
 
 from unpin.sandbox.engine import SandboxError
 
+# Python has these two, and the pidfd calls, only if it was built on new kernel headers. Conda's was not.
+CLONE_NEWTIME, CLONE_NEWCGROUP = 0x80, 0x2000000
+_SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN = 424, 434
 _SYS_OPEN_TREE, _SYS_MOVE_MOUNT = 428, 429
 _AT_FDCWD, _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH, _MNT_DETACH = -100, 1, 4, 2
 _SYS_KEYCTL, _KEYCTL_JOIN_SESSION_KEYRING = {"x86_64": 250, "aarch64": 219}, 1
@@ -45,6 +48,14 @@ def call(function: str, *arguments: object, about: str | Path = "") -> int:
         number = ctypes.get_errno()
         raise OSError(number, f"{function} {about}".strip() + f": {os.strerror(number)}")
     return result
+
+
+def pidfd_open(pid: int) -> int:
+    return call("syscall", _SYS_PIDFD_OPEN, pid, 0, about="pidfd_open")
+
+
+def pidfd_send_signal(pidfd: int, number: int) -> None:
+    call("syscall", _SYS_PIDFD_SEND_SIGNAL, pidfd, number, None, 0, about="pidfd_send_signal")
 
 
 def mount(kind: str, target: str | Path, flags: Flag, options: str = "", source: str = "") -> None:

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from unpin.sandbox import linux
 from unpin.sandbox.engine import SandboxError
 
 KILL_SECONDS = 30
@@ -61,7 +62,7 @@ class Process:
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self.proc = Path(f"/proc/{pid}")
-        self.fd = os.pidfd_open(pid)
+        self.fd = linux.pidfd_open(pid)
 
     def __del__(self) -> None:
         if self.fd >= 0:
@@ -134,7 +135,7 @@ class Process:
 
     def send(self, number: int) -> None:
         with suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self.fd, number)
+            linux.pidfd_send_signal(self.fd, number)
 
     def kill(self) -> None:
         self.send(signal.SIGKILL)

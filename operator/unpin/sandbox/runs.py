@@ -73,10 +73,10 @@ def execute(paths: NodePaths, home: Path, argv: list[str]) -> ExecResult:
         linux.bind(paths.init, paths.init, Flag.RDONLY)
         linux.hand_over([os.open(os.devnull, os.O_RDONLY), writer, writer])
         program = os.open(paths.init, os.O_PATH)
-        clock = os.CLONE_NEWTIME if (init.proc / "ns/time").exists() else 0
+        clock = linux.CLONE_NEWTIME if (init.proc / "ns/time").exists() else 0
         record.confinement.prepare()
         worker.join_cgroups()
-        os.setns(init.fd, _NAMESPACES | os.CLONE_NEWCGROUP | clock)
+        os.setns(init.fd, _NAMESPACES | linux.CLONE_NEWCGROUP | clock)
         record.confinement.apply()
         os.chdir(cwd)
         os.execve(program, ["unpin-init", "exec", *expand(argv, environment)], environment)

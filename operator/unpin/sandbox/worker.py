@@ -30,7 +30,7 @@ def cgroup_directories(memberships: list[str], root: Path) -> list[Path]:
 
 def _see_whole_cgroup_paths() -> None:
     with linux.opened("/proc/1/ns/cgroup", os.O_RDONLY) as namespace:
-        os.setns(namespace, os.CLONE_NEWCGROUP)
+        os.setns(namespace, linux.CLONE_NEWCGROUP)
 
 
 class Worker:
@@ -81,7 +81,7 @@ class Worker:
     def enter(self) -> None:
         """Later children are in the worker's PID namespace, so the kernel ends them with the worker."""
         self.join_cgroups()  # before a restore makes pages: a memory charge never moves
-        os.setns(self.idle.fd, os.CLONE_NEWNET | os.CLONE_NEWCGROUP | os.CLONE_NEWPID)
+        os.setns(self.idle.fd, os.CLONE_NEWNET | linux.CLONE_NEWCGROUP | os.CLONE_NEWPID)
 
     def output(self) -> int:
         """A pipe into the container's log, or into nothing if it has a terminal instead."""
