@@ -40,4 +40,6 @@ RUN pip install --no-cache-dir --root-user-action=ignore --only-binary :all: \
 COPY --from=criu /out/usr/local /usr/local
 COPY --from=native /out/usr/local /usr/local
 COPY --from=package /out/usr/local /usr/local
+# numpy would start a thread for each core, and nothing here does linear algebra.
+ENV OPENBLAS_NUM_THREADS=1
 CMD ["unpin", "--help"]

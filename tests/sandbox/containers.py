@@ -73,7 +73,7 @@ class Container:
         self.address = f"192.0.2.{next(_numbers) % 250 + 1}"
         for name in ("rootfs", "fs", "work", "idle"):
             (directory / name).mkdir(parents=True)
-        subprocess.run([idle, "install", directory / "idle"], check=True)
+        shutil.copy(idle, directory / "idle")
         for name in ("hosts", "hostname", "resolv.conf", "termination-log"):
             (directory / name).write_text(f"# {self.address}\n")
             (directory / name).chmod(0o666)

@@ -20,7 +20,7 @@ from unpin.agent.records import Records
 from unpin.agent.run import Node
 from unpin.agent.runs import Runs
 from unpin.agent.server import Server
-from unpin.api.names import AGENT_PORT
+from unpin.api.names import AGENT_PORT, TRANSFER_PORT
 from unpin.pki.tls import AgentIdentity
 from unpin.sandbox.engine import Engine
 from unpin.store import Copy
@@ -39,7 +39,7 @@ class Settings:
     boot: str  # changes when the node restarts
     host: str | None = None  # every address
     port: int = AGENT_PORT
-    transfer_port: int = transfer.PORT
+    transfer_port: int = TRANSFER_PORT
     self_test_retry_seconds: float = 60.0
 
 

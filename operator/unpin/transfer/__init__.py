@@ -2,6 +2,6 @@
 
 from unpin.transfer.client import fetch
 from unpin.transfer.server import TransferServer
-from unpin.transfer.wire import PORT, SERVER_NAME, Throttle, TransferError
+from unpin.transfer.wire import SERVER_NAME, Throttle, TransferError
 
-__all__ = ["PORT", "SERVER_NAME", "Throttle", "TransferError", "TransferServer", "fetch"]
+__all__ = ["SERVER_NAME", "Throttle", "TransferError", "TransferServer", "fetch"]

@@ -13,13 +13,13 @@ import structlog
 from pydantic import ValidationError
 
 from unpin.api.agent import Holding
+from unpin.api.names import TRANSFER_PORT
 from unpin.store import Copy, DamagedError, Store, StoreError
 from unpin.store.directory import CopyDirectory, read_verified
 from unpin.store.manifest import Manifest
 from unpin.store.pages import CHUNK_PAGES, PageFiles
 from unpin.transfer.wire import (
     MAX_TEXT_BYTES,
-    PORT,
     Ask,
     Connection,
     Hello,
@@ -68,7 +68,7 @@ class TransferServer:
             raise ValueError("the transfer server's TLS context must require a client certificate")
         self._tls = tls
 
-    def start(self, host: str = "", port: int = PORT) -> int:
+    def start(self, host: str = "", port: int = TRANSFER_PORT) -> int:
         """Listen, by default on every address, and return the port."""
         both = not host and socket.has_dualstack_ipv6()
         family = socket.AF_INET6 if both or ":" in host else socket.AF_INET

@@ -16,7 +16,6 @@ import zstandard
 from unpin.api.agent import Addressed
 from unpin.store.pages import CHUNK_PAGES, Mask
 
-PORT = 7444
 SERVER_NAME = "unpin-agent"
 VERSION = 1
 MAX_TEXT_BYTES = 4096

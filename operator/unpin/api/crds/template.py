@@ -14,7 +14,7 @@ MAX_VOLUMES = 200
 MAX_LABELS = 1000
 MAX_GRACE_SECONDS = 3600
 
-RESERVED_NAME = "unpin"  # of the volume and init container that bring the idle program into a worker
+RESERVED_NAME = "unpin"  # of the volume that brings the idle program into a worker
 READ_ONLY_SOURCES = ("configMap", "secret", "downwardAPI", "projected", "image")
 PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 SHARED_NAMESPACES = ("hostNetwork", "hostPID", "hostIPC", "shareProcessNamespace")
