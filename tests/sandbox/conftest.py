@@ -25,6 +25,7 @@ def paths(tmp_path_factory):
         criu=Path(os.environ["UNPIN_TEST_CRIU"]),
         init=target / "usr/local/bin/unpin-init",
         cgroups=Path("/sys/fs/cgroup"),
+        cgroup_namespace=Path(f"/proc/{os.getpid()}/ns/cgroup"),
     )
 
 

@@ -9,3 +9,4 @@ class NodePaths:
     criu: Path = Path("/usr/local/sbin/criu")
     init: Path = Path("/usr/local/bin/unpin-init")
     cgroups: Path = Path("/host/cgroup")
+    cgroup_namespace: Path = Path("/proc/1/ns/cgroup")  # the one that `cgroups` was mounted in

@@ -28,14 +28,14 @@ def cgroup_directories(memberships: list[str], root: Path) -> list[Path]:
     return directories
 
 
-def _see_whole_cgroup_paths() -> None:
-    with linux.opened("/proc/1/ns/cgroup", os.O_RDONLY) as namespace:
+def _see_whole_cgroup_paths(paths: NodePaths) -> None:
+    with linux.opened(paths.cgroup_namespace, os.O_RDONLY) as namespace:
         os.setns(namespace, linux.CLONE_NEWCGROUP)
 
 
 class Worker:
     def __init__(self, idle: Process, paths: NodePaths) -> None:
-        _see_whole_cgroup_paths()
+        _see_whole_cgroup_paths(paths)
         self.idle = idle
         self.cgroups = cgroup_directories(idle.lines("cgroup"), paths.cgroups)
         if not self.cgroups:
@@ -48,7 +48,7 @@ class Worker:
         bare_id = container_id.rpartition("/")[2]
         if not re.fullmatch("[0-9a-f]{64}", bare_id):
             raise WorkerUnusable(f"{container_id!r} is not a container id")
-        _see_whole_cgroup_paths()
+        _see_whole_cgroup_paths(paths)
         pattern = re.compile(rf"(?<!conmon)[/:-]{bare_id}".encode())
 
         def inside(pid: int | str) -> bool:
