@@ -82,6 +82,8 @@ class Worker:
         """Later children are in the worker's PID namespace, so the kernel ends them with the worker."""
         self.join_cgroups()  # before a restore makes pages: a memory charge never moves
         os.setns(self.idle.fd, os.CLONE_NEWNET | linux.CLONE_NEWCGROUP | os.CLONE_NEWPID)
+        # The pod's own setting. One actor's closed connections would bar the next from its port for a minute.
+        Path("/proc/sys/net/ipv4/tcp_max_tw_buckets").write_text("0")
 
     def output(self) -> int:
         """A pipe into the container's log, or into nothing if it has a terminal instead."""
