@@ -45,7 +45,7 @@ class Situation:
 
     @cached_property
     def workers(self) -> list[Worker]:
-        return workers_of(self.view, self.pool, self.now) if self.pool else []
+        return workers_of(self.view, self.pool, self.now, leaver=self.actor) if self.pool else []
 
     @property
     def snapshot(self) -> Snapshot | None:

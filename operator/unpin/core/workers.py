@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from unpin.api import names
-from unpin.api.actor import Needs
+from unpin.api.actor import Needs, PausedActor
 from unpin.api.pool import WorkerPool
 from unpin.api.reasons import Reason
 from unpin.core.ledger import By
@@ -79,9 +79,10 @@ def start_deadline(view: View, pod: Pod) -> float:
     return pod.unready_since + view.settings.worker_start_deadline
 
 
-def taken_slots(view: View, pod: Pod) -> set[int]:
+def taken_slots(view: View, pod: Pod, leaver: PausedActor | None) -> set[int]:
     uid = pod.metadata.uid
-    recorded = {actor.status.run.slot for actor in view.actors(By.ACTORS_IN_WORKER, uid) if actor.status.run}
+    actors = (actor for actor in view.actors(By.ACTORS_IN_WORKER, uid) if actor is not leaver)
+    recorded = {actor.status.run.slot for actor in actors if actor.status.run}
     return recorded | {held.slot for held in view.ledger.reservations.values() if held.worker_uid == uid}
 
 
@@ -89,15 +90,15 @@ def slots_per_worker(pool: WorkerPool) -> int:
     return 1
 
 
-def workers_of(view: View, pool: WorkerPool, now: float) -> list[Worker]:
-    """The pool's own workers that are not terminating."""
+def workers_of(view: View, pool: WorkerPool, now: float, leaver: PausedActor | None = None) -> list[Worker]:
+    """The pool's own workers that are not terminating. `leaver` is giving up its slot, if it has one."""
     made_from = current_revision(pool).name, template_hash(pool), None
     workers = []
     for pod in view.pods(By.WORKERS_OF_POOL, key_of(pool)):
         owner = pod.metadata.controller(key_of(pool).kind)
         if pod.metadata.deleting or not owner or owner.uid != pool.metadata.uid:
             continue
-        taken = taken_slots(view, pod)
+        taken = taken_slots(view, pod, leaver)
         labels = pod.revision, pod.labels.get(names.TEMPLATE_LABEL), pod.labels.get(names.MADE_FOR_LABEL)
         free = tuple(slot for slot in range(slots_per_worker(pool)) if slot not in taken)
         standing, obstacle = judge(view, pod, now)
