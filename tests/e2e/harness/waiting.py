@@ -1,8 +1,9 @@
 """Waiting for something to become true, or to stay true."""
 
+import os
 import time
 
-PATIENCE_SECONDS = 90
+PATIENCE_SECONDS = int(os.environ.get("UNPIN_E2E_PATIENCE", "90"))
 POLL_SECONDS = 0.1
 
 
