@@ -6,6 +6,7 @@ import kopf
 
 from unpin.controller.mirror import SELECTORS
 from unpin.core.objects import Kind
+from unpin.kube import config
 
 
 def settings() -> kopf.OperatorSettings:
@@ -22,10 +23,26 @@ def settings() -> kopf.OperatorSettings:
     return chosen
 
 
+async def credentials() -> kopf.ConnectionInfo:
+    """Those that the operator writes with. Kopf's own login would put a pod's account before KUBECONFIG."""
+    found, _tls = await config.load(None)
+    scheme, _, token = (await found.get_api_key_with_prefix("BearerToken") or "").rpartition(" ")
+    return kopf.ConnectionInfo(
+        server=str(found.host),
+        ca_path=found.ssl_ca_cert,
+        insecure=not found.verify_ssl,
+        scheme=scheme or None,
+        token=token or None,
+        certificate_path=found.cert_file,
+        private_key_path=found.key_file,
+        proxy_url=found.proxy,
+    )
+
+
 def register(registry: kopf.OperatorRegistry) -> None:
     @kopf.on.login(registry=registry)
-    async def login(**arguments: Any) -> kopf.ConnectionInfo | None:
-        return await kopf.login_via_async_client(**arguments)
+    async def login(**_: Any) -> kopf.ConnectionInfo:
+        return await credentials()
 
     @kopf.on.startup(registry=registry, backoff=2)
     async def start(memo: kopf.Memo, **_: Any) -> None:
