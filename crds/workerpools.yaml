@@ -459,6 +459,9 @@ spec:
                         description: Sandboxed runtimes are refused.
                         type: string
                         maxLength: 253
+                      hostUsers:
+                        description: Refused if false.
+                        type: boolean
                       activeDeadlineSeconds:
                         description: Refused.
                         type: integer
@@ -543,6 +546,9 @@ spec:
                       message: 'shareProcessNamespace is not supported: an actor can move only with namespaces of
                         its own'
                       fieldPath: .shareProcessNamespace
+                    - rule: '!has(self.hostUsers) || self.hostUsers'
+                      message: 'hostUsers: false is not supported: an actor cannot join its worker''s user namespace'
+                      fieldPath: .hostUsers
                     - rule: '!has(self.runtimeClassName) || !self.runtimeClassName.matches(''gvisor|runsc|firecracker|kuasar|sandbox|wasm|hyperv|(^|[-.])(kata(containers)?|runv|krun|urunc|clh|qemu)([-.0-9]|$)'')'
                       message: 'a sandboxed runtime class is not supported: its processes cannot be checkpointed
                         from the node'

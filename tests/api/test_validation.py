@@ -64,6 +64,7 @@ REFUSED = [
         ("spec.template.spec.runtimeClassName", pool(runtimeClassName=name))
         for name in ("gvisor", "runsc", "kata", "kata-qemu", "aws-firecracker", "wasmtime-spin")
     ),
+    ("spec.template.spec.hostUsers", pool(hostUsers=False)),
     ("spec.template.spec.restartPolicy", pool(restartPolicy="Never")),
     ("spec.template.spec.activeDeadlineSeconds", pool(activeDeadlineSeconds=60)),
     ("spec.template.spec.terminationGracePeriodSeconds", pool(terminationGracePeriodSeconds=3601)),

@@ -85,6 +85,11 @@ POD_RULES = (
         for field in SHARED_NAMESPACES
     ),
     rule(
+        "!has(self.hostUsers) || self.hostUsers",
+        "hostUsers: false is not supported: an actor cannot join its worker's user namespace",
+        "hostUsers",
+    ),
+    rule(
         f"!has(self.runtimeClassName) || !self.runtimeClassName.matches('{SANDBOXED_RUNTIMES}')",
         "a sandboxed runtime class is not supported: its processes cannot be checkpointed from the node",
         "runtimeClassName",
@@ -197,6 +202,7 @@ def _pod() -> Json:
         ),
         "restartPolicy": _scalar("string", "Only Always is allowed.", maxLength=63),
         "runtimeClassName": _scalar("string", "Sandboxed runtimes are refused.", maxLength=253),
+        "hostUsers": _scalar("boolean", "Refused if false."),
         "activeDeadlineSeconds": _scalar("integer", "Refused.", format="int64"),
         **{field: _scalar("boolean", "Refused if true.") for field in SHARED_NAMESPACES},
     }
