@@ -67,6 +67,9 @@ class Container:
         config=None,
         sub_paths=None,
         masked=MASKED,
+        volumes=None,
+        image_volume=None,
+        cgroups=True,
     ):
         self.id = secrets.token_hex(32)
         self.directory = directory = directory / self.id[:8]
@@ -84,11 +87,15 @@ class Container:
             _special("mqueue", "/dev/mqueue"),
             _special("tmpfs", "/dev/shm", "mode=1777", "size=65536k"),
             _special("sysfs", "/sys", "ro"),
-            _special("cgroup", "/sys/fs/cgroup", "ro"),
+            _special("cgroup" if cgroups else "tmpfs", "/sys/fs/cgroup", "ro"),
             _bind(directory / "idle", "/.unpin"),
             _bind(directory / "termination-log", "/dev/termination-log", "rw"),
             *(_bind(directory / name, f"/etc/{name}", "rw") for name in ("hosts", "hostname", "resolv.conf")),
         ]
+        mounts += [_bind(source, at) for at, source in (volumes or {}).items()]
+        if image_volume:
+            (source := directory / "containers" / self.id / "volumes" / self.id).mkdir(parents=True)
+            mounts.append(_bind(source, image_volume, "rw"))
         if config:
             self.config = ConfigVolume(directory / "config", config)
             mounts.append(_bind(self.config.path, "/config"))

@@ -1,4 +1,9 @@
+import os
+
 import pytest
+
+from unpin.sandbox.engine import CheckpointFailed
+from unpin.sandbox.held import LIMIT_BYTES
 
 SCRIPT = """
 n=0
@@ -79,3 +84,50 @@ async def test_watches_on_a_volume_see_the_new_pods_updates(actor, worker):
         True,
         True,
     ]
+
+
+async def test_a_file_in_a_nodes_volume_travels(actor, worker, tmp_path):
+    for name in ("here/sub", "there"):
+        (tmp_path / name).mkdir(parents=True)
+    (tmp_path / "here/sub/word").write_text("only here")
+    (tmp_path / "there/sub").write_text("not a directory")
+    await actor.start(worker(volumes={"/data": tmp_path / "here"}))
+    await actor.ask("os.chdir('/data/sub'); f = open('word', 'rb', 0)\nf.read(5).decode()")
+    for _ in range(2):
+        await actor.move(worker(volumes={"/data": tmp_path / "there"}))
+    assert await actor.ask("f.read().decode(), os.getcwd()") == ["here", "/data"]
+
+
+@pytest.mark.parametrize("name", ["large", "fifo"])
+async def test_what_cannot_travel_from_a_volume_fails_the_pause_by_name(actor, worker, tmp_path, name):
+    (volume := tmp_path / "volume").mkdir()
+    os.mkfifo(volume / "fifo")
+    (volume / "large").touch()
+    os.truncate(volume / "large", LIMIT_BYTES + 1)
+    await actor.start(worker(volumes={"/data": volume}))
+    await actor.ask(f"os.open('/data/{name}', os.O_RDONLY | os.O_NONBLOCK)")
+    with pytest.raises(CheckpointFailed, match=f"holds /data/{name} open"):
+        await actor.pause()
+    assert await actor.ask("1 + 1") == 2
+
+
+async def test_a_file_under_sys_is_the_new_nodes_or_else_keeps_its_bytes(actor, worker):
+    await actor.start(worker())
+    await actor.ask("""
+        cgroups = Path("/sys/fs/cgroup"); address = Path("/sys/class/net/eth0/address")
+        procs = open(next(p for p in [cgroups / "memory", cgroups] if p.exists()) / "cgroup.procs", "rb", 0)
+        mac = open(address, "rb", 0)
+        None""")
+    first = await actor.ask("address.read_text()")
+    for cgroups in (True, False, False, True):
+        await actor.move(worker(cgroups=cgroups))
+        held, live = await actor.ask("os.pread(mac.fileno(), 99, 0).decode(), address.read_text()")
+        assert held == live != first
+        assert await actor.ask("os.pread(procs.fileno(), 999, 0).split()[0].isdigit()") is True
+
+
+async def test_what_is_written_to_an_images_own_volume_travels(actor, worker):
+    await actor.start(worker(image_volume="/data"))
+    assert await actor.ask("Path('/data/word').write_text('kept')") == 4
+    await actor.move(worker(image_volume="/data"))
+    assert await actor.ask("Path('/data/word').read_text()") == "kept"

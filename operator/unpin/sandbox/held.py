@@ -1,12 +1,13 @@
-"""Files and directories that an actor holds in a volume, under names that no other pod has.
+"""Files and directories that an actor holds in a volume or under /sys, which another node may not have.
 
 CRIU is told that they are external. A file's bytes travel in the snapshot, so a shell reads on in the
-script that it began, even after an update. A directory is looked up again in the new pod.
+script that it began, even after an update. A directory is looked up again in the new pod, and so is a
+file under /sys, whose saved bytes serve only where the new node lacks it.
 """
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -14,7 +15,7 @@ from pathlib import Path, PurePosixPath
 from unpin.sandbox import files, linux
 from unpin.sandbox.engine import CheckpointFailed
 from unpin.sandbox.linux import Flag
-from unpin.sandbox.process import Mount, Process
+from unpin.sandbox.process import Process
 from unpin.sandbox.stage import GENERATION, Stage, borrowed
 
 LIMIT_BYTES = 128 << 20
@@ -51,32 +52,22 @@ def _links(process: Process) -> Iterator[Path]:
         yield from (process.proc / "map_files" / span for span in mapped.values())
 
 
-def _belongs_to_the_pod(volume: Mount, path: str, info: os.stat_result) -> bool:
-    per_pod = volume.kind == "tmpfs" or "/kubernetes.io~empty-dir/" in volume.root
-    return per_pod or info.st_nlink == 0 or bool(GENERATION.search(path))
-
-
 def survey(init: Process, stage_device: int) -> dict[Held, Path]:
     """What the actor's processes have open, mapped or as a working directory, with a link to each."""
-    volumes = {
-        m.id: m for m in borrowed(init) if PurePosixPath(m.path).parts[1] not in ("proc", "sys", "dev")
-    }
+    volumes = {m.id for m in borrowed(init) if m.path != "/dev" and not m.path.startswith("/proc/")}
     found = {}
     for link in (link for process in init.family() for link in _links(process)):
         with suppress(ProcessLookupError, FileNotFoundError), linux.opened(link, os.O_PATH) as fd:
-            info = os.fstat(fd)
-            directory = stat.S_ISDIR(info.st_mode)
-            if not directory and not stat.S_ISREG(info.st_mode):
-                continue
-            volume, path = volumes.get(_mount_id(fd)), os.readlink(link)
-            if directory:
-                wanted = volume is not None
-            else:
-                wanted = info.st_dev == stage_device or bool(
-                    volume and _belongs_to_the_pod(volume, path, info)
+            info, path = os.fstat(fd), os.readlink(link)
+            in_volume = _mount_id(fd) in volumes
+            if stat.S_ISREG(info.st_mode) and (in_volume or info.st_dev == stage_device):
+                found[Held(external_key(link), portable(path), directory=False)] = link
+            elif stat.S_ISDIR(info.st_mode) and in_volume:
+                found[Held(external_key(link), portable(path), directory=True)] = link
+            elif in_volume:
+                raise CheckpointFailed(
+                    f"the actor holds {path} open in a volume, and only files and directories there can move"
                 )
-            if wanted:
-                found[Held(external_key(link), portable(path), directory)] = link
     return found
 
 
@@ -92,10 +83,15 @@ def save(held: dict[Held, Path], into: Path) -> None:
                 raise CheckpointFailed(f"the actor let go of {item.path} while it should have been stopped")
             if total > LIMIT_BYTES:
                 raise CheckpointFailed(
-                    f"the actor holds {item.path} open in a volume that belongs to its pod, "
-                    f"and such files may total {LIMIT_BYTES >> 20} MiB"
+                    f"the actor holds {item.path} open in a volume, which another node may not have. "
+                    f"Such files travel in the snapshot, and may total {LIMIT_BYTES >> 20} MiB"
                 )
-            files.mirror(fd, into / str(index))
+            try:
+                files.mirror(fd, into / str(index))
+            except OSError as error:
+                raise CheckpointFailed(
+                    f"the actor holds {item.path} open, which cannot be saved: {error.strerror}"
+                ) from None
 
 
 def reopen(held: list[Held], saved: Path, stage: Stage) -> dict[str, int]:
@@ -115,12 +111,29 @@ def reopen(held: list[Held], saved: Path, stage: Stage) -> dict[str, int]:
     return descriptors
 
 
-def nearest(path: str, stage: Stage) -> str:
-    """The path if the new pod's volume has it, and otherwise its closest ancestor that is there."""
+def by_path(held: list[Held], mounts: Collection[str], stage: Stage) -> dict[str, str]:
+    """What is opened in the new pod, by key. Only the snapshot's `mounts` are there by then."""
+    paths = {}
+    for item in held:
+        if item.directory:
+            # "..data" is a link, and the flags may have O_NOFOLLOW.
+            paths[item.key] = f"{nearest(item.path, stage, os.path.isdir)}/."
+        elif item.path.startswith("/sys/") and (volume := _volume_of(item.path, stage)) in mounts:
+            live = stage.places[volume] / PurePosixPath(item.path).relative_to(volume)
+            if os.path.isfile(live) and not os.path.islink(live):
+                paths[item.key] = item.path
+    return paths
+
+
+def _volume_of(path: str, stage: Stage) -> str:
     wanted = PurePosixPath(path)
-    candidates = [wanted, *wanted.parents]
-    volume = next((each for each in candidates if str(each) in stage.places), None)
-    if volume is None:
+    return next((str(each) for each in (wanted, *wanted.parents) if str(each) in stage.places), "")
+
+
+def nearest(path: str, stage: Stage, exists: Callable[[Path], bool] = os.path.lexists) -> str:
+    """The path if the new pod's volume has it, and otherwise its closest ancestor that is there."""
+    if not (volume := _volume_of(path, stage)):
         return path
-    place = stage.places[str(volume)]
-    return str(next(each for each in candidates if os.path.lexists(place / each.relative_to(volume))))
+    inside = PurePosixPath(path).relative_to(volume)
+    found = next((each for each in (inside, *inside.parents) if exists(stage.places[volume] / each)), "")
+    return str(PurePosixPath(volume, found))

@@ -19,7 +19,7 @@ _VARINT, _BYTES, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
 _HEADER_SIZE = 8
 
 _FILE_REGULAR, _FILE_INET, _FILE_INOTIFY = 3, 4, 13
-_REGULAR_NAME, _REGULAR_EXTERNAL, _REGULAR_MODE = 6, 9, 10
+_REGULAR_NAME, _REGULAR_SIZE, _REGULAR_EXTERNAL, _REGULAR_MODE, _REGULAR_BUILD_ID = 6, 8, 9, 10, 11
 _INET_TYPE, _INET_PORT, _INET_PEER_PORT, _INET_ADDRESS = 4, 7, 8, 11
 _INOTIFY_WATCH, _WATCH_HANDLE, _HANDLE_PATH = 5, 7, 4
 _MOUNT_PATH = 7
@@ -146,13 +146,19 @@ def move_watches(files: Image, move: Callable[[str], str]) -> None:
                 handle.put(_HANDLE_PATH, move("/" + path.removeprefix("./").lstrip("/")))
 
 
-def place_directories(files: Image, paths: dict[str, str]) -> None:
-    """Turn external files, by key, into directories that CRIU opens by path."""
+def place_held(files: Image, keys: Collection[str], paths: dict[str, str]) -> None:
+    """Have CRIU take these external files as they are, and open those in `paths` by path instead.
+
+    Its checks would refuse a file under /sys, whose size is not its length, or one that changed on the node
+    between the dump and the copy.
+    """
     for entry in files.edit(_FILE_REGULAR):
-        if path := paths.get(entry.text(_REGULAR_NAME)):
-            entry.put(_REGULAR_NAME, f"{path}/.")  # "..data" is a link, and the flags may have O_NOFOLLOW
-            entry.put(_REGULAR_EXTERNAL)
-            entry.put(_REGULAR_MODE)
+        if (key := entry.text(_REGULAR_NAME)) in keys:
+            for check in (_REGULAR_SIZE, _REGULAR_MODE, _REGULAR_BUILD_ID):
+                entry.put(check)
+            if key in paths:
+                entry.put(_REGULAR_NAME, paths[key])
+                entry.put(_REGULAR_EXTERNAL)
 
 
 def drop_mounts(mounts: Image, paths: Collection[str]) -> None:

@@ -136,7 +136,7 @@ def start(paths: NodePaths, launch: Launch, known: Identity | None) -> RunRecord
         return attempt.record
 
 
-def _fit_images(snapshot: Path, saved: SnapshotRecord, stage: Stage) -> Path:
+def _fit_images(snapshot: Path, saved: SnapshotRecord, stage: Stage, by_path: dict[str, str]) -> Path:
     """A read-only view of CRIU's images, with edited copies over those that name this pod's paths."""
     view = stage.directory / "images"
     view.mkdir()
@@ -148,12 +148,9 @@ def _fit_images(snapshot: Path, saved: SnapshotRecord, stage: Stage) -> Path:
         (edited := stage.directory / original.name).write_bytes(bytes(image))
         linux.bind(edited, original, Flag.RDONLY | Flag.INERT)
 
-    nearest = partial(held.nearest, stage=stage)
     with editing(view / "files.img") as image:
-        images.place_directories(
-            image, {each.key: nearest(each.path) for each in saved.held if each.directory}
-        )
-        images.move_watches(image, nearest)
+        images.place_held(image, {each.key for each in saved.held}, by_path)
+        images.move_watches(image, partial(held.nearest, stage=stage))
     if lacking := set(saved.mounts) - set(stage.places):
         for path in view.glob("mountpoints-*.img"):
             with editing(path) as image:
@@ -180,7 +177,7 @@ def restore(paths: NodePaths, launch: Launch, known: Identity | None, snapshot: 
         stage = attempt.make_stage()
         inherited = held.reopen(saved.held, snapshot / "held", stage)
         inherited |= {saved.output: attempt.output, saved.log: attempt.log, saved.status: attempt.status}
-        view = _fit_images(snapshot, saved, stage)
+        view = _fit_images(snapshot, saved, stage, held.by_path(saved.held, saved.mounts, stage))
         options = [
             "--restore-detached",
             "--leave-stopped",  # until it has been checked and recorded

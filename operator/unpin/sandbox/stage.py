@@ -21,6 +21,8 @@ GENERATION = re.compile(r"/\.\.\d{4}(_\d\d){5}\.\d+(?=/|$)")
 _NOT_BORROWED = re.compile(
     rf"/|/proc|/dev/(pts|shm|mqueue|console|termination-log)|{re.escape(WORKER_IDLE_DIR)}(/.*)?"
 )
+# What containerd mounts for an image's VOLUME. The actor writes there in its own layer, which travels.
+_IMAGE_VOLUME = re.compile(r"/containers/[0-9a-f]{64}/volumes/[0-9a-f]{64}$")
 _POD_FILES = ("/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
 _FLAGS = {"nosuid": Flag.NOSUID, "nodev": Flag.NODEV, "noexec": Flag.NOEXEC}
 
@@ -33,6 +35,7 @@ def borrowed(process: Process) -> list[Mount]:
         for mount in process.mounts.values()
         if not _NOT_BORROWED.fullmatch(mount.path)
         and not _is_part_of_proc(mount)
+        and not _IMAGE_VOLUME.search(mount.root)
         and (mount.kind, mount.source, mount.options) != (root.kind, root.source, root.options)
     ]
 
@@ -104,12 +107,13 @@ class Stage:
     def pivot(self, cwd: str) -> None:
         """Build a new actor's mounts, as PID 1 of its namespaces."""
         trees = {path: linux.clone_mount(place) for path, place in self.places.items()}
+        declared = [mount.path for mount in self._idle.mounts.values() if _IMAGE_VOLUME.search(mount.root)]
         linux.pivot_root(self.root)
         # /proc comes as late as it can: until then no link in the image can lead through it.
         masks = {path: trees.pop(path) for path in list(trees) if path.startswith("/proc/")}
         for path, tree in trees.items():
             linux.attach(tree, path)
-        for path in ("/proc", cwd):
+        for path in (*declared, "/proc", cwd):
             os.makedirs(path, exist_ok=True)
         if shm := self._idle.mounts.get("/dev/shm"):
             size = [option for option in shm.options if option.startswith("size=")]
