@@ -6,7 +6,8 @@ import pytest
 from unpin.sandbox.engine import LaunchFailed
 
 FACTS = ("status", "limits", "oom_score_adj")
-PRIVILEGES = re.compile(r"^(?:Uid|Gid|Groups|Cap...|NoNewPrivs|Seccomp.*|Umask):.*|^Max open.*|^\d+$", re.M)
+PRIVILEGES = re.compile(r"^(?:Uid|Gid|Groups|Cap...|NoNewPrivs|Umask):.*|^Max open.*|^\d+$", re.M)
+FILTERS = re.compile(r"^Seccomp_filters:\s*(\d+)", re.M)
 
 
 def proc(pid, name):
@@ -17,11 +18,13 @@ def proc(pid, name):
 async def test_an_actor_and_its_probes_have_the_privileges_of_the_worker(actor, worker, restricted):
     await actor.start(pod := worker(restricted=restricted))
     expected = PRIVILEGES.findall("".join(proc(pod.pid, name) for name in FACTS))
-    assert len(expected) == 14
+    assert len(expected) == 12
+    filters = int(FILTERS.search(proc(pod.pid, "status"))[1]) + 1  # and the one against io_uring
     for _ in ("started", "restored"):
         own = await actor.ask(f"''.join(Path('/proc/self', name).read_text() for name in {FACTS})")
         probe = await actor.engine.execute(actor.run, ["cat", *(f"/proc/self/{n}" for n in FACTS)], 10)
         assert PRIVILEGES.findall(own) == PRIVILEGES.findall(probe.output) == expected
+        assert FILTERS.findall(own) == FILTERS.findall(probe.output) == [str(filters)]
         (inside,) = proc(pod.pid, f"task/{pod.pid}/children").split()
         assert proc(inside, "cgroup") == proc(pod.pid, "cgroup")
         await actor.move(pod := worker(restricted=restricted))

@@ -20,6 +20,18 @@ _PTRACE_DETACH, _PTRACE_SEIZE, _PTRACE_INTERRUPT, _PTRACE_SECCOMP_GET_FILTER = 1
 _WAIT_ALL = 0x40000000
 _CAPABILITY_SETS = ("CapEff", "CapPrm", "CapInh", "CapBnd", "CapAmb")
 
+# CRIU cannot dump an io_uring. Told that the kernel has none, programs such as Node.js do without.
+_SYS_IO_URING_SETUP = 425
+_NO_IO_URING = b"".join(
+    struct.pack("HBBI", *instruction)
+    for instruction in (
+        (0x20, 0, 0, 0),  # load the call's number
+        (0x15, 0, 1, _SYS_IO_URING_SETUP),  # if it is another, skip one
+        (0x06, 0, 0, 0x50000 | errno.ENOSYS),  # fail
+        (0x06, 0, 0, 0x7FFF0000),  # allow
+    )
+)
+
 
 def label_of(process: Process) -> str:
     """The security label as CRIU writes it, such as "apparmor:NAME", or "" if there is none."""
@@ -152,7 +164,7 @@ class Confinement:
             self._load_filters()
 
     def _load_filters(self) -> None:
-        for code in map(bytes.fromhex, self.filters):
+        for code in (_NO_IO_URING, *map(bytes.fromhex, self.filters)):
             program = ctypes.create_string_buffer(code, len(code))
             header = struct.pack("HP", len(code) // 8, ctypes.addressof(program))
             call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, header, 0, 0)
