@@ -15,6 +15,7 @@ spec:
       priorityClassName: system-node-critical
       enableServiceLinks: false
       hostPID: true
+      terminationGracePeriodSeconds: 630 # it finishes the pauses under way, and a dump may take 600 s
       nodeSelector: {kubernetes.io/os: linux}
       tolerations:
       - operator: Exists

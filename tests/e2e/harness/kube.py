@@ -115,7 +115,7 @@ class Api:
     @contextmanager
     def record(self, kind, name, namespace=None):
         """Yield a list that gets every state of an object, from the block's start to its end."""
-        query = urlencode({"watch": "true", "fieldSelector": f"metadata.name={name}"})
+        query = urlencode({"watch": "true", "resourceVersion": "0", "fieldSelector": f"metadata.name={name}"})
         connection = _Connection(self._socket_path, timeout=None)
         connection.request("GET", f"{_collection(kind, namespace)}?{query}")
         stream = connection.sock
