@@ -86,12 +86,19 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
               state:
-                description: Whether the actor should run or be paused.
+                description: Whether the actor should run or be paused. In Auto it is resumed by a request to the
+                  gateway, and paused when it is idle.
                 enum:
                 - Running
                 - Paused
+                - Auto
                 type: string
                 default: Running
+              fromSnapshot:
+                description: Start as a fork of this Snapshot. It cannot be changed.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                type: string
               onWorkerLoss:
                 description: 'What happens when the running process is lost: RollBack resumes from the last snapshot,
                   and Hold waits until retry is changed.'
@@ -113,6 +120,10 @@ spec:
             - rule: 'has(self.pool) ? has(oldSelf.pool) && self.pool == oldSelf.pool : !has(oldSelf.pool)'
               message: pool is immutable
               fieldPath: .pool
+            - rule: 'has(self.fromSnapshot) ? has(oldSelf.fromSnapshot) && self.fromSnapshot == oldSelf.fromSnapshot
+                : !has(oldSelf.fromSnapshot)'
+              message: fromSnapshot is immutable
+              fieldPath: .fromSnapshot
           status:
             description: Where the actor runs, or what it waits for.
             properties:
@@ -226,6 +237,10 @@ spec:
                     description: Counts the requests to pause this run.
                     type: integer
                     format: int64
+                  pauseSince:
+                    description: When the last of them was made.
+                    format: date-time
+                    type: string
                 required:
                 - number
                 - node

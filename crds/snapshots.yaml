@@ -53,7 +53,7 @@ spec:
       priority: 1
     schema:
       openAPIV3Schema:
-        description: An immutable saved state. The operator makes one at each pause, and keeps its copies safe.
+        description: An immutable saved state. The operator makes one at each pause, and a user may apply one too.
         type: object
         required:
         - spec
@@ -70,23 +70,67 @@ spec:
             description: Whose state this is, and how many copies it needs.
             properties:
               actor:
-                description: The actor whose state this is. It cannot be changed.
+                description: The actor whose state this is. It is taken once, and the actor stays in its state.
+                  Give either this or source. It cannot be changed.
                 maxLength: 63
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
+              source:
+                description: A checkpoint directory, written by any other runtime, to adopt. It cannot be changed.
+                properties:
+                  node:
+                    description: The node that has the directory.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                  path:
+                    description: The directory, relative to /var/lib/unpin/import/NAMESPACE.
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                required:
+                - node
+                - path
+                type: object
+                x-kubernetes-validations:
+                - rule: '!self.path.matches(''^/|(^|/)[.][.](/|$)|^([.]?/)*[.]?$'')'
+                  message: path must name a directory inside /var/lib/unpin/import/NAMESPACE, relative to that and
+                    without '..'
+                  fieldPath: .path
+              parent:
+                description: A Snapshot that this one resembles, so that only the pages that differ are sent. It
+                  cannot be changed.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                type: string
+              placeOn:
+                description: Nodes that keep a verified copy too, unless they are leaving.
+                default: []
+                items:
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                  type: string
+                maxItems: 100
+                type: array
               copies:
                 description: How many nodes hold it. The default is the pool's, or else 2.
                 maximum: 10
                 minimum: 1
                 type: integer
                 format: int64
-            required:
-            - actor
             type: object
             x-kubernetes-validations:
+            - rule: has(self.actor) != has(self.source)
+              message: give exactly one of actor and source
             - rule: 'has(self.actor) ? has(oldSelf.actor) && self.actor == oldSelf.actor : !has(oldSelf.actor)'
               message: actor is immutable
               fieldPath: .actor
+            - rule: 'has(self.source) ? has(oldSelf.source) && self.source == oldSelf.source : !has(oldSelf.source)'
+              message: source is immutable
+              fieldPath: .source
+            - rule: 'has(self.parent) ? has(oldSelf.parent) && self.parent == oldSelf.parent : !has(oldSelf.parent)'
+              message: parent is immutable
+              fieldPath: .parent
           status:
             description: Its identity and its copies.
             properties:
@@ -244,6 +288,80 @@ spec:
                   - state
                   type: object
                 type: array
+              objectStore:
+                description: Its copy in an object store. The place is recorded before anything is written there.
+                properties:
+                  url:
+                    description: s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX.
+                    maxLength: 512
+                    pattern: ^(s3|gs|az)://[a-z0-9][-_.a-z0-9]*(/[-_A-Za-z0-9][-_.A-Za-z0-9]*)*/?$
+                    type: string
+                  secretRef:
+                    description: The keys, and the endpoint if it is not the provider's own. An administrator must
+                      allow that.
+                    properties:
+                      name:
+                        description: A Secret in this namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  state:
+                    description: Only a Stored snapshot counts.
+                    enum:
+                    - Uploading
+                    - Stored
+                    - Deleting
+                    type: string
+                  errand:
+                    description: The upload or deletion, while there is one.
+                    properties:
+                      node:
+                        description: The node whose agent does it.
+                        type: string
+                      attempt:
+                        description: Counts the tries.
+                        type: integer
+                        format: int64
+                      since:
+                        description: When this try began.
+                        format: date-time
+                        type: string
+                      message:
+                        description: Why the last try failed.
+                        type: string
+                    required:
+                    - node
+                    - since
+                    type: object
+                required:
+                - url
+                - secretRef
+                - state
+                type: object
+              taking:
+                description: The checkpoint or adoption that makes its first copy, until that is done.
+                properties:
+                  node:
+                    description: The node whose agent does it.
+                    type: string
+                  attempt:
+                    description: Counts the tries.
+                    type: integer
+                    format: int64
+                  since:
+                    description: When this try began.
+                    format: date-time
+                    type: string
+                  message:
+                    description: Why the last try failed.
+                    type: string
+                required:
+                - node
+                - since
+                type: object
               keeper:
                 description: The node that a drain may not remove until another takes over.
                 type: string

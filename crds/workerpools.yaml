@@ -32,7 +32,7 @@ spec:
     additionalPrinterColumns:
     - name: Desired
       type: integer
-      jsonPath: .spec.replicas
+      jsonPath: .status.desiredReplicas
     - name: Workers
       type: integer
       jsonPath: .status.readyReplicas
@@ -81,12 +81,25 @@ spec:
             description: The workers that are wanted.
             properties:
               replicas:
-                description: How many workers to keep.
+                description: How many workers to keep. With autoscaling it is ignored, and never written.
                 default: 1
                 maximum: 5000
                 minimum: 0
                 type: integer
                 format: int64
+              actorsPerWorker:
+                description: How many actors run in one worker. Above 1, each has a network of its own, and the
+                  worker gets the first container's resources once for each.
+                default: 1
+                maximum: 100
+                minimum: 1
+                type: integer
+                format: int64
+              idleTimeout:
+                description: How long an actor in state Auto runs on after its last request, such as 30s or 1h30m.
+                default: 5m
+                pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
+                type: string
               template:
                 description: An ordinary pod template. Its first container describes the actor, and needs a command.
                 x-kubernetes-preserve-unknown-fields: true
@@ -569,9 +582,83 @@ spec:
                     minimum: 1
                     type: integer
                     format: int64
+                  objectStore:
+                    description: Where each snapshot is also stored. With it, the last node can drain.
+                    properties:
+                      url:
+                        description: s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX.
+                        maxLength: 512
+                        pattern: ^(s3|gs|az)://[a-z0-9][-_.a-z0-9]*(/[-_A-Za-z0-9][-_.A-Za-z0-9]*)*/?$
+                        type: string
+                      secretRef:
+                        description: The keys, and the endpoint if it is not the provider's own. An administrator
+                          must allow that.
+                        properties:
+                          name:
+                            description: A Secret in this namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                    required:
+                    - url
+                    - secretRef
+                    type: object
                 type: object
                 default:
                   copies: 2
+              autoscaling:
+                description: Size the pool by its running and waiting actors.
+                properties:
+                  minReplicas:
+                    description: The fewest workers.
+                    default: 0
+                    maximum: 5000
+                    minimum: 0
+                    type: integer
+                    format: int64
+                  maxReplicas:
+                    description: The most workers.
+                    maximum: 5000
+                    minimum: 0
+                    type: integer
+                    format: int64
+                  spareSlots:
+                    description: Free slots to keep, beyond the running and waiting actors.
+                    default: 0
+                    maximum: 5000
+                    minimum: 0
+                    type: integer
+                    format: int64
+                  scaleDownAfter:
+                    description: How long demand must stay lower before workers are removed.
+                    default: 1m
+                    pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
+                    type: string
+                required:
+                - maxReplicas
+                type: object
+                x-kubernetes-validations:
+                - rule: self.minReplicas <= self.maxReplicas
+                  message: minReplicas must not exceed maxReplicas
+                  fieldPath: .minReplicas
+              gateway:
+                description: Who may call the pool's actors through the gateway.
+                properties:
+                  allowFrom:
+                    description: Namespaces whose pods may call the pool's actors, besides the pool's own. "*" is
+                      anyone.
+                    default: []
+                    items:
+                      pattern: ^(\*|[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)$
+                      type: string
+                    maxItems: 1000
+                    type: array
+                type: object
+                default:
+                  allowFrom: []
             required:
             - template
             type: object
@@ -620,6 +707,25 @@ spec:
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
+              desiredReplicas:
+                description: 'How many workers the pool aims at: spec.replicas, or the autoscaler''s figure.'
+                type: integer
+                format: int64
+              shrink:
+                description: The autoscaler's quiet window, while one is open.
+                properties:
+                  since:
+                    description: When demand fell below desiredReplicas.
+                    format: date-time
+                    type: string
+                  to:
+                    description: The most workers that were needed since then.
+                    type: integer
+                    format: int64
+                required:
+                - since
+                - to
+                type: object
               replicas:
                 description: Workers that exist and are not terminating.
                 type: integer

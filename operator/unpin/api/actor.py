@@ -5,13 +5,14 @@ from enum import StrEnum
 from pydantic import AwareDatetime
 
 from unpin.api.agent import Machine
-from unpin.api.model import DnsLabel, Model
+from unpin.api.model import DnsLabel, DnsName, Model
 from unpin.api.resource import Metadata, Status
 
 
 class WantedState(StrEnum):
     RUNNING = "Running"
     PAUSED = "Paused"
+    AUTO = "Auto"
 
 
 class LossPolicy(StrEnum):
@@ -23,7 +24,10 @@ class ActorSpec(Model):
     pool: DnsLabel
     """The WorkerPool, in this namespace, that the actor runs in. It cannot be changed."""
     state: WantedState = WantedState.RUNNING
-    """Whether the actor should run or be paused."""
+    """Whether the actor should run or be paused. In Auto it is resumed by a request to the gateway, and
+    paused when it is idle."""
+    from_snapshot: DnsName | None = None
+    """Start as a fork of this Snapshot. It cannot be changed."""
     on_worker_loss: LossPolicy = LossPolicy.ROLL_BACK
     """What happens when the running process is lost: RollBack resumes from the last snapshot, and Hold
     waits until retry is changed."""
@@ -75,6 +79,8 @@ class Run(Model):
     """When the slot was reserved or, later, when the launch began."""
     pause_attempt: int = 0
     """Counts the requests to pause this run."""
+    pause_since: AwareDatetime | None = None
+    """When the last of them was made."""
 
 
 class Waiting(Model):

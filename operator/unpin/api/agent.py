@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 from pydantic import Field, StringConstraints
 
 from unpin.api.model import DnsLabel, Json, Model
+from unpin.api.object_store import StoreAccess
 
 # Safe as one element of a path.
 Id = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][-a-z0-9]*$", max_length=63)]
@@ -75,6 +76,7 @@ class RunReport(Model):
     message: str = ""  # why it ended, or why it is not ready
     pause_attempt: int = 0  # the last PauseRun.attempt that was accepted
     pause_error: str = ""  # why that attempt failed
+    timings: dict[str, float] = Field(default_factory=dict)  # seconds: verify, restore or start, ready
 
 
 class Holding(StrEnum):
@@ -95,6 +97,34 @@ class CopyReport(Model):
     path: str = ""  # on the node
     origin: Origin | None = None
     message: str = ""
+    store_lacks_it: bool = False  # of a failed transfer: the object store answered, and has no whole copy
+
+
+class JobKind(StrEnum):
+    TAKE = "Take"  # CheckpointRun, CloneCopy or AdoptDirectory
+    UPLOAD = "Upload"
+    PURGE = "Purge"
+
+
+class JobState(StrEnum):
+    WORKING = "Working"
+    DONE = "Done"
+    FAILED = "Failed"
+
+
+class JobReport(Model):
+    """The last job for a snapshot. It is forgotten at a restart, and ten minutes after it has ended.
+
+    A job's command does nothing if the same kind and attempt is known, and else replaces the last job. A
+    Take is reported Done no earlier than its copy.
+    """
+
+    id: Id
+    namespace: DnsLabel
+    kind: JobKind
+    attempt: int
+    state: JobState
+    message: str = ""
 
 
 class Report(Model):
@@ -110,6 +140,8 @@ class Report(Model):
     disk_full: bool = False  # above the high watermark: it takes no new copies
     runs: tuple[RunReport, ...] = ()
     copies: tuple[CopyReport, ...] = ()
+    jobs: tuple[JobReport, ...] = ()
+    removed_jobs: tuple[tuple[str, str], ...] = ()
     removed_runs: tuple[tuple[str, str], ...] = ()  # (namespace, id)
     removed_copies: tuple[tuple[str, str], ...] = ()
 
@@ -127,6 +159,7 @@ class StartRun(Addressed):
     worker_uid: str
     container_id: str
     slot: int = 0
+    slots: int = 1  # of the worker; above 1, each has its own network and memory limit
     container: Json  # the template's first container: command, args, ports, probes, resources
     snapshot: Id | None = None  # restore this local copy; None starts the command
     digest: str = ""  # that the copy must have
@@ -172,18 +205,62 @@ class FetchCopy(Addressed):
     digest: str
     size_bytes: int
     sources: tuple[str, ...]  # agents, as host:port, best first
+    store: StoreAccess | None = None  # tried after them
     priority: Priority
     resembles: tuple[Id, ...] = ()  # bases for a page delta, besides the same actor's snapshots
 
 
 class DeleteCopy(Addressed):
-    """Cancel a transfer or delete a copy in any state. It is out of the inventory on return."""
+    """Cancel a transfer, a Take or an Upload, and delete a copy in any state. All has ended on return."""
 
     kind: Literal["DeleteCopy"] = "DeleteCopy"
     keep_cached: bool = False  # a verified copy may become Cached instead
 
 
-type Command = StartRun | PauseRun | CancelRun | StopRun | ForgetRun | FetchCopy | DeleteCopy
+class Job(Addressed):
+    attempt: int
+
+
+class CheckpointRun(Job):
+    """Make snapshot `id` from a running actor, which runs on. A copy that is there already is kept."""
+
+    kind: Literal["CheckpointRun"] = "CheckpointRun"
+    run: Id
+
+
+class CloneCopy(Job):
+    """Make snapshot `id` with the content and origin of a verified local copy."""
+
+    kind: Literal["CloneCopy"] = "CloneCopy"
+    original: Id
+
+
+class AdoptDirectory(Job):
+    """Make snapshot `id` from a directory under import/NAMESPACE. It can never be restored."""
+
+    kind: Literal["AdoptDirectory"] = "AdoptDirectory"
+    path: str
+    max_bytes: int  # what is left of the namespace's cap
+
+
+class UploadCopy(Job):
+    """Put a verified local copy in an object store, unless it is there."""
+
+    kind: Literal["UploadCopy"] = "UploadCopy"
+    store: StoreAccess
+    priority: Priority
+
+
+class PurgeStored(Job):
+    """Remove a snapshot from an object store, whole or partial. The node need not have a copy."""
+
+    kind: Literal["PurgeStored"] = "PurgeStored"
+    store: StoreAccess
+
+
+type RunCommand = StartRun | PauseRun | CancelRun | StopRun | ForgetRun
+type JobCommand = CheckpointRun | CloneCopy | AdoptDirectory | UploadCopy | PurgeStored
+type Command = RunCommand | FetchCopy | DeleteCopy | JobCommand
 
 
 class Envelope(Model):

@@ -12,6 +12,7 @@ GUARD_PRIORITY_CLASS = "unpin-guard"
 
 AGENT_PORT = 7443
 TRANSFER_PORT = 7444
+GATEWAY_REPORT_PORT = 7445
 HEALTH_PORT = 8080
 
 # Every pod that the operator watches carries this label, so one watch serves them all.
@@ -20,6 +21,7 @@ POOL_LABEL = f"{GROUP}/pool"
 ACTOR_LABEL = f"{GROUP}/actor"
 REVISION_LABEL = f"{GROUP}/revision"
 TEMPLATE_LABEL = f"{GROUP}/template"
+SLOTS_LABEL = f"{GROUP}/slots"
 MADE_FOR_LABEL = f"{GROUP}/made-for"  # on a worker started for snapshots that the template no longer fits
 REPLACES_LABEL = f"{GROUP}/replaces"  # on the one replacement of a worker that never got ready
 

@@ -1,29 +1,61 @@
 """WorkerPool: warm pods that actors run in."""
 
 from enum import StrEnum
+from typing import Annotated
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field, StringConstraints
 
-from unpin.api.model import Json, Model
+from unpin.api.model import Duration, Json, Model
+from unpin.api.object_store import ObjectStore
 from unpin.api.resource import Metadata, Status
 
 DEFAULT_COPIES = 2
 MAX_COPIES = 10
 MAX_REPLICAS = 5000
+MAX_ACTORS_PER_WORKER = 100
+
+NamespaceOrAll = Annotated[str, StringConstraints(pattern=r"^(\*|[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)$")]
 
 
 class Durability(Model):
     copies: int = Field(DEFAULT_COPIES, ge=1, le=MAX_COPIES)
     """How many nodes hold each snapshot. Copies beyond the first are made in the background."""
+    object_store: ObjectStore | None = None
+    """Where each snapshot is also stored. With it, the last node can drain."""
+
+
+class Autoscaling(Model):
+    min_replicas: int = Field(0, ge=0, le=MAX_REPLICAS)
+    """The fewest workers."""
+    max_replicas: int = Field(ge=0, le=MAX_REPLICAS)
+    """The most workers."""
+    spare_slots: int = Field(0, ge=0, le=MAX_REPLICAS)
+    """Free slots to keep, beyond the running and waiting actors."""
+    scale_down_after: Duration = "1m"
+    """How long demand must stay lower before workers are removed."""
+
+
+class GatewayAccess(Model):
+    allow_from: tuple[NamespaceOrAll, ...] = Field((), max_length=1000)
+    """Namespaces whose pods may call the pool's actors, besides the pool's own. "*" is anyone."""
 
 
 class PoolSpec(Model):
     replicas: int = Field(1, ge=0, le=MAX_REPLICAS)
-    """How many workers to keep."""
+    """How many workers to keep. With autoscaling it is ignored, and never written."""
+    actors_per_worker: int = Field(1, ge=1, le=MAX_ACTORS_PER_WORKER)
+    """How many actors run in one worker. Above 1, each has a network of its own, and the worker gets the
+    first container's resources once for each."""
+    idle_timeout: Duration = "5m"
+    """How long an actor in state Auto runs on after its last request, such as 30s or 1h30m."""
     template: Json
     """An ordinary pod template. Its first container describes the actor, and needs a command."""
     durability: Durability = Durability()
     """How the pool's snapshots are kept safe."""
+    autoscaling: Autoscaling | None = None
+    """Size the pool by its running and waiting actors."""
+    gateway: GatewayAccess = GatewayAccess()
+    """Who may call the pool's actors through the gateway."""
 
 
 class DrainPhase(StrEnum):
@@ -56,7 +88,18 @@ class Revision(Model):
     """Those parts."""
 
 
+class Shrink(Model):
+    since: AwareDatetime
+    """When demand fell below desiredReplicas."""
+    to: int
+    """The most workers that were needed since then."""
+
+
 class PoolStatus(Status):
+    desired_replicas: int = 0
+    """How many workers the pool aims at: spec.replicas, or the autoscaler's figure."""
+    shrink: Shrink | None = None
+    """The autoscaler's quiet window, while one is open."""
     replicas: int = 0
     """Workers that exist and are not terminating."""
     ready_replicas: int = 0

@@ -44,6 +44,7 @@ class Role(StrEnum):
     WORKER = "worker"
     GUARD = "guard"
     AGENT = "agent"
+    GATEWAY = "gateway"
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +78,10 @@ class Pod:
         label = self.labels.get(names.ROLE_LABEL)
         if label == Role.WORKER:
             return Role.WORKER if self.metadata.controller(Kind.POOL) else None
-        if label in (Role.GUARD, Role.AGENT) and self.metadata.namespace == names.SYSTEM_NAMESPACE:
+        if (
+            label in (Role.GUARD, Role.AGENT, Role.GATEWAY)
+            and self.metadata.namespace == names.SYSTEM_NAMESPACE
+        ):
             return Role(label)
         return None
 

@@ -47,7 +47,7 @@ def decide(view: View, key: Key, now: float) -> Plan:
 
 def _refuse(snapshot: Snapshot, now: float, plan: Plan) -> None:
     message = "Only a pause makes a Snapshot. Set the actor's state to Paused instead."
-    verdicts = dict.fromkeys(("Ready", "Protected", "Migrating"), Verdict(False, Reason.UNSUPPORTED, message))
+    verdicts = dict.fromkeys(("Ready", "Protected", "Migrating"), Verdict(False, "Unsupported", message))
     plan.write_status(snapshot, concluded(snapshot.status, verdicts, snapshot.metadata.generation, now))
 
 

@@ -41,6 +41,16 @@ NAME_IS_DNS_LABEL = rule(
     "metadata",
 )
 
+REPLICAS_IN_ORDER = rule(
+    "self.minReplicas <= self.maxReplicas", "minReplicas must not exceed maxReplicas", "minReplicas"
+)
+ACTOR_OR_SOURCE = rule("has(self.actor) != has(self.source)", "give exactly one of actor and source")
+PATH_STAYS_INSIDE = rule(
+    "!self.path.matches('^/|(^|/)[.][.](/|$)|^([.]?/)*[.]?$')",
+    "path must name a directory inside /var/lib/unpin/import/NAMESPACE, relative to that and without '..'",
+    "path",
+)
+
 AGE = column("Age", ".metadata.creationTimestamp", "date")
 MESSAGE = column("Message", condition("Ready", "message"), wide=True)
 
@@ -49,7 +59,7 @@ KINDS = (
         WorkerPool,
         short_names=("wp", "pool", "pools"),
         columns=(
-            column("Desired", ".spec.replicas", "integer"),
+            column("Desired", ".status.desiredReplicas", "integer"),
             column("Workers", ".status.readyReplicas", "integer"),
             column("Free", ".status.freeSlots", "integer"),
             column("Waiting", ".status.waitingActors", "integer"),
@@ -60,7 +70,11 @@ KINDS = (
             column("Image", ".spec.template.spec.containers[0].image", wide=True),
             MESSAGE,
         ),
-        additions={"": {RULES: [NAME_IS_DNS_LABEL]}, "spec.template": template_schema()},
+        additions={
+            "": {RULES: [NAME_IS_DNS_LABEL]},
+            "spec.template": template_schema(),
+            "spec.autoscaling": {RULES: [REPLICAS_IN_ORDER]},
+        },
         subresources={
             "scale": {
                 "specReplicasPath": ".spec.replicas",
@@ -85,7 +99,10 @@ KINDS = (
             column("Snapshot", ".status.snapshot", wide=True),
             MESSAGE,
         ),
-        additions={"": {RULES: [NAME_IS_DNS_LABEL]}, "spec": {RULES: [immutable("pool")]}},
+        additions={
+            "": {RULES: [NAME_IS_DNS_LABEL]},
+            "spec": {RULES: [immutable("pool"), immutable("fromSnapshot")]},
+        },
     ),
     Kind(
         Snapshot,
@@ -100,6 +117,9 @@ KINDS = (
             column("Keeper", ".status.keeper", wide=True),
             column("Protection", condition("Protected", "message"), wide=True),
         ),
-        additions={"spec": {RULES: [immutable("actor")]}},
+        additions={
+            "spec": {RULES: [ACTOR_OR_SOURCE, *map(immutable, ("actor", "source", "parent"))]},
+            "spec.source": {RULES: [PATH_STAYS_INSIDE]},
+        },
     ),
 )

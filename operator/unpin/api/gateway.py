@@ -1,0 +1,30 @@
+"""What a gateway replica tells the operator. The other way round, it reads the actors' status.
+
+A replica passes a request on only while the actor is in state Auto, in phase Running, and Ready. Otherwise it
+holds the request, and that makes the operator resume the actor. To pause one, the operator records phase
+Pausing, and asks the agent only when every replica has seen that and has no request in flight.
+"""
+
+from unpin.api.model import DnsLabel, Model
+
+# After a replica sees phase Pausing, it closes the actor's streams that are still open after this time.
+CLOSE_STREAMS_AFTER = 30.0
+
+
+class Traffic(Model):
+    namespace: DnsLabel
+    actor: DnsLabel
+    uid: str
+    held: int = 0
+    in_flight: int = 0
+    idle_seconds: float | None = None  # since its last request ended; None if it has had none
+    pausing: tuple[int, int] | None = None  # run.number and run.pauseAttempt, if it is seen in phase Pausing
+
+
+class GatewayReport(Model):
+    """Whole, each time. It comes once a second, and at once when the operator may be waiting for it: when an
+    actor's `held` leaves or reaches 0, or when one that is Pausing has nothing in flight."""
+
+    actors: tuple[
+        Traffic, ...
+    ] = ()  # those with requests, those that run and have had one, and Auto ones Pausing
