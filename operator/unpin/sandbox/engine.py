@@ -11,13 +11,15 @@ Runs outlive the engine and the agent.
 """
 
 import socket
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:  # keeps pydantic out of the fork server
     from unpin.api.agent import Machine
+
+DEFAULT_STORAGE_LIMIT = 10 * 2**30
 
 
 class SandboxError(Exception):
@@ -47,6 +49,9 @@ class Launch:
     argv: tuple[str, ...]  # command and args, with $(VAR) unexpanded; a restore ignores it
     home: Path  # the run's own, made by the engine; on the node's disk and not on overlayfs
     port: int | None = None  # the actor's first port
+    slots: int = 1  # how many actors share the worker
+    memory_limit: int | None = None  # bytes for this actor; if None, an equal share of the worker's limit
+    storage_limit: int = DEFAULT_STORAGE_LIMIT  # bytes of this actor's files; it is ended if it keeps more
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,36 @@ class Ending:
 class ExecResult:
     status: int  # 127 if the command could not be run
     output: str  # the start of stdout and stderr
+
+
+class Session(Protocol):
+    """An interactive command inside a run.
+
+    The descriptors are non-blocking and belong to the session, which closes them. With a terminal all
+    output comes from `stdout`, the pty's master, where a read fails with EIO in place of the end of file.
+    """
+
+    @property
+    def stdin(self) -> int: ...
+
+    @property
+    def stdout(self) -> int: ...
+
+    @property
+    def stderr(self) -> int | None:
+        """None with a terminal."""
+
+    def close_stdin(self) -> None:
+        """Give the command the end of its input. On a terminal, that is Ctrl-D."""
+
+    def resize(self, rows: int, columns: int) -> None:
+        """Does nothing without a terminal."""
+
+    async def wait(self) -> int:
+        """The exit status, or 128 plus the signal. It can be cancelled and repeated."""
+
+    async def close(self) -> None:
+        """Kill the command if it still runs, and close the descriptors. Always call it."""
 
 
 class Engine(Protocol):
@@ -134,6 +169,16 @@ class Engine(Protocol):
         Raises TimeoutError after killing it, or SandboxError if the run has ended or is being
         checkpointed. A checkpoint kills commands that are under way.
         """
+
+    async def attach(self, run: Run, argv: Sequence[str], *, tty: bool) -> Session:
+        """Start an interactive command inside the run, confined as the actor is. `argv` is not expanded.
+
+        One that cannot be run says why on its stderr, and ends with 127. A checkpoint kills it.
+        Raises SandboxError if the run has ended or is being checkpointed.
+        """
+
+    def follow(self, run: Run) -> AsyncIterator[bytes]:
+        """The run's log from its start and then as it grows and rotates, until the run has ended."""
 
     async def connect(self, run: Run, port: int, host: str | None = None) -> socket.socket:
         """A connected, non-blocking TCP socket, made inside the run's network namespace.
