@@ -12,9 +12,11 @@ from itertools import batched
 from unpin.api.agent import Holding
 from unpin.store import Copy, DamagedError, Store, StoreError
 from unpin.store.manifest import MAX_MANIFEST_BYTES
+from unpin.store.pages import CHUNK_PAGES
 from unpin.store.partial import Partial
 from unpin.store.tree import explained
 from unpin.transfer.bases import Base, choose_bases
+from unpin.transfer.meter import Meter, count_saved, unmetered
 from unpin.transfer.stream import Stream
 from unpin.transfer.wire import (
     SERVER_NAME,
@@ -47,6 +49,7 @@ async def fetch(
     bases: Iterable[str] = (),
     progress: Callable[[int], None] | None = None,
     throttle: Throttle | None = None,
+    meter: Meter = unmetered,
 ) -> Copy:
     """Return a verified copy that is synced to disk, or raise TransferError.
 
@@ -57,7 +60,7 @@ async def fetch(
     Cancel the task to stop: it ends once its threads have. What arrived is kept for the next fetch, until
     `Store.delete`, `discard` or `clean`. A copy that was all but done may still be committed.
     """
-    job = _Fetch(store, tls, Hello(namespace=namespace, id=id, digest=digest), tuple(bases), throttle)
+    job = _Fetch(store, tls, Hello(namespace=namespace, id=id, digest=digest), tuple(bases), throttle, meter)
     # A thread of its own, so that long transfers cannot fill the loop's shared executor.
     executor = ThreadPoolExecutor(1, "unpin-fetch")
     outcome = asyncio.get_running_loop().run_in_executor(executor, job.run, tuple(sources))
@@ -83,6 +86,7 @@ class _Fetch:
     hello: Hello
     base_ids: tuple[str, ...]
     throttle: Throttle | None
+    meter: Meter
     partial: Partial | None = None
     _bases: list[Base] = field(default_factory=list)
     _sockets: Sockets = field(default_factory=Sockets)
@@ -143,6 +147,10 @@ class _Fetch:
         with self._discarding_if_spoilt():
             partial.prepare(self._check_cancelled)
         self._bases = choose_bases(self.store, partial.manifest.header, self.base_ids)
+        manifest = partial.manifest
+        for chunk in set(range(manifest.pages.chunk_count)).difference(partial.missing()):
+            hints = partial.directory.read_hints(chunk * CHUNK_PAGES, manifest.pages.pages_in(chunk))
+            count_saved(self.meter, hints, fetched_pages=0)
         self.partial = partial
         return partial
 
@@ -152,7 +160,7 @@ class _Fetch:
 
         def stream() -> None:
             with self._connect(source) as connection:
-                Stream(connection, partial, self._bases).pull(shared)
+                Stream(connection, partial, self._bases, self.meter).pull(shared)
 
         with ThreadPoolExecutor(STREAMS, "unpin-stream") as pool:
             for future in as_completed([pool.submit(stream) for _ in batches[:STREAMS]]):
@@ -186,7 +194,7 @@ class _Fetch:
         ):
             plain.settimeout(STALL_SECONDS)
             sock = self.tls.wrap_socket(plain, server_hostname=SERVER_NAME, do_handshake_on_connect=False)
-        with self._sockets.connection(sock, self.throttle, STALL_SECONDS) as connection:
+        with self._sockets.connection(sock, self.throttle, self.meter, STALL_SECONDS) as connection:
             connection.greet()
             connection.send(self.hello.model_dump_json().encode())
             yield connection

@@ -18,6 +18,7 @@ from unpin.store import Copy, DamagedError, Store, StoreError
 from unpin.store.directory import CopyDirectory, read_verified
 from unpin.store.manifest import Manifest
 from unpin.store.pages import CHUNK_PAGES, PageFiles
+from unpin.transfer.meter import Meter, unmetered
 from unpin.transfer.wire import (
     MAX_TEXT_BYTES,
     Ask,
@@ -46,10 +47,11 @@ class TransferServer:
         *,
         on_damaged: Callable[[Copy], None] | None = None,
         throttle: Throttle | None = None,
+        meter: Meter = unmetered,
     ) -> None:
         """`on_damaged` is called on a server thread, once the store has marked the copy. It may repeat."""
         self.tls = tls
-        self._store, self._on_damaged, self._throttle = store, on_damaged, throttle
+        self._store, self._on_damaged, self._throttle, self._meter = store, on_damaged, throttle, meter
         self._sockets = Sockets()
         self._slots = threading.Semaphore(MAX_CONNECTIONS)
         self._threads = ThreadPoolExecutor(MAX_CONNECTIONS, "unpin-serve")
@@ -107,7 +109,7 @@ class TransferServer:
             with plain:
                 plain.settimeout(HANDSHAKE_SECONDS)
                 sock = self._tls.wrap_socket(plain, server_side=True, do_handshake_on_connect=False)
-            with self._sockets.connection(sock, self._throttle, IDLE_SECONDS) as connection:
+            with self._sockets.connection(sock, self._throttle, self._meter, IDLE_SECONDS) as connection:
                 try:
                     connection.greet()
                     self._serve(connection, self._find(connection))

@@ -9,12 +9,13 @@ from unpin.store.pages import CHUNK, HINT, PAGE, PageFiles, hints_of, rows
 from unpin.store.partial import Partial
 from unpin.transfer.bases import Base, Match, match, read_local
 from unpin.transfer.compression import CompressionChoice
+from unpin.transfer.meter import Meter, count_saved
 from unpin.transfer.wire import Ask, Connection, PeerError, Request
 
 
 class Stream:
-    def __init__(self, connection: Connection, partial: Partial, bases: list[Base]) -> None:
-        self._connection, self._partial, self._bases = connection, partial, bases
+    def __init__(self, connection: Connection, partial: Partial, bases: list[Base], meter: Meter) -> None:
+        self._connection, self._partial, self._bases, self._meter = connection, partial, bases, meter
         self._pages = partial.manifest.pages
         self._choice = CompressionChoice()
         self._buffer = memoryview(bytearray(CHUNK))
@@ -35,7 +36,9 @@ class Stream:
                 self._ask_hints(hinted)
                 self._ask_pages(matches)
                 for chunk, found in asked.items():
-                    if not self._partial.accept(files, chunk, self._assemble(found, base_files), found.hints):
+                    if self._partial.accept(files, chunk, self._assemble(found, base_files), found.hints):
+                        count_saved(self._meter, found.hints, int(np.count_nonzero(found.wanted)))
+                    else:
                         doubtful.append(chunk)
                 asked = matches
             for chunk in doubtful:

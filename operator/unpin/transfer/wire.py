@@ -15,6 +15,7 @@ import zstandard
 
 from unpin.api.agent import Addressed
 from unpin.store.pages import CHUNK_PAGES, Mask
+from unpin.transfer.meter import Counted, Meter, unmetered
 
 SERVER_NAME = "unpin-agent"
 VERSION = 1
@@ -93,8 +94,10 @@ def blaming_peer() -> Iterator[None]:
 
 
 class Connection:
-    def __init__(self, sock: socket.socket, throttle: Throttle | None = None) -> None:
-        self._sock = sock
+    def __init__(
+        self, sock: socket.socket, throttle: Throttle | None = None, meter: Meter = unmetered
+    ) -> None:
+        self._sock, self._meter = sock, meter
         self._throttle = throttle or (lambda _: None)
         self._compressor = zstandard.ZstdCompressor(level=1)
         self._decompressor = zstandard.ZstdDecompressor()
@@ -164,6 +167,7 @@ class Connection:
             self._throttle(len(part))
             with blaming_peer():
                 self._sock.sendall(part)
+            self._meter(Counted.SENT, len(part))
 
     def _read(self, length: int) -> memoryview:
         buffer = np.empty(length, np.uint8).data
@@ -175,6 +179,7 @@ class Connection:
                     if not (count := self._sock.recv_into(rest)):
                         raise PeerError("it closed the connection")
                     rest = rest[count:]
+        self._meter(Counted.RECEIVED, length)
         return buffer
 
 
@@ -188,7 +193,7 @@ class Sockets:
 
     @contextmanager
     def connection(
-        self, sock: ssl.SSLSocket, throttle: Throttle | None, stall_seconds: float
+        self, sock: ssl.SSLSocket, throttle: Throttle | None, meter: Meter, stall_seconds: float
     ) -> Iterator[Connection]:
         """Shake hands within the socket's present timeout, and close it afterwards."""
         try:
@@ -200,7 +205,7 @@ class Sockets:
                 sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 sock.do_handshake()
                 sock.settimeout(stall_seconds)
-            yield Connection(sock, throttle)
+            yield Connection(sock, throttle, meter)
         finally:
             with self._lock:
                 self._open.discard(sock)

@@ -17,7 +17,7 @@ from tests.unit.store.trees import (
 )
 from unpin.api.agent import Holding
 from unpin.store import Store
-from unpin.transfer import bases
+from unpin.transfer import Counted, bases
 
 PAGES = [noise(4096, seed) for seed in range(2048)]
 IMAGE = b"".join(PAGES)
@@ -84,6 +84,15 @@ class TestDeltas:
         copy = await target.fetch(newer, source)
         assert describe(copy.path) == describe(newer.path)
         assert 100 * 4096 < source.served < 110 * 4096
+
+    async def test_the_meter_accounts_for_every_page(self, source, target):
+        put(target.store, {"x": IMAGE[: 3 * MIB]}, id="base")
+        image, counts = bytes(2 * MIB + 4096) + IMAGE, []
+        await target.fetch(put(source.store, {"x": image}), source, meter=lambda *count: counts.append(count))
+        total = {what: sum(size for kind, size in counts if kind is what) for what in Counted}
+        assert (total[Counted.ZERO], total[Counted.REUSED]) == (2 * MIB + 4096, 3 * MIB)
+        assert 5 * MIB < total[Counted.RECEIVED] < 5 * MIB + 30_000
+        assert 0 < total[Counted.SENT] < 2000
 
     async def test_several_named_bases_are_combined(self, source, target):
         put(target.store, {"x": IMAGE[: 4 * MIB]}, id="left", origin=OTHER_ACTOR)
