@@ -16,9 +16,11 @@ demo: venv ## Pause an actor, drain and kill its node, resume it on another; the
 
 test: venv ## Run the tests that need no nodes
 	@hack/setup tools
+	@hack/setup s3
 	@$(WITH_TOOLS) pytest --ignore=tests/e2e --ignore=tests/sandbox $(ARGS)
 
 e2e: venv ## Run the cluster suite; a cluster that is already up is used and kept
+	@hack/setup s3
 	@$(WITH_TOOLS) hack/with-cluster --keep-existing hack/e2e $(ARGS)
 
 lint: venv ## Check style, types, layers, CRDs, scripts and workflows
