@@ -95,6 +95,7 @@ class FakeEngine:
     def __init__(self):
         self.processes = {}
         self.calls = []
+        self.launches = []
         self.exec_status = defaultdict(int)
         self.failing = {}
         self._held = {}
@@ -133,6 +134,7 @@ class FakeEngine:
     async def _launch(self, step, launch, memory):
         await self._step(step)
         launch.home.mkdir()
+        self.launches.append(launch)
         run = Run(launch.run_id, launch.home, launch.port)
         self.processes[run.run_id] = Process(run, memory)
         await self._step(f"after {step}")

@@ -2,11 +2,13 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
+from unpin.agent.quantity import parse_bytes
 from unpin.api.model import Model
 
 type Port = Annotated[int, Field(ge=1, le=65535)]
+type Bytes = Annotated[int, BeforeValidator(parse_bytes)]
 
 
 class ContainerPort(Model):
@@ -57,10 +59,22 @@ class Probe(Model):
         raise ValueError("a probe needs one of httpGet, tcpSocket and exec")
 
 
+class ResourceLimits(Model):
+    """For one actor. As for the kubelet, 0 is the same as no entry."""
+
+    memory: Bytes = 0
+    ephemeral_storage: Bytes = Field(0, alias="ephemeral-storage")
+
+
+class Resources(Model):
+    limits: ResourceLimits = ResourceLimits.model_validate({})
+
+
 class Container(Model):
     command: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
     ports: tuple[ContainerPort, ...] = ()
+    resources: Resources = Resources()
     startup_probe: Probe | None = None
     readiness_probe: Probe | None = None
     liveness_probe: Probe | None = None

@@ -17,7 +17,7 @@ class CannotLaunch(Exception):
         self.cause = cause
 
 
-def plan(command: StartRun, home: Path) -> Launch:
+def plan(command: StartRun, home: Path, default_storage_limit: int) -> Launch:
     try:
         container = Container.model_validate(command.container)
     except ValidationError as error:
@@ -32,6 +32,9 @@ def plan(command: StartRun, home: Path) -> Launch:
         argv=container.command + container.args,
         home=home,
         port=container.first_port,
+        slots=command.slots,
+        memory_limit=container.resources.limits.memory or None,
+        storage_limit=container.resources.limits.ephemeral_storage or default_storage_limit,
     )
 
 

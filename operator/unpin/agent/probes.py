@@ -62,14 +62,16 @@ class Prober:
         try:
             writer.write(_request(action, port))
             status = await _status(reader)
-            # Closing on unread bytes resets the connection, which most servers log as an error.
-            with suppress(OSError, asyncio.IncompleteReadError):
-                await asyncio.wait_for(reader.readexactly(_READ_LIMIT), _LINGER_SECONDS)
         finally:
-            writer.transport.abort()
+            # Closing on unread bytes resets the connection, which most servers log as an error.
+            asyncio.get_running_loop().call_later(_LINGER_SECONDS, _hang_up, writer)
         if status is None:
             return "the answer is not HTTP"
         return "" if 200 <= status < 400 else f"HTTP status {status}"
+
+
+def _hang_up(writer: asyncio.StreamWriter) -> None:
+    writer.transport.abort()
 
 
 def _request(action: HttpGet, port: int) -> bytes:

@@ -6,6 +6,8 @@ expects, `_recover` compares it with the engine and the store, and goes on from 
 
 import asyncio
 import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,6 +39,7 @@ class Node:
     records: Records
     inventory: Inventory
     boot: str
+    default_storage_limit: int
     pausing: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(CONCURRENT_PAUSES))
 
 
@@ -53,6 +56,7 @@ class Supervisor:
         self._stop: tuple[EndCause, str] | None = None
         self._stop_if_pause_fails = ""
         self._leaving = False
+        self._launched_at: float | None = None  # monotonic, until the first readiness
         node.inventory.set_run(record.key, record.report.but(ready=False))
 
     @property
@@ -86,8 +90,9 @@ class Supervisor:
         self._leaving = True
         self._wake.set()
 
-    async def supervise(self, *, is_new: bool) -> None:
-        step = self._launch() if is_new else self._recover("the agent restarted")
+    async def supervise(self, *, is_new: bool, clearing: Sequence[asyncio.Task[None]] = ()) -> None:
+        """`clearing` are runs that are over, and may still be clearing the slot."""
+        step = self._launch(clearing) if is_new else self._recover("the agent restarted")
         while True:
             try:
                 await step
@@ -107,7 +112,7 @@ class Supervisor:
             elif self.report.state is RunState.PAUSING:
                 step = self._pause()
             elif self._leaving:
-                return
+                return await self._try_to_save()
             else:
                 step = self._watch()
         try:
@@ -115,20 +120,26 @@ class Supervisor:
         except (SandboxError, OSError) as error:
             self._log.warning("cannot remove a run's files", error=str(error))
 
-    async def _launch(self) -> None:
+    async def _launch(self, clearing: Sequence[asyncio.Task[None]]) -> None:
         command, engine = self._command, self._node.engine
         try:
-            await self._node.records.save(self.record)
-        except OSError as error:
-            return await self._end(EndCause.WORKER_UNUSABLE, f"cannot record the run: {error}")
-        try:
-            plan = launch.plan(command, self._home)
+            plan = launch.plan(command, self._home, self._node.default_storage_limit)
             with self._node.copies.in_use((command.namespace, command.snapshot or command.id)):
-                files = await launch.restorable_files(command, self._node.copies, engine.machine())
+                # The one sync before a launch. Without it, a power cut could hide that the actor had run.
+                saving = asyncio.create_task(self._node.records.save(self.record))
+                try:
+                    with self._timed("verify") if command.snapshot else nullcontext():
+                        files = await launch.restorable_files(command, self._node.copies, engine.machine())
+                finally:
+                    await asyncio.wait([saving, *clearing])
+                if unsaved := saving.exception():
+                    raise WorkerUnusable(f"cannot record the run: {unsaved}")
                 if self._stop:
                     return None
                 self._update(ran=True)
-                self._process = await (engine.restore(plan, files) if files else engine.start(plan))
+                with self._timed("restore" if files else "start"):
+                    self._process = await (engine.restore(plan, files) if files else engine.start(plan))
+                self._launched_at = time.monotonic()
         except launch.CannotLaunch as error:
             return await self._end(error.cause, str(error))
         except WorkerUnusable as error:
@@ -137,6 +148,17 @@ class Supervisor:
             ran = await engine.find(self._home) is not None
             return await self._end(EndCause.LAUNCH_FAILED, str(error), ran=ran)
         return self._launched(self._process)
+
+    @contextmanager
+    def _timed(self, stage: str) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self._note_timing(stage, began)
+
+    def _note_timing(self, stage: str, began: float) -> None:
+        """It is reported with the next change."""
+        timings = self.report.timings | {stage: round(time.monotonic() - began, 6)}
+        self.record = self.record.but(report=self.report.but(timings=timings))
 
     def _launched(self, process: Run) -> None:
         state = RunState.PAUSING if self.record.pause_when_launched else RunState.RUNNING
@@ -183,10 +205,14 @@ class Supervisor:
         for task in (health, ending):
             task.add_done_callback(lambda _: self._wake.set())
         try:
+            saved = self.report.ready
             while not (health.done() or ending.done() or self._is_wanted):
                 self._wake.clear()
-                await self._try_to_save()
-                await self._wake.wait()
+                if saved == self.report.ready:
+                    await self._wake.wait()
+                else:
+                    saved = self.report.ready
+                    await self._try_to_save()
         finally:
             health.cancel()
             ending.cancel()
@@ -205,6 +231,9 @@ class Supervisor:
         if self.report.state is RunState.RUNNING:
             if ready != self.report.ready:
                 self._wake.set()  # to be saved, so that a restart of the agent does not show in `ready`
+            if ready and self._launched_at is not None:
+                self._note_timing("ready", self._launched_at)
+                self._launched_at = None
             self._update(ready=ready, was_ready=ready or self.report.was_ready, message=message)
 
     async def _ended_by_itself(self, process: Run) -> None:

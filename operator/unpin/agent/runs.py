@@ -118,7 +118,6 @@ class Runs:
 
     def _supervise(self, record: Record, *, is_new: bool) -> None:
         run = Supervisor(self._node, record)
-        # A run that is over may still be clearing its slot.
         clearing = [
             task
             for other, task in self._supervised.values()
@@ -127,9 +126,7 @@ class Runs:
 
         async def supervise() -> None:
             try:
-                if clearing:
-                    await asyncio.wait(clearing)
-                await run.supervise(is_new=is_new)
+                await run.supervise(is_new=is_new, clearing=clearing)
             finally:
                 del self._supervised[record.key]
 

@@ -22,7 +22,7 @@ from unpin.agent.runs import Runs
 from unpin.agent.server import Server
 from unpin.api.names import AGENT_PORT, TRANSFER_PORT
 from unpin.pki.tls import AgentIdentity
-from unpin.sandbox.engine import Engine
+from unpin.sandbox.engine import DEFAULT_STORAGE_LIMIT, Engine
 from unpin.store import Copy
 
 log = structlog.get_logger(__name__)
@@ -41,6 +41,7 @@ class Settings:
     port: int = AGENT_PORT
     transfer_port: int = TRANSFER_PORT
     self_test_retry_seconds: float = 60.0
+    default_storage_limit: int = DEFAULT_STORAGE_LIMIT
 
 
 class Agent:
@@ -76,7 +77,9 @@ class Agent:
         store = await asyncio.to_thread(StoreWithReaders, settings.root, [self.identity.install_key])
         inventory = self._inventory = Inventory(settings.node, store.disk, self._engine.machine())
         copies = self._copies = Copies(store, inventory, lambda: self.identity.client)
-        self.runs = Runs(Node(self._engine, copies, records, inventory, settings.boot))
+        self.runs = Runs(
+            Node(self._engine, copies, records, inventory, settings.boot, settings.default_storage_limit)
+        )
 
         def on_damaged(copy: Copy) -> None:
             loop.call_soon_threadsafe(copies.publish, (copy.namespace, copy.id))

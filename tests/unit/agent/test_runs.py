@@ -35,6 +35,38 @@ class TestStarting:
         assert (node.runs["two"].cause, node.runs["two"].ran) == ("WorkerUnusable", False)
         assert message in node.runs["two"].message
 
+    @pytest.mark.parametrize(
+        ("limits", "memory", "storage"),
+        [
+            ({"cpu": "100m"}, None, 10 << 30),
+            ({"memory": "1.5Gi", "ephemeral-storage": "20M"}, 3 << 29, 20_000_000),
+            ({"memory": 1000, "ephemeral-storage": "12e6"}, 1000, 12_000_000),
+            ({"memory": "1500m", "ephemeral-storage": "0"}, 2, 10 << 30),
+        ],
+    )
+    async def test_the_engine_gets_the_slots_and_the_limits(self, node, limits, memory, storage):
+        await node.running(start_run(slots=4, container={"command": ["c"], "resources": {"limits": limits}}))
+        [launch] = node.engine.launches
+        assert (launch.slots, launch.memory_limit, launch.storage_limit) == (4, memory, storage)
+
+    async def test_a_limit_that_is_no_size_is_named(self, node):
+        await node.send(start_run(container={"resources": {"limits": {"memory": "1GB"}}}))
+        assert "memory: Value error, '1GB'" in (await node.run_is("one", cause="LaunchFailed")).message
+
+    async def test_nothing_runs_before_its_record_is_on_disk(self, node):
+        (node.root / "runs").rmdir()
+        await node.send(start_run())
+        assert "cannot record" in (await node.run_is("one", cause="WorkerUnusable", ran=False)).message
+        assert node.engine.launches == []
+
+    async def test_each_stage_is_timed(self, node):
+        await node.running()
+        assert set((await node.run_is("one", ready=True)).timings) == {"start", "ready"}
+        await node.pause()
+        await node.run_is("one", state="Paused")
+        await node.send(restore_run(node.copies["one"]))
+        assert set((await node.run_is("two", ready=True)).timings) == {"verify", "restore", "ready"}
+
     async def test_a_worker_has_several_slots(self, node):
         first = await node.running()
         second = await node.running(start_run("two", "bob", worker_uid="worker-of-alice", slot=1))
