@@ -6,9 +6,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -17,10 +19,13 @@
 enum {
     WORKER_OUTPUT = 1, /* a pipe to the container runtime */
     LOG = 3,           /* a file, opened to append */
-    STATUS = 4,        /* a file that gets the command's wait status, in decimal */
+    STATUS = 4,        /* a file of lines: "-N" when N bytes leave the log, and last the command's wait status */
     LAUNCH = 5,        /* a socket: one byte releases the command; the answer is an error or nothing */
 };
 enum { LOG_LIMIT = 1 << 20, CHUNK = 1 << 16 };
+
+/* In a shared worker, this file has the text that goes before each line of WORKER_OUTPUT. */
+static const char LABEL[] = "/dev/.unpin-label";
 
 static void execute(char **command, int errors) {
     sigset_t none;
@@ -37,6 +42,37 @@ static void put(int fd, const char *text, ssize_t size) {
         text += done;
 }
 
+/* Whole lines, each in one write that a pipe keeps apart from other actors'. No text ends the last line. */
+static void show(const char *text, ssize_t size) {
+    enum { LABEL_LIMIT = 80 };
+    static char line[PIPE_BUF - LABEL_LIMIT];
+    static size_t used;
+    char labelled[PIPE_BUF];
+    int file = open(LABEL, O_RDONLY | O_CLOEXEC); /* anew, as a restore may have changed it */
+    ssize_t label = file < 0 ? 0 : read(file, labelled, LABEL_LIMIT);
+    if (file >= 0)
+        close(file);
+    if (label <= 0) {
+        put(WORKER_OUTPUT, line, used);
+        put(WORKER_OUTPUT, text, size);
+        used = 0;
+        return;
+    }
+    if (size == 0 && used > 0)
+        text = "\n", size = 1;
+    for (ssize_t at = 0; at < size; at++) {
+        if (text[at] != '\n' && used == sizeof line - 1)
+            line[used++] = '\n', at--;
+        else
+            line[used++] = text[at];
+        if (line[used - 1] == '\n') {
+            memcpy(labelled + label, line, used);
+            put(WORKER_OUTPUT, labelled, label + used);
+            used = 0;
+        }
+    }
+}
+
 static ssize_t relay(int output) {
     static char text[2 * CHUNK];
     static size_t kept; /* the latest text, with which a full log starts again */
@@ -48,11 +84,14 @@ static ssize_t relay(int output) {
     ssize_t size = read(output, fresh, CHUNK);
     if (size <= 0)
         return size;
-    if (lseek(LOG, 0, SEEK_END) + size > LOG_LIMIT && ftruncate(LOG, 0) == 0)
+    off_t logged = lseek(LOG, 0, SEEK_END);
+    if (logged + size > LOG_LIMIT && ftruncate(LOG, 0) == 0) {
+        dprintf(STATUS, "-%lld\n", (long long)(logged - kept));
         put(LOG, text, kept);
+    }
     kept += size;
     put(LOG, fresh, size);
-    put(WORKER_OUTPUT, fresh, size);
+    show(fresh, size);
     return size;
 }
 
@@ -97,6 +136,7 @@ static int run(char **command) {
                 continue;
             for (int left = LOG_LIMIT / CHUNK; left > 0 && relay(output[0]) > 0; left--)
                 ;
+            show("", 0);
             dprintf(STATUS, "%d\n", status);
             return 0;
         }
@@ -119,6 +159,8 @@ static int join(char **command) {
     }
     if (child == 0) {
         setsid();
+        if (isatty(0))
+            ioctl(0, TIOCSCTTY, 0);
         execute(command, 2);
     }
     siginfo_t event;

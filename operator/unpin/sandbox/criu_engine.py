@@ -6,20 +6,31 @@ import fcntl
 import os
 import socket
 import struct
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from unpin.api.agent import Machine
-from unpin.sandbox import checkpoint, ending, files, launch, linux, machine, runs, selftest
-from unpin.sandbox.engine import CheckpointFailed, Ending, ExecResult, Launch, LaunchFailed, Run, SandboxError
+from unpin.sandbox import checkpoint, ending, files, launch, linux, log, machine, runs, selftest
+from unpin.sandbox.engine import (
+    CheckpointFailed,
+    Ending,
+    ExecResult,
+    Launch,
+    LaunchFailed,
+    Run,
+    SandboxError,
+    Session,
+)
 from unpin.sandbox.forkserver import ForkServer
 from unpin.sandbox.node import NodePaths
 from unpin.sandbox.process import Identity
 from unpin.sandbox.records import RunRecord
+from unpin.sandbox.session import CommandSession, Streams
 
 _KNOWN_WORKERS = 1024
+_FOLLOW_SECONDS = 0.1
 _SIOCGIFADDR = 0x8915
 _IPV6_SCOPE_GLOBAL = "00"
 
@@ -32,7 +43,7 @@ class CriuEngine:
         self._server = ForkServer()
         self._machine = machine.describe(os.uname().machine, Path("/proc/cpuinfo").read_text())
         self._workers: dict[str, Identity] = {}  # by container id, to save a search of /proc
-        self._commands: dict[asyncio.Task[ExecResult], Run] = {}
+        self._commands: dict[asyncio.Task[Any], Run] = {}
         self._stopped: set[Path] = set()  # the homes of runs in or after a checkpoint
 
     async def __aenter__(self) -> Self:
@@ -77,7 +88,8 @@ class CriuEngine:
         self._stopped.add(run.home)
         if commands := [task for task, owner in self._commands.items() if owner == run]:
             for task in commands:
-                task.cancel()
+                if not task.cancelling():  # a second cancel would not wait for the command's end
+                    task.cancel()
             await asyncio.wait(commands)
         try:
             await self._server.call(checkpoint.checkpoint, self._paths, run.home, into)
@@ -117,12 +129,19 @@ class CriuEngine:
                 loop.remove_reader(init.fd)
         return await asyncio.to_thread(ending.explain, run)
 
-    async def execute(self, run: Run, argv: Sequence[str], timeout: float) -> ExecResult:
+    def _refuse_if_stopped(self, run: Run) -> None:
         if run.home in self._stopped:
             raise SandboxError("the actor is being checkpointed")
-        task = asyncio.create_task(self._server.call(runs.execute, self._paths, run.home, list(argv)))
+
+    def _command[T](self, run: Run, call: Coroutine[None, None, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(call)
         self._commands[task] = run
         task.add_done_callback(self._commands.pop)
+        return task
+
+    async def execute(self, run: Run, argv: Sequence[str], timeout: float) -> ExecResult:
+        self._refuse_if_stopped(run)
+        task = self._command(run, self._server.call(runs.execute, self._paths, run.home, list(argv)))
         try:
             if not (await asyncio.wait([task], timeout=timeout))[0]:
                 raise TimeoutError(f"the command did not end within {timeout:g} s")
@@ -132,6 +151,30 @@ class CriuEngine:
         if task.cancelled():
             raise SandboxError("the actor is being checkpointed")
         return task.result()
+
+    async def attach(self, run: Run, argv: Sequence[str], *, tty: bool) -> Session:
+        if not argv:
+            raise SandboxError("there is no command to run")
+        if not await self.alive(run):
+            raise SandboxError("the actor has ended")
+        self._refuse_if_stopped(run)
+
+        def begin(streams: Streams) -> asyncio.Task[int]:
+            call = self._server.call(runs.attach, self._paths, run.home, list(argv), *streams)
+            return self._command(run, call)
+
+        return CommandSession(run.home, tty, begin)
+
+    async def follow(self, run: Run) -> AsyncIterator[bytes]:
+        position, alive = 0, True
+        while True:
+            text, position = await asyncio.to_thread(log.read, run.home, position)
+            if text:
+                yield text
+            elif not alive:
+                return
+            elif alive := await self.alive(run):
+                await asyncio.sleep(_FOLLOW_SECONDS)
 
     async def connect(self, run: Run, port: int, host: str | None = None) -> socket.socket:
         connection, address = await asyncio.to_thread(_socket_inside, run, host)

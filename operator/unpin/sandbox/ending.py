@@ -22,8 +22,10 @@ def _tail(path: Path, size: int) -> str:
 def explain(run: Run) -> Ending:
     """Blocks for a moment."""
     status = None
-    with suppress(ValueError, OverflowError):
-        status = os.waitstatus_to_exitcode(int(_tail(run.home / "status", 16)))
+    note = _tail(run.home / "status", 32).rpartition("\n")[2]
+    if note.isdigit():
+        with suppress(ValueError, OverflowError):
+            status = os.waitstatus_to_exitcode(int(note))
     if status is None or status == -signal.SIGKILL:
         record = RunRecord.read(run.home)
         idle = Process.find(record.worker) if record else None

@@ -18,6 +18,12 @@ from typing import cast
 from unpin.sandbox.engine import SandboxError
 
 _OPERATIONS = ("checkpoint", "launch", "runs", "selftest")
+_MAX_DESCRIPTORS = 8
+_SERVE = f"import {__name__} as server; server.serve()"
+
+
+class Descriptor(int):
+    """As a positional argument, it reaches the operation as a descriptor of the same open file."""
 
 
 class ForkServer:
@@ -33,7 +39,7 @@ class ForkServer:
                 ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
                 with theirs:
                     process = await asyncio.create_subprocess_exec(
-                        sys.executable, "-P", "-m", __name__, stdin=theirs.fileno(), start_new_session=True
+                        sys.executable, "-P", "-c", _SERVE, stdin=theirs.fileno(), start_new_session=True
                     )
                 ours.setblocking(False)
                 self._server = process, ours
@@ -51,7 +57,7 @@ class ForkServer:
         reader, writer = await asyncio.open_unix_connection(sock=ours)
         try:
             with theirs:
-                await self._send(theirs)
+                await self._send([theirs.fileno(), *(each for each in args if isinstance(each, Descriptor))])
             writer.write(pickle.dumps((operation, args, kwargs)))
             try:
                 answer = await reader.read()
@@ -71,21 +77,25 @@ class ForkServer:
             raise result
         return cast(T, result)
 
-    async def _send(self, connection: socket.socket) -> None:
+    async def _send(self, descriptors: list[int]) -> None:
         while True:
             try:
-                socket.send_fds(await self.start(), [b"."], [connection.fileno()])
+                socket.send_fds(await self.start(), [b"."], descriptors)
                 return
             except BlockingIOError:
                 await asyncio.sleep(0.01)
 
 
-def _perform(connection: int) -> None:
+def _perform(connection: int, *passed: int) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.dup2(connection, 0, inheritable=False)
     os.close(connection)
     with open(0, "rb", closefd=False) as request:
         operation, args, kwargs = pickle.load(request)
+    received = iter(passed)
+    args = [next(received) if isinstance(each, Descriptor) else each for each in args]
+    for fd in passed:
+        os.set_inheritable(fd, False)
     try:
         result = operation(*args, **kwargs)
     except SandboxError as error:
@@ -98,21 +108,18 @@ def _perform(connection: int) -> None:
         pickle.dump(result, answer)
 
 
-def _serve() -> None:
+def serve() -> None:
     for name in _OPERATIONS:
         importlib.import_module(f"unpin.sandbox.{name}")
     os.umask(0o022)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     control = socket.socket(fileno=0)
-    while connections := socket.recv_fds(control, 1, 1)[1]:
+    while descriptors := socket.recv_fds(control, 1, _MAX_DESCRIPTORS)[1]:
         with suppress(BlockingIOError):  # out of pids: the caller sees its socket close
             if os.fork() == 0:
                 try:
-                    _perform(connections[0])
+                    _perform(*descriptors)
                 finally:
                     os._exit(0)
-        os.close(connections[0])
-
-
-if __name__ == "__main__":
-    _serve()
+        for fd in descriptors:
+            os.close(fd)

@@ -4,6 +4,7 @@ import os
 import re
 import select
 import signal
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -114,6 +115,12 @@ class Process:
                         with suppress(ProcessLookupError):
                             found.append(Process(int(child)))
         return found
+
+    def open_files(self) -> Iterator[os.stat_result]:
+        with suppress(ProcessLookupError, FileNotFoundError):
+            for link in (self.proc / "fd").iterdir():
+                with suppress(OSError):  # closed since
+                    yield link.stat()
 
     def threads(self) -> list[Path]:
         try:

@@ -58,20 +58,25 @@ def discard(paths: NodePaths, home: Path) -> None:
         files.remove(home)
 
 
-def execute(paths: NodePaths, home: Path, argv: list[str]) -> ExecResult:
+def _begin(paths: NodePaths, home: Path, argv: list[str], streams: list[int], *, probe: bool) -> Process:
+    """Start a command inside the run. The result is its parent, which kills it on SIGTERM."""
     record = RunRecord.read(home)
     if not record or not (init := Process.find(record.init)) or not (idle := Process.find(record.worker)):
         raise SandboxError("the actor has ended")
     worker = Worker(idle, paths)
     environment = idle.environment() | {"HOSTNAME": record.actor}
+    if os.isatty(streams[0]):
+        environment.setdefault("TERM", "xterm")
+    command = expand(argv, environment) if probe else argv
     cwd = os.readlink(idle.proc / "cwd")
-    reader, writer = os.pipe()
+    for fd in streams[probe:]:  # or /dev/stdout could not be opened; a probe's input is /dev/null
+        os.fchown(fd, record.confinement.uid, -1)
 
     def join() -> None:
         # Only the static init, from a read-only mount, forks into the actor's sight: never this process.
         linux.private_mounts()
         linux.bind(paths.init, paths.init, Flag.RDONLY)
-        linux.hand_over([os.open(os.devnull, os.O_RDONLY), writer, writer])
+        linux.hand_over(streams)
         program = os.open(paths.init, os.O_PATH)
         clock = linux.CLONE_NEWTIME if (init.proc / "ns/time").exists() else 0
         record.confinement.prepare()
@@ -79,9 +84,35 @@ def execute(paths: NodePaths, home: Path, argv: list[str]) -> ExecResult:
         os.setns(init.fd, _NAMESPACES | linux.CLONE_NEWCGROUP | clock)
         record.confinement.apply()
         os.chdir(cwd)
-        os.execve(program, ["unpin-init", "exec", *expand(argv, environment)], environment)
+        os.execve(program, ["unpin-init", "exec", *command], environment)
 
-    parent = Process(linux.spawn(join))
+    return Process(linux.spawn(join))
+
+
+def attach(paths: NodePaths, home: Path, argv: list[str], *streams: int) -> int:
+    parent = _begin(paths, home, argv, list(streams), probe=False)
+    if CALLER in select.select([parent.fd, CALLER], [], [])[0]:
+        parent.send(signal.SIGTERM)
+    status = linux.exit_status(parent.pid)
+    if init := init_of(home):
+        _kill_holders(init, streams)
+    return status if status >= 0 else 128 - status
+
+
+def _kill_holders(init: Process, streams: tuple[int, ...]) -> None:
+    """A shell's background jobs outlive it, and CRIU cannot dump one whose terminal leads outside."""
+    ours = [os.fstat(fd) for fd in streams]
+    for process in init.family():
+        with suppress(ProcessLookupError, FileNotFoundError):
+            if os.getsid(process.pid) != init.pid and any(
+                os.path.samestat(held, file) for held in process.open_files() for file in ours
+            ):
+                process.kill()
+
+
+def execute(paths: NodePaths, home: Path, argv: list[str]) -> ExecResult:
+    reader, writer = os.pipe()
+    parent = _begin(paths, home, argv, [os.open(os.devnull, os.O_RDONLY), writer, writer], probe=True)
     os.close(writer)
     output, watched = b"", [reader, parent.fd, CALLER]
     while True:

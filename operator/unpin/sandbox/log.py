@@ -1,0 +1,28 @@
+"""Reading a run's log, which its init cuts short whenever it is full."""
+
+import os
+from pathlib import Path
+
+from unpin.sandbox import linux
+
+_CHUNK = 1 << 18
+
+
+def _dropped(home: Path) -> int:
+    notes = (home / "status").read_bytes().split(b"\n")[:-1]
+    return sum(int(note[1:]) for note in notes if note.startswith(b"-") and note[1:].isdigit())
+
+
+def read(home: Path, position: int) -> tuple[bytes, int]:
+    """The output from `position` in all that the run wrote, or the oldest that is kept; and where it ends."""
+    try:
+        with linux.opened(home / "log", os.O_RDONLY) as log:
+            dropped = _dropped(home)
+            while True:
+                position = max(position, dropped)
+                text = os.pread(log, _CHUNK, position - dropped)
+                # The init notes a cut after it empties the log, and before it writes there again.
+                if dropped == (dropped := _dropped(home)):
+                    return text, position + len(text)
+    except FileNotFoundError:
+        return b"", position
