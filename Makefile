@@ -1,7 +1,7 @@
 # Each target sets up what it needs. See docs/development.md.
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
-.PHONY: help demo test e2e lint up down reload lock venv
+.PHONY: help demo test e2e bench lint up down reload lock venv
 
 # More arguments for pytest or, with "make lock", for uv: make test ARGS='-k drain'
 ARGS ?=
@@ -22,6 +22,9 @@ test: venv ## Run the tests that need no nodes
 e2e: venv ## Run the cluster suite; a cluster that is already up is used and kept
 	@hack/setup s3
 	@$(WITH_TOOLS) hack/with-cluster --keep-existing hack/e2e $(ARGS)
+
+bench: venv ## Measure speed and memory against baselines: all benchmarks, or those named in ARGS
+	@hack/bench $(ARGS)
 
 lint: venv ## Check style, types, layers, CRDs, scripts and workflows
 	@hack/setup linters
