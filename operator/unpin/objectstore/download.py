@@ -1,0 +1,140 @@
+"""Makes a verified local copy from an object store."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+
+from unpin.api.agent import Holding
+from unpin.api.object_store import StoreAccess
+from unpin.objectstore import packs
+from unpin.objectstore.bucket import Bucket
+from unpin.objectstore.errors import NotStored
+from unpin.objectstore.layout import Place
+from unpin.objectstore.tasks import Check, Throttle, blaming_this_node, each, on_thread, pace
+from unpin.store import Copy, DamagedError, Store, StoreError, UnreadableError
+from unpin.store.directory import CopyDirectory
+from unpin.store.manifest import MAX_MANIFEST_BYTES
+from unpin.store.pages import ZERO_CHUNK_HASH, ZEROS, PageFiles, hints_of
+from unpin.store.partial import Partial
+
+MAX_BASES = 4
+PROGRESS_SECONDS = 1.0
+
+
+async def download(
+    store: Store,
+    access: StoreAccess,
+    namespace: str,
+    id: str,
+    digest: str,
+    *,
+    bases: Iterable[str] = (),
+    progress: Callable[[int], None] | None = None,
+    throttle: Throttle | None = None,
+) -> Copy:
+    """Return a verified copy that is synced to disk, or raise NotStored or another ObjectStoreError.
+
+    A copy that is already here is checked and used; a damaged one is repaired. `bases` are ids of local
+    copies in the namespace: a pack is not fetched if they have all its chunks. `progress` gets the bytes
+    done, on the event loop, at most once a second. What arrived is kept for the next fetch, from any source.
+    """
+    job = _Download(store, Place(namespace, id, digest), (id, *bases), throttle)
+    with blaming_this_node("store the copy"):
+        return await on_thread(job.reuse) or await job.run(await Bucket.open(access), progress)
+
+
+class _Download:
+    def __init__(self, store: Store, place: Place, bases: Sequence[str], throttle: Throttle | None) -> None:
+        self._store, self._place, self._bases, self._throttle = store, place, bases, throttle
+
+    def reuse(self, _: Check) -> Copy | None:
+        try:
+            return self._store.promote(*self._place)
+        except StoreError:
+            copy = self._store.get(self._place.namespace, self._place.id)
+            if copy and copy.state is Holding.VERIFIED:
+                raise  # another snapshot under this id, which is not ours to replace
+            return None
+
+    async def run(self, bucket: Bucket, progress: Callable[[int], None] | None) -> Copy:
+        encoded = await bucket.get(self._place.manifest, MAX_MANIFEST_BYTES)
+        reported = time.monotonic()
+
+        async def fetch(number: int) -> None:
+            nonlocal reported
+            pack = await bucket.get(self._place.pack(number), packs.MAX_PACK_BYTES)
+            await on_thread(lambda check: self._unpack(partial, pack, wanted[number], missing, check))
+            if progress and time.monotonic() - reported >= PROGRESS_SECONDS:
+                reported = time.monotonic()
+                progress(partial.done_bytes())
+
+        with ExitStack() as stack:
+            partial = await on_thread(lambda check: self._begin(encoded, stack, check))
+            missing = set(partial.missing())
+            plan = await asyncio.to_thread(packs.plan, partial.manifest)
+            wanted = {number: chunks for number, chunks in enumerate(plan) if not missing.isdisjoint(chunks)}
+            try:
+                await each(wanted, fetch)
+            except OSError:
+                await on_thread(lambda _: self._discard())  # a full disk needs the room
+                raise
+            return await on_thread(lambda check: self._commit(partial, check))
+
+    def _begin(self, encoded: bytes, stack: ExitStack, check: Check) -> Partial:
+        pace(self._throttle, len(encoded), check)
+        try:
+            partial = stack.enter_context(self._store.receive(*self._place, encoded))
+        except UnreadableError:
+            raise  # the right key or release may yet read it
+        except DamagedError as error:
+            raise NotStored(f"the object store's copy is damaged: {error}") from error
+        with self._discarding_if_spoilt():
+            partial.prepare(check)
+            with partial.open_files() as files:
+                for chunk in partial.missing():
+                    if partial.manifest.hash_of(chunk) == ZERO_CHUNK_HASH:  # no pack has these
+                        partial.accept(files, chunk, ZEROS, hints_of(ZEROS))
+                copies = (self._store.get(self._place.namespace, id) for id in dict.fromkeys(self._bases))
+                for base in [copy for copy in copies if copy][:MAX_BASES]:
+                    with suppress(StoreError, OSError):  # a base only saves time
+                        self._take_from(base, partial, files, check)
+        return partial
+
+    def _take_from(self, base: Copy, partial: Partial, files: PageFiles, check: Check) -> None:
+        manifest = self._store.read_manifest(base)
+        has = {manifest.hash_of(chunk): chunk for chunk in range(manifest.pages.chunk_count)}
+        with PageFiles(CopyDirectory(base.path.parent).root, manifest.pages) as source:
+            for chunk in partial.missing():
+                check()
+                if (found := has.get(partial.manifest.hash_of(chunk))) is not None:
+                    data, _ = source.read_chunk(found)
+                    partial.accept(files, chunk, data, hints_of(data))
+
+    def _unpack(
+        self, partial: Partial, pack: bytes, chunks: Sequence[int], missing: set[int], check: Check
+    ) -> None:
+        with partial.open_files() as files:
+            for chunk, data in packs.decode(pack, partial.manifest, chunks):
+                check()
+                if chunk in missing and not partial.accept(files, chunk, data, hints_of(data)):
+                    raise packs.mismatch(partial.manifest, chunk)
+        pace(self._throttle, len(pack), check)
+
+    def _commit(self, partial: Partial, check: Check) -> Copy:
+        with self._discarding_if_spoilt():
+            partial.finish(check)
+        check()
+        return self._store.commit_received(partial)
+
+    def _discard(self) -> None:
+        self._store.discard(self._place.namespace, self._place.id)
+
+    @contextmanager
+    def _discarding_if_spoilt(self) -> Iterator[None]:
+        """Start afresh next time: a failed sync may have lost pages."""
+        try:
+            yield
+        except (DamagedError, OSError):
+            self._discard()
+            raise

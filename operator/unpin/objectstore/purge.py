@@ -1,0 +1,36 @@
+"""The only code that deletes from an object store."""
+
+from contextlib import suppress
+
+from unpin.api.object_store import StoreAccess
+from unpin.objectstore.bucket import Bucket
+from unpin.objectstore.errors import NotStored, ObjectStoreError
+from unpin.objectstore.layout import MANIFEST, snapshot_prefix
+
+_ROUNDS = 3
+
+
+async def purge(access: StoreAccess, namespace: str, id: str) -> None:
+    """On return, a listing has shown that nothing of the snapshot is left, whole or partial."""
+    prefix, bucket = snapshot_prefix(namespace, id), await Bucket.open(access)
+    for _ in range(_ROUNDS):
+        # Manifests go first, so that what an interruption leaves is never taken for a whole copy.
+        if not await _delete(bucket, prefix, f"/{MANIFEST}"):
+            return
+        await _delete(bucket, prefix, "")
+    raise ObjectStoreError(f"cannot delete from {bucket.url}: objects under {prefix} keep coming back")
+
+
+async def _delete(bucket: Bucket, prefix: str, ending: str) -> bool:
+    """Whether there was any object, with that ending or not."""
+    found = False
+    try:
+        async for page in bucket.keys(prefix):
+            found = True
+            if keys := [key for key in page if key.endswith(ending)]:
+                with suppress(NotStored):  # another purge was quicker
+                    await bucket.delete(keys)
+    except NotStored as error:
+        if not str(error).endswith(("NoSuchBucket", "ContainerNotFound")):
+            raise ObjectStoreError(str(error)) from None
+    return found
