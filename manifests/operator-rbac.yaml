@@ -25,6 +25,9 @@ rules:
   resources: [nodes]
   verbs: [get, list, watch]
 - apiGroups: [""]
+  resources: [secrets]  # of pools' object stores. It adds nothing to the right to create pods
+  verbs: [get]
+- apiGroups: [""]
   resources: [events, configmaps]  # a ConfigMap for each pool holds its workers' idle program
   verbs: [create]
 ---
@@ -52,7 +55,7 @@ rules:
   verbs: [get, update]
 - apiGroups: [""]
   resources: [secrets]
-  resourceNames: [unpin-authority, unpin-agent]
+  resourceNames: [unpin-authority, unpin-agent, unpin-gateway]
   verbs: [get, update]
 - apiGroups: [""]
   resources: [configmaps]

@@ -9,6 +9,12 @@ from unpin.api.model import DnsLabel, Model
 
 # After a replica sees phase Pausing, it closes the actor's streams that are still open after this time.
 CLOSE_STREAMS_AFTER = 30.0
+# A replica passes nothing on by a view older than this. So a slot that an actor leaves without every replica's
+# word is safe to give to another after this time.
+TRUST_VIEW_FOR = 5.0
+
+REPORT_PATH = "/v1/report"  # GET. With the query `after`, the last answer's SEQUENCE_HEADER, it waits for news.
+SEQUENCE_HEADER = "Unpin-Sequence"
 
 
 class Traffic(Model):

@@ -31,6 +31,21 @@ from unpin.core.settings import Settings
     help="Seconds for which a starting worker counts as supply. It is then replaced, once.",
 )
 @click.option(
+    "--namespace-cap",
+    envvar="UNPIN_NAMESPACE_CAP",
+    type=click.IntRange(min=1),
+    default=Settings.namespace_cap,
+    show_envvar=True,
+    help="Bytes of snapshots at which a namespace gets no new actors or Snapshots.",
+)
+@click.option(
+    "--object-store-endpoint",
+    envvar="UNPIN_OBJECT_STORE_ENDPOINTS",
+    multiple=True,
+    show_envvar=True,
+    help="An endpoint that pools may use, besides the providers' own. Repeat it for more.",
+)
+@click.option(
     "--idle-program",
     type=click.Path(dir_okay=False, path_type=Path),
     default=names.IDLE_PROGRAM,
@@ -42,6 +57,8 @@ def operator(
     leaving_taint: tuple[str, ...],
     termination_taint: tuple[str, ...],
     worker_start_deadline: float,
+    namespace_cap: int,
+    object_store_endpoint: tuple[str, ...],
     idle_program: Path,
 ) -> None:
     """Run the operator, in a cluster or against KUBECONFIG."""
@@ -50,7 +67,9 @@ def operator(
     from unpin.controller import replica
     from unpin.kube.errors import KubeError
 
-    settings = Settings(leaving_taint, termination_taint, worker_start_deadline)
+    settings = Settings(
+        leaving_taint, termination_taint, worker_start_deadline, namespace_cap, object_store_endpoint
+    )
     try:
         asyncio.run(replica.run(identity, settings, idle_program, health_port))
     except KubeError as error:

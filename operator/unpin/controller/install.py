@@ -2,6 +2,7 @@
 
 import ssl
 from base64 import b64decode, b64encode
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,10 +12,12 @@ import structlog
 from unpin import pki
 from unpin.api import names
 from unpin.api.model import Json
+from unpin.api.object_store import ObjectStore, StoreAccess
 from unpin.api.pool import WorkerPool
 from unpin.core import manifests
 from unpin.kube.client import Kube
 from unpin.kube.errors import Conflict, NotFound, Rejected
+from unpin.objectstore.access import AccessRefused, resolve
 
 log = structlog.get_logger(__name__)
 
@@ -22,8 +25,9 @@ _HOME = names.SYSTEM_NAMESPACE
 
 
 class Installation:
-    def __init__(self, kube: Kube, idle_program: Path) -> None:
+    def __init__(self, kube: Kube, idle_program: Path, store_endpoints: Sequence[str]) -> None:
         self._kube = kube
+        self._store_endpoints = store_endpoints
         self._idle_program = idle_program
         self._tls: ssl.SSLContext | None = None
 
@@ -44,9 +48,7 @@ class Installation:
             await self._kube.create("Lease", _HOME, {"metadata": {"name": names.LEASE}, "spec": {}})
 
     async def renew_certificates(self) -> None:
-        secrets = {
-            name: await self._find("Secret", name) for name in (pki.AUTHORITY_SECRET, pki.AGENT_SECRET)
-        }
+        secrets = {name: await self._find("Secret", name) for name in pki.SECRETS}
         present = {
             name: {key: b64decode(value) for key, value in secret.get("data", {}).items()}
             for name, secret in secrets.items()
@@ -67,6 +69,14 @@ class Installation:
     def tls(self) -> ssl.SSLContext:
         assert self._tls is not None  # a leader renews before it calls an agent
         return self._tls
+
+    async def store_access(self, namespace: str, store: ObjectStore) -> StoreAccess:
+        secret = await self._kube.get("Secret", namespace, store.secret_ref.name)
+        data = {key: b64decode(value) for key, value in secret.get("data", {}).items()}
+        try:
+            return resolve(store, data, self._store_endpoints)
+        except AccessRefused as error:
+            raise Rejected(str(error)) from error
 
     async def guard_owner(self) -> Json:
         # Read each time: a guard whose owner is gone would be collected at once.

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from unpin.api.agent import Envelope, Report
 from unpin.api.model import Json
+from unpin.api.object_store import ObjectStore, StoreAccess
 from unpin.api.pool import WorkerPool
 
 
@@ -34,3 +35,6 @@ class Install(Protocol):
     async def guard_owner(self) -> Json: ...
 
     async def provide_idle_program(self, pool: WorkerPool) -> None: ...
+
+    async def store_access(self, namespace: str, store: ObjectStore) -> StoreAccess:
+        """Raises NotFound if there is no Secret, and Rejected if it is refused."""

@@ -10,6 +10,7 @@ import structlog
 from unpin.agentclient import AgentRefused, AgentUnreachable, Deposed
 from unpin.api import names
 from unpin.api.agent import Envelope
+from unpin.api.object_store import ObjectStore
 from unpin.controller.mirror import Mirror
 from unpin.controller.ports import Agents, Api, Install
 from unpin.controller.queue import Queue, Urgency
@@ -18,7 +19,7 @@ from unpin.core.decisions import decide
 from unpin.core.feed import Feed
 from unpin.core.objects import Key, Kind, Object, Role, key_of, node_key
 from unpin.core.settings import Settings, backoff
-from unpin.core.view import Rejection, View
+from unpin.core.view import Keys, Rejection, View
 from unpin.kube.errors import Conflict, KubeError, NotFound, Rejected, Unavailable
 
 log = structlog.get_logger(__name__)
@@ -76,14 +77,17 @@ class Reconciler:
         if key.kind in (Kind.POOL, Kind.NODE):
             return Urgency.NORMAL
         snapshot = self.view.snapshot(key.namespace, key.name) if key.kind is Kind.SNAPSHOT else None
-        actor = self.view.actor(key.namespace, snapshot.spec.actor if snapshot else key.name)
+        if snapshot and not snapshot.metadata.controller(Kind.ACTOR):
+            return Urgency.NORMAL  # a user's own, which any number of forks may wait for
+        actor = self.view.actor(key.namespace, (snapshot.spec.actor or "") if snapshot else key.name)
         if actor is None:
             return Urgency.BACKGROUND
         if not actor.status.conditions:
             return Urgency.NORMAL
         changed = actor.status.observed_generation != actor.metadata.generation
         under_way = actor.status.run is not None and not actor.status.holds("Ready")
-        return Urgency.RESUME if changed or under_way or actor.status.waiting else Urgency.BACKGROUND
+        awaited = actor.status.waiting or self.view.requests.held(actor)
+        return Urgency.RESUME if changed or under_way or awaited else Urgency.BACKGROUND
 
     async def reconcile(self, key: Key) -> None:
         """For a key taken from the queue. No failure of one key reaches another."""
@@ -136,7 +140,18 @@ class Reconciler:
         finally:
             if key not in ledger.doubts:
                 self.feed.release_reservation(key)
+        for place in dict.fromkeys(plan.stores_to_open):
+            await self._open_store(*place)
+            self.wake(key)
         return took
+
+    async def _open_store(self, namespace: str, store: ObjectStore) -> None:
+        last = self.view.store_keys.get((namespace, store), Keys())
+        try:
+            keys = Keys(await self._install.store_access(namespace, store), read_at=self._clock())
+        except (NotFound, Rejected) as error:
+            keys = Keys(last.access, str(error), isinstance(error, NotFound), self._clock())
+        self.view.store_keys[namespace, store] = keys
 
     async def _carry_out(self, key: Key, action: plans.Local) -> None:
         match action:

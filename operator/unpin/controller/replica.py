@@ -39,7 +39,7 @@ _RENEW_CERTIFICATES_EVERY = 60.0
 
 class Operator:
     def __init__(self, kube: Kube, identity: str, settings: Settings, idle_program: Path) -> None:
-        self._installation = Installation(kube, idle_program)
+        self._installation = Installation(kube, idle_program, settings.store_endpoints)
         self._events = EventPoster(kube)
         self._agents = AgentClient(self._installation.tls)
         self._leadership = Leadership(kube, names.SYSTEM_NAMESPACE, names.LEASE, identity)

@@ -6,7 +6,7 @@ from unpin.api.agent import CancelRun, ForgetRun, Origin, PauseRun, RunState, St
 from unpin.api.reasons import Reason
 from unpin.core import actor_status, manifests, progress, retention
 from unpin.core.conditions import recorded
-from unpin.core.lineage import number_of, run_id, snapshot_name
+from unpin.core.lineage import is_own, number_of, run_id, snapshot_name
 from unpin.core.objects import Key, Kind
 from unpin.core.plan import Confirm, Notify, Plan, Tell, with_finalizer, without_finalizer
 from unpin.core.resume_machine import PHASES, TRANSITIONS, Event, State, state_of
@@ -24,7 +24,10 @@ def decide(view: View, key: Key, now: float) -> Plan:
     plan, actor = Plan(), view.actor(key.namespace, key.name)
     if actor and names.FINALIZER in actor.metadata.finalizers:
         rolled_back = recorded(actor.status, "RolledBack") or progress.NO_ROLLBACK
-        it = Situation(view, actor, now, plan, actor.status, rolled_back)
+        status = actor.status
+        if actor.spec.from_snapshot and not status.conditions:
+            status = status.but(snapshot=actor.spec.from_snapshot)
+        it = Situation(view, actor, now, plan, status, rolled_back)
         if actor.metadata.deleting:
             _delete(it)
         else:
@@ -84,7 +87,7 @@ def _notify(it: Situation) -> None:
 
 def _act(it: Situation) -> None:
     """What the state still asks for, given what the agent reports. All of it can be repeated."""
-    if it.status.snapshot and it.snapshot is None:
+    if it.status.snapshot and it.snapshot is None and is_own(it.actor, it.status.snapshot):
         it.plan.add(manifests.snapshot(it.actor, it.status.snapshot))  # its copies are then adopted again
     state = state_of(it.status)
     if it.status.run is None or not it.run.launched or not it.heard:
@@ -93,7 +96,11 @@ def _act(it: Situation) -> None:
     stop = Tell(node, StopRun(namespace=it.namespace, id=it.run_id, actor=it.actor.metadata.name))
     if report is None and state is State.LAUNCHING and it.site.disk == it.run.disk:
         cancel = CancelRun(namespace=it.namespace, id=it.run_id, actor=it.actor.metadata.name)
-        it.plan.add(Tell(node, _start_command(it) or cancel))
+        start = _start_command(it)
+        if not start or it.has_passed(
+            it.view.requests.slot_is_clear_at(it.run.worker_uid, it.run.slot, it.actor)
+        ):
+            it.plan.add(Tell(node, start or cancel))
     elif report is None:
         it.plan.add(stop)  # the agent lost its records, and must still give its word
     elif progress.left_a_snapshot(it):
@@ -107,6 +114,7 @@ def _act(it: Situation) -> None:
         state is State.PAUSING
         and report.state is RunState.RUNNING
         and report.pause_attempt < it.run.pause_attempt
+        and it.requests_have_ended()
     ):
         it.plan.add(Tell(node, PauseRun(namespace=it.namespace, id=it.run_id, attempt=it.run.pause_attempt)))
 
@@ -131,6 +139,7 @@ def _start_command(it: Situation) -> StartRun | None:
         worker_uid=it.run.worker_uid,
         container_id=it.worker.container_id,
         slot=it.run.slot,
+        slots=it.worker.slots,
         container=pod_spec(it.pool, revision)["containers"][0],
         snapshot=restore.id if restore else None,
         digest=(restore.digest or "") if restore else "",

@@ -1,11 +1,12 @@
 """An actor's conditions and address."""
 
 from unpin.api import names
-from unpin.api.actor import ActorStatus
+from unpin.api.actor import ActorStatus, WantedState
 from unpin.api.agent import RunState
 from unpin.api.reasons import Reason
 from unpin.core import placement, progress
 from unpin.core.conditions import Verdict, concluded, recorded, sized
+from unpin.core.lineage import is_own
 from unpin.core.resume_machine import State, state_of
 from unpin.core.site import Link
 from unpin.core.situation import Situation
@@ -45,6 +46,8 @@ def _address(it: Situation) -> str | None:
 def _ready(it: Situation, state: State) -> Verdict:
     setback = it.status.setback
     match state:
+        case State.PAUSED if it.actor.spec.state is WantedState.AUTO:
+            return Verdict(False, Reason.PAUSED, "A request to the gateway resumes it.")
         case State.PAUSED:
             return Verdict(False, Reason.PAUSED, "Set spec.state to Running to resume it.")
         case State.WAITING:
@@ -77,7 +80,10 @@ def _why_waiting(it: Situation) -> Verdict:
         return resumable
     if setback and not it.may_try_again():
         return Verdict(False, setback.reason, f"It will be tried again. Cause: {setback.message}")
-    return placement.why_no_slot(it.view, it.pool, it.workers, it.needs, it.now)
+    counted = it.actor.status.waiting or (it.actor.status.run and it.actor.status.worker)
+    return it.over_quota() or placement.why_no_slot(
+        it.view, it.pool, it.workers, it.needs, it.now, joining=0 if counted else 1
+    )
 
 
 def _migrating(it: Situation) -> Verdict:
@@ -142,6 +148,12 @@ def _paused(it: Situation, state: State, ready: Verdict) -> Verdict:
 
 def _resumable(it: Situation) -> Verdict:
     snapshot, name = it.snapshot, it.status.snapshot
+    if name and snapshot is None and not is_own(it.actor, name):
+        message = f"There is no Snapshot {name} in namespace {it.namespace}. Apply it."
+        return Verdict(False, Reason.SNAPSHOT_UNAVAILABLE, message)
+    if snapshot and snapshot.spec.source:
+        message = f"Snapshot {name} is adopted from another runtime, so no worker can restore it."
+        return Verdict(False, Reason.NO_COMPATIBLE_WORKER, message)
     if name and not (snapshot and snapshot.status.holds("Ready")):
         reason = Reason.SNAPSHOT_LOST if it.snapshot_is_lost else Reason.SNAPSHOT_UNAVAILABLE
         cause = snapshot.status.message("Ready") if snapshot else ""

@@ -8,8 +8,8 @@ from unpin.api.actor import ActorPhase
 from unpin.api.agent import CopyReport, Holding
 from unpin.api.pool import DEFAULT_COPIES
 from unpin.api.snapshot import Copy, CopyState, Purpose, Snapshot, SnapshotStatus
-from unpin.core import retention
-from unpin.core.objects import Key, Kind
+from unpin.core import retention, stored
+from unpin.core.lineage import pool_of
 from unpin.core.plan import Plan
 from unpin.core.site import Link, Site
 from unpin.core.view import View
@@ -87,12 +87,8 @@ class Layout:
     homes: Collection[str]  # those with a worker of the pool
 
 
-def _pool_of(snapshot: Snapshot, status: SnapshotStatus) -> Key | None:
-    return Key(Kind.POOL, snapshot.metadata.namespace, status.origin.pool) if status.origin else None
-
-
 def wanted_copies(view: View, snapshot: Snapshot, status: SnapshotStatus) -> int:
-    pool = view.pool(_pool_of(snapshot, status))
+    pool = view.pool(pool_of(snapshot.metadata.namespace, status))
     return snapshot.spec.copies or (pool.spec.durability.copies if pool else DEFAULT_COPIES)
 
 
@@ -109,7 +105,7 @@ def lay_out(view: View, snapshot: Snapshot, status: SnapshotStatus, copies: Mapp
     wanted = wanted_copies(view, snapshot, status)
     candidates = [name for name, site in view.sites.items() if _can_hold(site, copies.get(name))]
     holders = [name for name in candidates if name in copies and copies[name].state is CopyState.VERIFIED]
-    homes: Collection[str] = view.homes(_pool_of(snapshot, status))
+    homes: Collection[str] = view.homes(pool_of(snapshot.metadata.namespace, status))
     if retention.successor_of(view, snapshot):
         # It is only a fallback now: keep what there is, and move it only to let a node go.
         wanted, homes = max(1, len(holders)), ()
@@ -130,8 +126,12 @@ def lay_out(view: View, snapshot: Snapshot, status: SnapshotStatus, copies: Mapp
         and actor.status.snapshot == snapshot.metadata.name
     ]
     nodes = {name: Purpose.RESUME for name in ordered if name in resuming}
-    for name in ordered:
-        if len(nodes) < wanted and name not in nodes:
+    pinned = [name for name in ordered if name in snapshot.spec.place_on]
+    for name in [*pinned, *ordered]:
+        # Those of placeOn count as copies, but push out none that is there.
+        room = len(nodes.keys() - pinned if name in holders else nodes) < wanted
+        if name not in nodes and (room or name in pinned):
             # One transfer frees a node. The rest only restore the count.
-            nodes[name] = Purpose.BACKGROUND if holders or nodes else Purpose.DRAIN
+            safe = holders or nodes or stored.is_stored(status)
+            nodes[name] = Purpose.BACKGROUND if safe else Purpose.DRAIN
     return Layout(wanted, {name: nodes[name] for name in ordered if name in nodes}, homes)

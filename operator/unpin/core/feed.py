@@ -3,8 +3,9 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
-from unpin.api.actor import PausedActor
+from unpin.api.actor import ActorPhase, PausedActor
 from unpin.api.agent import Holding, Report
+from unpin.api.gateway import GatewayReport
 from unpin.api.pool import WorkerPool
 from unpin.api.snapshot import CopyState, Snapshot
 from unpin.core import retention
@@ -69,6 +70,10 @@ class Feed:
                 self.wake([*self._find(By.USERS_OF_SNAPSHOT, snapshot), snapshot])
             if retention.is_useless_cache(self.view, copy):
                 self._wake(upkeep_key(report.node))
+        for job in changes.jobs:
+            self.wake(self._find(By.SNAPSHOT_WITH_ID, (job.namespace, job.id)))
+        for run in changes.runs:
+            self.wake(self._find(By.SNAPSHOTS_TO_TAKE, Key(Kind.ACTOR, run.namespace, run.actor)))
         if changes.runs or any(copy.state is not Holding.TRANSFERRING for copy in changes.copies):
             self._wake(node_key(report.node))
 
@@ -77,6 +82,19 @@ class Feed:
         if inventory and inventory.lost_at is None:
             inventory.lost_at = now
             self.refresh_site(node, now)
+
+    def gateway_report(self, pod_uid: str, report: GatewayReport, now: float) -> None:
+        self.wake(self.view.requests.take(pod_uid, report, now))
+
+    def lose_gateway(self, pod_uid: str, now: float) -> None:
+        if pod_uid in self.view.requests.reports:
+            self.wake([*self.view.requests.take(pod_uid, None, now), *self._pausing()])
+
+    def _pausing(self) -> Iterator[Key]:
+        """The actors that may be waiting to hear from a gateway."""
+        for pool in self.view.objects[Kind.POOL]:
+            automatic = self.view.actors(By.AUTO_IN_POOL, pool)
+            yield from (key_of(actor) for actor in automatic if actor.status.phase is ActorPhase.PAUSING)
 
     def note(self, node: str, notes: NodeNotes) -> None:
         old = self.view.notes.pop(node, NodeNotes())
@@ -96,6 +114,8 @@ class Feed:
         versions = [obj for obj in (old, new) if obj is not None]
         pools = {pod.pool: None for pod in versions if isinstance(pod, Pod) and pod.role is Role.WORKER}
         homes = {pool: self.view.homes(pool) for pool in pools}
+        if isinstance(old, PausedActor):
+            self.view.requests.follow(old, new if isinstance(new, PausedActor) else None, now)
         if new is not None:
             self.view.put(new, now)
         elif old is not None:
@@ -131,6 +151,9 @@ class Feed:
         for worker in self.view.pods(By.WORKERS_ON_NODE, name):
             yield from self._pool_and_heads(worker.pool)
         yield from map(node_key, [name, *self.view.notes])
+        yield from self._find(By.SNAPSHOTS_TO_TAKE, node_key(name))
+        yield from self._find(By.SNAPSHOTS_TO_BE_KEPT_BY, name)
+        yield from self._find(By.SNAPSHOTS_TO_PLACE_ON, name)
         if new.connected and not old.connected:
             inventory = self.view.inventories[name]
             yield upkeep_key(name)
@@ -142,8 +165,9 @@ class Feed:
                 if old.connected != new.connected:
                     yield from self._find(By.USERS_OF_SNAPSHOT, snapshot)
                 yield snapshot
-        if _takes_copies(new) and not _takes_copies(old):
+        if old.connected != new.connected or (_takes_copies(new) and not _takes_copies(old)):
             yield from self._find(By.SNAPSHOTS_UNPROTECTED)
+        if _takes_copies(new) and not _takes_copies(old):
             for pool in {worker.pool: None for worker in self.view.pods(By.WORKERS_ON_NODE, name)}:
                 yield from self._find(By.SNAPSHOTS_OF_POOL, pool)
 
@@ -151,6 +175,8 @@ class Feed:
         if pod.role is Role.WORKER:
             yield from self._find(By.ACTORS_IN_WORKER, pod.metadata.uid)
             yield from self._pool_and_heads(pod.pool)
+        elif pod.role is Role.GATEWAY:
+            yield from self._pausing()
         elif pod.role and pod.node:
             self.refresh_site(pod.node, now)
         if pod.role and pod.node:
@@ -159,16 +185,23 @@ class Feed:
     def _after_actor(self, actor: PausedActor, gone: bool) -> Iterator[Key]:
         yield key_of(actor)
         yield from self._find(By.SNAPSHOTS_OF_ACTOR, actor.metadata.uid)
+        yield from self._find(By.SNAPSHOTS_TO_TAKE, key_of(actor))
+        for name in filter(None, (actor.status.snapshot, actor.spec.from_snapshot)):
+            yield Key(Kind.SNAPSHOT, actor.metadata.namespace, name)
         yield from self._pool_and_heads(pool_key(actor))
         if actor.status.run:
             yield node_key(actor.status.run.node)
         if gone:
+            self.view.requests.last_used.pop(key_of(actor), None)
             inventories = self.view.inventories.items()
             yield from (upkeep_key(node) for node, held in inventories if actor.metadata.uid in held.cached)
 
     def _after_snapshot(self, snapshot: Snapshot) -> Iterator[Key]:
         status = snapshot.status
-        yield Key(Kind.ACTOR, snapshot.metadata.namespace, snapshot.spec.actor)
+        if snapshot.spec.actor:
+            yield (actor := Key(Kind.ACTOR, snapshot.metadata.namespace, snapshot.spec.actor))
+            yield from self._find(By.SNAPSHOTS_TO_TAKE, actor)
+        yield from self._find(By.USERS_OF_SNAPSHOT, key_of(snapshot))
         yield key_of(snapshot)
         if owner := snapshot.metadata.controller(Kind.ACTOR):
             yield from self._find(By.SNAPSHOTS_OF_ACTOR, owner.uid)
@@ -181,6 +214,8 @@ class Feed:
         before, after = (pool if isinstance(pool, WorkerPool) else None for pool in (old, new))
         if _what_actors_see(before) != _what_actors_see(after):
             yield from self._find(By.ACTORS_OF_POOL, key)
+        if (before and before.spec.idle_timeout) != (after and after.spec.idle_timeout):
+            yield from self._find(By.AUTO_IN_POOL, key)
         if (before and before.spec.durability) != (after and after.spec.durability):
             yield from self._find(By.SNAPSHOTS_OF_POOL, key)
         yield from self._pool_and_heads(key)

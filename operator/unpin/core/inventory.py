@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from unpin.api.agent import CopyReport, Holding, Report, RunReport
+from unpin.api.agent import CopyReport, Holding, JobReport, Report, RunReport
 
 type Address = tuple[str, str]  # namespace and id
 
@@ -11,6 +11,7 @@ type Address = tuple[str, str]  # namespace and id
 class Changes:
     runs: list[RunReport] = field(default_factory=list)  # as they were or as they are
     copies: list[CopyReport] = field(default_factory=list)
+    jobs: list[JobReport] = field(default_factory=list)
 
 
 class Inventory:
@@ -21,6 +22,7 @@ class Inventory:
         self.lost_at: float | None = now
         self.runs: dict[Address, RunReport] = {}
         self.copies: dict[Address, CopyReport] = {}
+        self.jobs: dict[Address, JobReport] = {}
         self.cached: dict[str, dict[Address, None]] = {}  # by the actor's UID
 
     def apply(self, report: Report) -> Changes | None:
@@ -32,8 +34,14 @@ class Inventory:
             return None
         runs: dict[Address, RunReport | None] = dict.fromkeys(report.removed_runs)
         copies: dict[Address, CopyReport | None] = dict.fromkeys(report.removed_copies)
+        jobs: dict[Address, JobReport | None] = dict.fromkeys(report.removed_jobs)
         if report.since is None:
-            runs, copies = dict.fromkeys(self.runs), dict.fromkeys(self.copies)
+            runs, copies, jobs = (
+                dict.fromkeys(self.runs),
+                dict.fromkeys(self.copies),
+                dict.fromkeys(self.jobs),
+            )
+        jobs |= {(job.namespace, job.id): job for job in report.jobs}
         runs |= {(run.namespace, run.id): run for run in report.runs}
         copies |= {(copy.namespace, copy.id): copy for copy in report.copies}
 
@@ -43,7 +51,11 @@ class Inventory:
         for address, copy in copies.items():
             self._index_cache(address, copy)
             changes.copies += _swap(self.copies, address, copy)
-        self.header = report.but(runs=(), copies=(), removed_runs=(), removed_copies=())
+        for address, job in jobs.items():
+            changes.jobs += _swap(self.jobs, address, job)
+        self.header = report.but(
+            runs=(), copies=(), jobs=(), removed_runs=(), removed_copies=(), removed_jobs=()
+        )
         return changes
 
     def _index_cache(self, address: Address, new: CopyReport | None) -> None:

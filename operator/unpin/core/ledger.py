@@ -1,14 +1,15 @@
 """Who holds which slot, who waits, and what is where: indexes that always equal a rebuild from the objects."""
 
 from bisect import bisect_left, insort
+from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from unpin.api.actor import ActorPhase, Needs, PausedActor
+from unpin.api.actor import ActorPhase, Needs, PausedActor, WantedState
 from unpin.api.snapshot import Snapshot
-from unpin.core.lineage import origin_pool, pool_key, snapshot_id
-from unpin.core.objects import Key, Kind, Object, Pod, Role, key_of
+from unpin.core.lineage import made_by_a_pause, origin_pool, pool_key, snapshot_id
+from unpin.core.objects import Key, Kind, Object, Pod, Role, key_of, node_key
 
 
 class By(Enum):
@@ -16,12 +17,14 @@ class By(Enum):
     WORKERS_ON_NODE = auto()
     GUARDS_ON_NODE = auto()
     AGENTS_ON_NODE = auto()
+    GATEWAYS = auto()  # by None
     ACTORS_OF_POOL = auto()
     ACTORS_ON_NODE = auto()
     ACTORS_IN_WORKER = auto()  # by the worker's UID
     ACTORS_LOST_ON_NODE = auto()
     PLACED_IN_POOL = auto()
     PENDING_IN_POOL = auto()
+    AUTO_IN_POOL = auto()  # those that are placed
     USERS_OF_SNAPSHOT = auto()
     USERS_OF_REVISION = auto()  # by (pool, revision)
     SNAPSHOT_WITH_ID = auto()  # by (namespace, id)
@@ -30,6 +33,8 @@ class By(Enum):
     SNAPSHOTS_ON_NODE = auto()
     SNAPSHOTS_KEPT_BY = auto()
     SNAPSHOTS_TO_BE_KEPT_BY = auto()
+    SNAPSHOTS_TO_TAKE = auto()  # by the key of the actor or node that they come from
+    SNAPSHOTS_TO_PLACE_ON = auto()
     SNAPSHOTS_UNPROTECTED = auto()  # by None
 
 
@@ -52,8 +57,8 @@ class Reservation:
 def _actor_tags(actor: PausedActor) -> Iterator[Tag]:
     pool, status = pool_key(actor), actor.status
     yield By.ACTORS_OF_POOL, pool
-    if status.snapshot:
-        yield By.USERS_OF_SNAPSHOT, Key(Kind.SNAPSHOT, pool.namespace, status.snapshot)
+    if snapshot := status.snapshot if status.conditions else actor.spec.from_snapshot:
+        yield By.USERS_OF_SNAPSHOT, Key(Kind.SNAPSHOT, pool.namespace, snapshot)
     if status.phase is ActorPhase.PENDING and status.conditions:
         yield By.PENDING_IN_POOL, pool
     if run := status.run:
@@ -63,16 +68,21 @@ def _actor_tags(actor: PausedActor) -> Iterator[Tag]:
         else:
             yield from ((By.PLACED_IN_POOL, pool), (By.ACTORS_ON_NODE, run.node))
             yield By.ACTORS_IN_WORKER, run.worker_uid
+            if actor.spec.state is WantedState.AUTO:
+                yield By.AUTO_IN_POOL, pool
 
 
 def _snapshot_tags(snapshot: Snapshot) -> Iterator[Tag]:
-    status = snapshot.status
-    if id_ := snapshot_id(snapshot):
-        yield By.SNAPSHOT_WITH_ID, (snapshot.metadata.namespace, id_)
-        if not status.holds("Protected"):
-            yield By.SNAPSHOTS_UNPROTECTED, None
-        if owner := snapshot.metadata.controller(Kind.ACTOR):
-            yield By.SNAPSHOTS_OF_ACTOR, owner.uid
+    namespace, spec, status = snapshot.metadata.namespace, snapshot.spec, snapshot.status
+    yield By.SNAPSHOT_WITH_ID, (namespace, snapshot_id(snapshot))
+    yield from ((By.SNAPSHOTS_TO_PLACE_ON, node) for node in spec.place_on)
+    if not status.holds("Protected"):
+        yield By.SNAPSHOTS_UNPROTECTED, None
+    if made_by_a_pause(snapshot) and (owner := snapshot.metadata.controller(Kind.ACTOR)):
+        yield By.SNAPSHOTS_OF_ACTOR, owner.uid
+    elif not status.digest:
+        source = node_key(spec.source.node) if spec.source else Key(Kind.ACTOR, namespace, spec.actor or "")
+        yield By.SNAPSHOTS_TO_TAKE, source
     if status.origin:
         yield By.SNAPSHOTS_OF_POOL, origin_pool(snapshot)
         yield By.USERS_OF_REVISION, (origin_pool(snapshot), status.origin.revision)
@@ -92,6 +102,8 @@ def _pod_tags(pod: Pod) -> Iterator[Tag]:
             yield By.GUARDS_ON_NODE, pod.node
         case Role.AGENT:
             yield By.AGENTS_ON_NODE, pod.node
+        case Role.GATEWAY:
+            yield By.GATEWAYS, None
 
 
 def _tags(obj: Object | None) -> set[Tag]:
@@ -105,6 +117,10 @@ def _tags(obj: Object | None) -> set[Tag]:
     return set()
 
 
+def _size(obj: Object | None) -> int:
+    return (obj.status.size_bytes or 0) if isinstance(obj, Snapshot) else 0
+
+
 class Ledger:
     def __init__(self) -> None:
         # Dicts stand for sets, because their order does not change from process to process.
@@ -112,6 +128,7 @@ class Ledger:
         self.queues: dict[Key, dict[Needs | None, list[Waiter]]] = {}
         self.reservations: dict[Key, Reservation] = {}
         self.doubts: dict[Key, tuple[int, Key]] = {}
+        self.stored_bytes = Counter[str]()  # by namespace
         self._ticks = 0
 
     def find(self, by: By, value: Hashable = None) -> Collection[Key]:
@@ -129,6 +146,10 @@ class Ledger:
                 del self.index[tag]
         for tag in after - before:
             self.index.setdefault(tag, {})[key] = None
+        if growth := _size(new) - _size(old):
+            self.stored_bytes[key.namespace] += growth
+            if not self.stored_bytes[key.namespace]:
+                del self.stored_bytes[key.namespace]
         if isinstance(old, PausedActor):
             self._leave_queue(old)
         if isinstance(new, PausedActor) and (waiting := new.status.waiting):

@@ -2,7 +2,7 @@
 
 from unpin.api.actor import Needs, PausedActor
 from unpin.api.agent import Origin
-from unpin.api.snapshot import Snapshot
+from unpin.api.snapshot import Snapshot, SnapshotStatus
 from unpin.core.objects import Key, Kind
 
 
@@ -21,22 +21,34 @@ def number_of(name_or_id: str) -> int:
     return int(suffix) if suffix.isdecimal() else 0
 
 
-def snapshot_id(snapshot: Snapshot) -> str | None:
-    """None for a Snapshot that no pause made."""
-    owner = snapshot.metadata.controller(Kind.ACTOR)
-    number = number_of(snapshot.metadata.name)
-    if owner and snapshot.metadata.name == f"{owner.name}-{owner.uid[:5]}-{number}":
-        return snapshot.status.id or run_id(owner.uid, number)
-    return snapshot.status.id
+def made_by_a_pause(snapshot: Snapshot) -> bool:
+    owner, name = snapshot.metadata.controller(Kind.ACTOR), snapshot.metadata.name
+    return owner is not None and name == f"{owner.name}-{owner.uid[:5]}-{number_of(name)}"
+
+
+def is_own(actor: PausedActor, snapshot: str) -> bool:
+    """A fork begins with a snapshot that is not its own."""
+    return snapshot == snapshot_name(actor, number_of(snapshot))
+
+
+def snapshot_id(snapshot: Snapshot) -> str:
+    if snapshot.status.id:
+        return snapshot.status.id
+    if made_by_a_pause(snapshot) and (owner := snapshot.metadata.controller(Kind.ACTOR)):
+        return run_id(owner.uid, number_of(snapshot.metadata.name))
+    return f"{snapshot.metadata.uid}-s"
 
 
 def pool_key(actor: PausedActor) -> Key:
     return Key(Kind.POOL, actor.metadata.namespace, actor.spec.pool)
 
 
+def pool_of(namespace: str, status: SnapshotStatus) -> Key | None:
+    return Key(Kind.POOL, namespace, status.origin.pool) if status.origin else None
+
+
 def origin_pool(snapshot: Snapshot) -> Key | None:
-    origin = snapshot.status.origin
-    return Key(Kind.POOL, snapshot.metadata.namespace, origin.pool) if origin else None
+    return pool_of(snapshot.metadata.namespace, snapshot.status)
 
 
 def needs_of(origin: Origin) -> Needs:

@@ -1,5 +1,8 @@
 """The manifests of workers, guards and the Snapshots that pauses make."""
 
+import re
+from decimal import Decimal
+
 from unpin.api import names
 from unpin.api.actor import PausedActor
 from unpin.api.model import Json
@@ -25,7 +28,20 @@ def idle_config_map(pool: WorkerPool) -> str:
 
 
 def template_hash(pool: WorkerPool) -> str:
-    return fingerprint(pool.spec.template)
+    return fingerprint(pool.spec.template, pool.spec.actors_per_worker)
+
+
+def _times(quantity: object, factor: int) -> str:
+    """One that is malformed is left for the API server to name."""
+    return re.sub(r"^\+?(\d+\.?\d*|\.\d+)", lambda number: f"{Decimal(number[1]) * factor:f}", str(quantity))
+
+
+def _resources_for(slots: int, resources: Json) -> Json:
+    each = {part: resources[part] for part in ("requests", "limits") if resources.get(part)}
+    return resources | {
+        part: {name: _times(quantity, slots) for name, quantity in amounts.items()}
+        for part, amounts in each.items()
+    }
 
 
 def worker(pool: WorkerPool, revision: Revision, suffix: str, labels: Json, image: str = "") -> Create:
@@ -34,6 +50,7 @@ def worker(pool: WorkerPool, revision: Revision, suffix: str, labels: Json, imag
     # The command and the probes are the actor's. The container itself only idles.
     container = {name: value for name, value in actor.items() if name not in ("args", *PROBES)} | {
         "image": image or actor["image"],
+        "resources": _resources_for(pool.spec.actors_per_worker, actor.get("resources") or {}),
         "command": [f"{names.WORKER_IDLE_DIR}/{IDLE_FILE}"],
         "volumeMounts": [
             *actor.get("volumeMounts", ()),
@@ -53,6 +70,7 @@ def worker(pool: WorkerPool, revision: Revision, suffix: str, labels: Json, imag
             names.POOL_LABEL: pool.metadata.name,
             names.REVISION_LABEL: revision.name,
             names.TEMPLATE_LABEL: template_hash(pool),
+            names.SLOTS_LABEL: str(pool.spec.actors_per_worker),
             **labels,
         },
         "annotations": {

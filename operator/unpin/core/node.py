@@ -9,12 +9,12 @@ from unpin.api.actor import PausedActor
 from unpin.api.agent import Holding, RunState
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import CopyState, Snapshot
-from unpin.core import drain_machine, manifests, retention
+from unpin.core import drain_machine, manifests, retention, stored
 from unpin.core.conditions import counted, sized
 from unpin.core.drain_machine import DrainState
 from unpin.core.ledger import By
 from unpin.core.lineage import origin_pool, pool_key
-from unpin.core.objects import Key, Pod, key_of, node_key
+from unpin.core.objects import Key, Kind, Pod, key_of, node_key
 from unpin.core.plan import Confirm, Delete, Note, Notify, Patch, Plan, without_finalizer
 from unpin.core.revisions import fingerprint
 from unpin.core.settings import SILENT_AFTER
@@ -22,7 +22,9 @@ from unpin.core.site import GuardMark, Link, Site, is_live, mark_of
 from unpin.core.view import NodeNotes, Remaining, View
 
 _LIVE_RUNS = (RunState.STARTING, RunState.RUNNING, RunState.PAUSING)
+_STUCK = (Reason.NOT_ENOUGH_NODES, Reason.COPY_FAILED, Reason.UPLOAD_FAILED)
 _REPLACE_FAILED_GUARD_AFTER = 10.0
+_NO_POOL = Key(Kind.POOL, "", "")  # of adopted snapshots
 
 
 @dataclass(slots=True)
@@ -81,7 +83,9 @@ def _stake(view: View, site: Site) -> Stake:
         reservation.node == site.name for reservation in view.ledger.reservations.values()
     )
     for snapshot in view.snapshots(By.SNAPSHOTS_ON_NODE, site.name):
-        if not retention.is_live(view, snapshot) or not _holds(view, site, snapshot):
+        if stored.is_stored(snapshot.status) or not retention.is_live(view, snapshot):
+            continue
+        if not _holds(view, site, snapshot):
             continue
         # The record of the keeper may be a write behind, so the evidence must agree.
         other = _safe_elsewhere(view, site, snapshot)
@@ -96,7 +100,9 @@ def _holds(view: View, site: Site, snapshot: Snapshot) -> bool:
     whole = (CopyState.VERIFIED, CopyState.UNREACHABLE)
     copy = view.copy_on(site.name, snapshot.metadata.namespace, snapshot.status.id or "")
     recorded = any(c.node == site.name and c.state in whole for c in snapshot.status.copies)
-    return recorded or bool(copy and copy.state is Holding.VERIFIED)
+    taking = snapshot.status.taking
+    about_to = taking is not None and taking.node == site.name and not taking.message
+    return recorded or about_to or bool(copy and copy.state is Holding.VERIFIED)
 
 
 def _safe_elsewhere(view: View, site: Site, snapshot: Snapshot) -> str | None:
@@ -166,8 +172,7 @@ def _remaining(view: View, site: Site, stake: Stake) -> dict[Key, Remaining]:
     for actor in stake.actors:
         actors[pool_key(actor)].append(actor)
     for snapshot in stake.snapshots:
-        if pool := origin_pool(snapshot):
-            snapshots[pool].append(snapshot)
+        snapshots[origin_pool(snapshot) or _NO_POOL].append(snapshot)
     hosted = [pod.pool for pod in view.pods(By.WORKERS_ON_NODE, site.name)]
     # A pool that a drain has touched shows it to the end.
     earlier = view.notes.get(site.name, NodeNotes()).remaining
@@ -192,7 +197,7 @@ def _obstacle(site: Site, actors: Sequence[PausedActor], snapshots: Sequence[Sna
     for snapshot in snapshots:
         status = snapshot.status
         arriving = any(c.state is CopyState.TRANSFERRING and not c.message for c in status.copies)
-        stuck = status.reason("Protected") in (Reason.NOT_ENOUGH_NODES, Reason.COPY_FAILED)
+        stuck = status.reason("Protected") in _STUCK
         if stuck and not arriving and not status.next_keeper and status.keeper:
             return f"Snapshot {snapshot.metadata.name}: {status.message('Protected')} {way_out}"
     return ""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from unpin.api import names
 from unpin.api.actor import PausedActor
 from unpin.api.model import Json
-from unpin.api.pool import WorkerPool
+from unpin.api.pool import MAX_ACTORS_PER_WORKER, WorkerPool
 from unpin.api.reasons import Reason
 from unpin.api.resource import Metadata
 from unpin.api.snapshot import Snapshot
@@ -92,6 +92,12 @@ class Pod:
     @property
     def revision(self) -> str:
         return self.labels.get(names.REVISION_LABEL, "")
+
+    @property
+    def slots(self) -> int:
+        """Fixed when the worker is made, as its resources are."""
+        label = self.labels.get(names.SLOTS_LABEL, "")
+        return min(int(label), MAX_ACTORS_PER_WORKER) if label.isascii() and label.isdecimal() else 1
 
     @property
     def drain_requested(self) -> bool:

@@ -12,7 +12,7 @@ from unpin.core import scaling
 from unpin.core.conditions import Verdict
 from unpin.core.ledger import Waiter
 from unpin.core.objects import Key, key_of
-from unpin.core.revisions import find_revision, runs_on
+from unpin.core.revisions import can_be_met, find_revision
 from unpin.core.view import View
 from unpin.core.workers import Standing, Worker
 
@@ -69,8 +69,7 @@ def incompatibility(view: View, pool: WorkerPool, needs: Needs) -> Verdict | Non
             f"revision {needs.revision}, which pool {pool.metadata.name} does not know. Apply that template again."
         )
         return Verdict(False, Reason.NO_COMPATIBLE_WORKER, message)
-    machines = view.machines()
-    if machines and not any(runs_on(needs.machine, machine) for machine in machines):
+    if not can_be_met(pool, needs, view.machines()):
         message = (
             f"No node has the {needs.machine.architecture} processor features that the snapshot was taken "
             "with. Add a node of the kind that it was paused on."
@@ -80,7 +79,7 @@ def incompatibility(view: View, pool: WorkerPool, needs: Needs) -> Verdict | Non
 
 
 def why_no_slot(
-    view: View, pool: WorkerPool, workers: Sequence[Worker], needs: Needs | None, now: float
+    view: View, pool: WorkerPool, workers: Sequence[Worker], needs: Needs | None, now: float, joining: int = 0
 ) -> Verdict:
     """The same for every actor in a queue, so that the queue moving up causes no writes."""
     name = pool.metadata.name
@@ -89,7 +88,7 @@ def why_no_slot(
     vacant = [worker for worker in workers if worker.free_slots]
     starting = [worker for worker in vacant if worker.standing is Standing.STARTING and worker.fits(needs)]
     rejection = view.rejections.get(key_of(pool))
-    if starting or (not rejection and scaling.will_supply(view, pool, workers, needs, now)):
+    if starting or (not rejection and scaling.will_supply(view, pool, workers, needs, now, joining)):
         cause = next((f" So far, {worker.obstacle[1]}" for worker in starting if worker.obstacle), "")
         return Verdict(
             False, Reason.WORKERS_STARTING, f"Waiting for a worker of pool {name} to start.{cause}"
@@ -101,5 +100,6 @@ def why_no_slot(
         )
         return Verdict(False, Reason.NO_COMPATIBLE_WORKER, message)
     causes = [rejection.message] if rejection else sorted(w.obstacle[1] for w in vacant if w.obstacle)
-    message = f"Pool {name} has no free slot. Scale it up, or pause another actor."
+    remedy = "Raise autoscaling.maxReplicas" if pool.spec.autoscaling else "Scale it up"
+    message = f"Pool {name} has no free slot. {remedy}, or pause another actor."
     return Verdict(False, Reason.NO_CAPACITY, message + (f" Also, {causes[0]}" if causes else ""))

@@ -6,6 +6,7 @@ from math import inf
 from unpin.api import names
 from unpin.api.agent import Command
 from unpin.api.model import Json
+from unpin.api.object_store import ObjectStore
 from unpin.api.pool import WorkerPool
 from unpin.api.resource import Status
 from unpin.core.ledger import Reservation
@@ -93,6 +94,7 @@ class Plan:
     again_at: float = inf
     reservation: Reservation | None = None  # taken before the first action, with no wait between
     wakes: list[Key] = field(default_factory=list)
+    stores_to_open: list[tuple[str, ObjectStore]] = field(default_factory=list)  # last; then decide again
 
     def add(self, *actions: Action) -> None:
         self.actions += actions

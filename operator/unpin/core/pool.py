@@ -7,7 +7,7 @@ from unpin.api import names
 from unpin.api.actor import ActorPhase, Needs
 from unpin.api.pool import Drain, DrainPhase, PoolStatus, Revision, WorkerPool
 from unpin.api.reasons import Reason
-from unpin.core import drain_machine, manifests, placement, scaling
+from unpin.core import autoscaler, drain_machine, idling, manifests, placement, scaling, stored
 from unpin.core.conditions import MAX_MESSAGE, Verdict, concluded, counted, listed, recorded
 from unpin.core.drain_machine import DrainState
 from unpin.core.ledger import By
@@ -27,7 +27,7 @@ def decide(view: View, key: Key, now: float) -> Plan:
     if pool is None or pool.metadata.deleting:
         return plan
     workers = workers_of(view, pool, now)
-    status = _status(view, pool, workers, now)
+    status = _status(view, pool, workers, now, plan)
     # First, so that a revision is on record before any snapshot can need it.
     plan.write_status(pool, status)
     ready = recorded(status, "Ready")
@@ -35,6 +35,9 @@ def decide(view: View, key: Key, now: float) -> Plan:
         plan.add(Notify(pool, ready.reason, ready.message, warning=not ready.holds))
     _change_workers(view, pool, workers, now, plan)
     plan.wakes += _waiters_with_news(view, pool, workers, now)
+    plan.wakes += idling.yielding(view, pool, workers, now)
+    if view.ledger.waiters(key) and view.ledger.find(By.AUTO_IN_POOL, key):
+        plan.look_again(now + idling.TAKE_TURNS_AFTER / 2)
     for worker in workers:
         if worker.standing is Standing.STARTING and (deadline := start_deadline(view, worker.pod)) > now:
             plan.look_again(deadline)
@@ -80,12 +83,16 @@ def _waiters_with_news(view: View, pool: WorkerPool, workers: Sequence[Worker], 
                 yield key
 
 
-def _status(view: View, pool: WorkerPool, workers: Sequence[Worker], now: float) -> PoolStatus:
+def _status(view: View, pool: WorkerPool, workers: Sequence[Worker], now: float, plan: Plan) -> PoolStatus:
     key, current = key_of(pool), current_revision(pool)
+    target = autoscaler.target(view, pool, workers, now)
+    plan.look_again(target.changes_at)
     pending = view.actors(By.PENDING_IN_POOL, key)
     older = (revision for revision in pool.status.revisions if revision.name != current.name)
     drains = (*_node_drains(view, key), *_worker_drains(view, pool))
     status = pool.status.but(
+        desired_replicas=target.workers,
+        shrink=target.shrink,
         replicas=len(workers),
         ready_replicas=sum(worker.pod.ready for worker in workers),
         selector=f"{names.POOL_LABEL}={pool.metadata.name}",
@@ -98,12 +105,19 @@ def _status(view: View, pool: WorkerPool, workers: Sequence[Worker], now: float)
             *(old for old in older if view.ledger.find(By.USERS_OF_REVISION, (key, old.name))),
         ),
     )
-    verdicts = {"Ready": _ready(view, pool, workers, now), "Draining": _draining(view, key, drains)}
+    ready = _store_refusal(view, pool, now, plan) or _ready(view, pool, workers, target.workers, now)
+    verdicts = {"Ready": ready, "Draining": _draining(view, key, drains)}
     return concluded(status, verdicts, pool.metadata.generation, now)
 
 
-def _ready(view: View, pool: WorkerPool, workers: Sequence[Worker], now: float) -> Verdict:
-    wanted = scaling.wanted_workers(view, pool, workers, now)
+def _store_refusal(view: View, pool: WorkerPool, now: float, plan: Plan) -> Verdict | None:
+    store = pool.spec.durability.object_store
+    refusal = store and stored.keys_to(view, pool.metadata.namespace, store, now, plan).refusal
+    message = f"Actors run, but no snapshot reaches the object store: {refusal}"
+    return Verdict(False, Reason.OBJECT_STORE_REFUSED, message) if refusal else None
+
+
+def _ready(view: View, pool: WorkerPool, workers: Sequence[Worker], wanted: int, now: float) -> Verdict:
     changes = scaling.plan_changes(view, pool, workers, now)
     starts = changes.start or changes.start_for or changes.replace
     rejection = view.rejections.get(key_of(pool))

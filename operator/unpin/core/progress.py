@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from unpin.api.actor import LossPolicy, Run, Setback, Waiting
+from unpin.api.actor import LossPolicy, Run, Setback, Waiting, WantedState
 from unpin.api.agent import EndCause, Holding, RunReport, RunState
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import CopyState, Snapshot
@@ -68,7 +68,7 @@ def can_be_placed(it: Situation) -> bool:
     restorable = not it.status.snapshot or bool(
         it.snapshot and it.snapshot.status.holds("Ready") and it.needs
     )
-    return it.pool is not None and restorable and it.may_try_again()
+    return it.pool is not None and restorable and it.may_try_again() and not it.over_quota()
 
 
 def queue_entry(it: Situation) -> Waiting:
@@ -219,7 +219,7 @@ def _loss(it: Situation, what_happened: str) -> Step:
 
 def pause_cause(it: Situation) -> str:
     if not it.wants_to_run:
-        return "its state is Paused"
+        return "it is idle" if it.actor.spec.state is WantedState.AUTO else "its state is Paused"
     return must_empty(it.worker, it.site) if it.worker else ""
 
 
@@ -240,7 +240,8 @@ def _running(it: Situation) -> Step | None:
     running = it.report is not None and it.report.state is RunState.RUNNING
     failed_before = it.status.setback is not None and it.status.setback.reason == Reason.CHECKPOINT_FAILED
     if running and pause_cause(it) and not it.worker_is_lost and (not failed_before or it.may_try_again()):
-        return Step(Event.PAUSE_WANTED, {"run": it.run.but(pause_attempt=it.run.pause_attempt + 1)})
+        run = it.run.but(pause_attempt=it.run.pause_attempt + 1, pause_since=moment(it.now))
+        return Step(Event.PAUSE_WANTED, {"run": run})
     return None
 
 

@@ -3,22 +3,25 @@
 from collections.abc import Iterator, Sequence
 
 from unpin.api.actor import PausedActor
-from unpin.api.agent import CopyReport, DeleteCopy, Holding
+from unpin.api.agent import CopyReport, DeleteCopy, Holding, JobKind, PurgeStored
 from unpin.api.reasons import Reason
-from unpin.api.snapshot import Copy, CopyState, Snapshot
-from unpin.core.conditions import listed
+from unpin.api.snapshot import Copy, CopyState, Snapshot, StoredState
+from unpin.core import errands, stored
+from unpin.core.conditions import listed, moment
 from unpin.core.ledger import By
-from unpin.core.lineage import number_of, run_id, snapshot_id
+from unpin.core.lineage import is_own, made_by_a_pause, number_of, run_id, snapshot_id
 from unpin.core.objects import Key, Kind
 from unpin.core.plan import Delete, NoteUnknown, Notify, Plan, Tell
 from unpin.core.view import View
 
 UPKEEP_EVERY = 120.0
+_SETTLED = (Reason.PROTECTED, Reason.NOT_ENOUGH_NODES)
+_GIVE_UP_PURGE_AFTER = 60.0
 
 
 def owner_of(view: View, snapshot: Snapshot) -> PausedActor | None:
-    reference = snapshot.metadata.controller(Kind.ACTOR)
-    actor = view.actor(snapshot.metadata.namespace, snapshot.spec.actor)
+    reference = snapshot.metadata.controller(Kind.ACTOR) if made_by_a_pause(snapshot) else None
+    actor = view.actor(snapshot.metadata.namespace, snapshot.spec.actor or "")
     return actor if actor and reference and actor.metadata.uid == reference.uid else None
 
 
@@ -46,8 +49,9 @@ def successor_of(view: View, snapshot: Snapshot) -> Snapshot | None:
     if owner is None or users_of(view, snapshot):
         return None
     current = view.snapshot(owner.metadata.namespace, owner.status.snapshot)
-    newer = current and number_of(current.metadata.name) > number_of(snapshot.metadata.name)
-    return current if newer else None
+    if current is None or not is_own(owner, current.metadata.name):
+        return None
+    return current if number_of(current.metadata.name) > number_of(snapshot.metadata.name) else None
 
 
 def retire(view: View, snapshot: Snapshot) -> Delete | None:
@@ -55,7 +59,13 @@ def retire(view: View, snapshot: Snapshot) -> Delete | None:
     successor = successor_of(view, snapshot)
     if snapshot.metadata.deleting or successor is None:
         return None
-    settled = successor.status.reason("Protected") in (Reason.PROTECTED, Reason.NOT_ENOUGH_NODES)
+    status = successor.status
+    if stored.is_stored(status):
+        return Delete(snapshot) if status.reason("Protected") in _SETTLED else None
+    # While the store is down, the last snapshot that reached it stays, and no other piles up.
+    if stored.is_stored(snapshot.status) and status.object_store:
+        return None
+    settled = status.reason("Protected") in (*_SETTLED, Reason.UPLOADING, Reason.UPLOAD_FAILED)
     staying = any(
         not view.site(node).leaving for node in verified_on(view, successor, successor.status.copies)
     )
@@ -66,15 +76,14 @@ def verified_on(view: View, snapshot: Snapshot, copies: Sequence[Copy]) -> list[
     """The nodes of which both the record and the agent say, just now, that they have it."""
     recorded = (copy.node for copy in copies if copy.state is CopyState.VERIFIED)
     reports = (
-        (node, view.copy_on(node, snapshot.metadata.namespace, snapshot_id(snapshot) or ""))
-        for node in recorded
+        (node, view.copy_on(node, snapshot.metadata.namespace, snapshot_id(snapshot))) for node in recorded
     )
     return [node for node, report in reports if report and report.state is Holding.VERIFIED]
 
 
 def delete_surplus(view: View, snapshot: Snapshot, copies: Sequence[Copy]) -> Iterator[Tell]:
     """Of a live snapshot. These come after the status write that records the deletions."""
-    namespace, id_ = snapshot.metadata.namespace, snapshot_id(snapshot) or ""
+    namespace, id_ = snapshot.metadata.namespace, snapshot_id(snapshot)
     another_is_verified = bool(verified_on(view, snapshot, copies))
     for copy in copies:
         report = view.copy_on(copy.node, namespace, id_)
@@ -87,9 +96,38 @@ def delete_all(view: View, snapshot: Snapshot, nodes: Sequence[str]) -> Iterator
     owner = owner_of(view, snapshot)
     lives_on = owner is not None and not owner.metadata.deleting
     command = DeleteCopy(
-        namespace=snapshot.metadata.namespace, id=snapshot_id(snapshot) or "", keep_cached=lives_on
+        namespace=snapshot.metadata.namespace, id=snapshot_id(snapshot), keep_cached=lives_on
     )
     return (Tell(node, command) for node in nodes)
+
+
+def purge(view: View, snapshot: Snapshot, now: float, plan: Plan) -> stored.Upload:
+    """Of the same, once no node can still be uploading it. No record is returned when that is done."""
+    metadata, record = snapshot.metadata, snapshot.status.object_store
+    if record is None or (record.state is StoredState.UPLOADING and record.errand is None):
+        return stored.Upload(None)
+    if record.state is not StoredState.DELETING:
+        record = record.but(state=StoredState.DELETING, errand=None)
+    keys = stored.keys_to(view, metadata.namespace, record, now, plan)
+    # A namespace's deletion takes the Secret too, and must still end.
+    if (
+        keys.deleted
+        and now >= (metadata.deletion_timestamp or moment(now)).timestamp() + _GIVE_UP_PURGE_AFTER
+    ):
+        message = f"Its objects may be left in {record.url}, as Secret {record.secret_ref.name} is gone."
+        plan.add(Notify(snapshot, "LeftInObjectStore", message, warning=True))
+        return stored.Upload(None)
+    if keys.access is None or (keys.refusal and not keys.deleted):
+        return stored.Upload(record, refusal=keys.refusal)
+    address = metadata.namespace, snapshot_id(snapshot)
+    nodes = sorted(name for name, site in view.sites.items() if site.connected)
+    progress = errands.pursue(view, address, JobKind.PURGE, record.errand, nodes, now, plan)
+    if progress.done:
+        return stored.Upload(None)
+    if not (progress.send and (errand := progress.errand)):
+        return stored.Upload(record.but(errand=progress.errand))
+    command = PurgeStored(namespace=address[0], id=address[1], attempt=errand.attempt, store=keys.access)
+    return stored.Upload(record.but(errand=errand), Tell(errand.node, command))
 
 
 def discard_unrecorded(view: View, actor: PausedActor) -> Iterator[Tell | Delete]:
@@ -119,7 +157,7 @@ def _was_superseded(view: View, copy: CopyReport) -> bool:
     """Its actor's record names a later snapshot, which is whole: this is what a node that was gone brings back."""
     actor = _actor_of(view, copy)
     current = view.snapshot(copy.namespace, actor.status.snapshot) if actor else None
-    if current is None or not current.status.holds("Protected"):
+    if not (actor and current and is_own(actor, current.metadata.name) and current.status.holds("Protected")):
         return False
     return number_of(current.metadata.name) > number_of(copy.id) > 0
 

@@ -5,6 +5,7 @@ Any other change, such as resources or scheduling, applies to old actors too.
 
 import hashlib
 import json
+from collections.abc import Collection
 
 from unpin.api.actor import Needs
 from unpin.api.agent import Machine
@@ -62,6 +63,12 @@ def image_digest(image_id: str) -> str:
 
 def worker_class(needs: Needs) -> str:
     return fingerprint(needs.revision, image_digest(needs.image))
+
+
+def can_be_met(pool: WorkerPool, needs: Needs, machines: Collection[Machine]) -> bool:
+    """With no node at all, the one that comes may fit."""
+    fits = not machines or any(runs_on(needs.machine, machine) for machine in machines)
+    return fits and find_revision(pool, needs.revision) is not None
 
 
 def runs_on(needed: Machine, machine: Machine) -> bool:

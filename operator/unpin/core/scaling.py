@@ -8,11 +8,12 @@ from math import ceil
 from unpin.api import names
 from unpin.api.actor import Needs
 from unpin.api.pool import WorkerPool
+from unpin.core import autoscaler
 from unpin.core.ledger import By
 from unpin.core.objects import key_of
 from unpin.core.revisions import current_revision, find_revision, worker_class
 from unpin.core.view import View
-from unpin.core.workers import Standing, Worker, slots_per_worker
+from unpin.core.workers import Standing, Worker
 
 
 @dataclass(slots=True)
@@ -21,10 +22,6 @@ class Changes:
     start_for: list[Needs] = field(default_factory=list)  # for snapshots that the template no longer fits
     replace: list[Worker] = field(default_factory=list)  # never got ready
     remove: list[Worker] = field(default_factory=list)
-
-
-def wanted_workers(view: View, pool: WorkerPool, workers: Sequence[Worker], now: float) -> int:
-    return pool.spec.replicas
 
 
 def _supplies(worker: Worker) -> bool:
@@ -56,7 +53,7 @@ def _claims(view: View, pool: WorkerPool, workers: Sequence[Worker]) -> tuple[se
                 claimed.add(uid)
                 short -= len(worker.free_slots)
         if needs and short > 0 and _needs_own_worker(pool, workers, needs):
-            lacking += [needs] * ceil(short / slots_per_worker(pool))
+            lacking += [needs] * ceil(short / pool.spec.actors_per_worker)
     return claimed, lacking
 
 
@@ -92,7 +89,7 @@ def _cheapest(view: View, pool: WorkerPool, candidates: Sequence[Worker], count:
 
 
 def plan_changes(view: View, pool: WorkerPool, workers: Sequence[Worker], now: float) -> Changes:
-    wanted = wanted_workers(view, pool, workers, now)
+    wanted = autoscaler.target(view, pool, workers, now).workers
     replaced = {worker.pod.labels.get(names.REPLACES_LABEL) for worker in workers}
     changes = Changes()
     staying = []
@@ -157,10 +154,10 @@ def _roll(
 
 
 def will_supply(
-    view: View, pool: WorkerPool, workers: Sequence[Worker], needs: Needs | None, now: float
+    view: View, pool: WorkerPool, workers: Sequence[Worker], needs: Needs | None, now: float, joining: int
 ) -> bool:
     """Whether the pool is about to start a worker that an actor with these needs could use."""
-    wanted = wanted_workers(view, pool, workers, now)
+    wanted = autoscaler.target(view, pool, workers, now, joining).workers
     staying = [worker for worker in workers if not worker.pod.finished]
     if len(staying) < wanted:
         return (

@@ -21,6 +21,8 @@ class Settings:
         "aws-node-termination-handler/*",
     )
     worker_start_deadline: float = 600.0
+    namespace_cap: int = 1 << 40  # bytes, counting each snapshot once
+    store_endpoints: tuple[str, ...] = ()  # allowed besides the providers' own
 
 
 def backoff(count: int, first: float, longest: float) -> float:

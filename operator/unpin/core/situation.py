@@ -8,10 +8,12 @@ from unpin.api.agent import RunReport
 from unpin.api.pool import WorkerPool
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import Snapshot
+from unpin.core import idling, quota
 from unpin.core.conditions import Verdict
 from unpin.core.lineage import needs_of, pool_key, run_id
-from unpin.core.objects import Pod
+from unpin.core.objects import Pod, key_of
 from unpin.core.plan import Plan
+from unpin.core.resume_machine import State, state_of
 from unpin.core.site import Site
 from unpin.core.view import View
 from unpin.core.workers import Worker, workers_of
@@ -32,7 +34,39 @@ class Situation:
 
     @property
     def wants_to_run(self) -> bool:
-        return self.actor.spec.state is WantedState.RUNNING
+        if self.actor.spec.state is not WantedState.AUTO:
+            return self.actor.spec.state is WantedState.RUNNING
+        match state_of(self.status):
+            case State.PAUSED | State.WAITING:
+                return self.view.requests.held(self.actor)
+            case State.RUNNING:
+                return not self._is_idle()
+            case State.PAUSING:
+                # Otherwise the agent may have been asked, and a request let in now could be cut off.
+                in_flight = self.view.requests.in_flight(self.actor)
+                return in_flight and self.has_passed(self.pause_since + idling.WITHDRAW_AFTER)
+        return True
+
+    def _is_idle(self) -> bool:
+        if self.pool is None:
+            return False
+        if self.has_passed(idling.idle_at(self.view, self.pool, self.actor)):
+            return True
+        if not self.view.ledger.waiters(key_of(self.pool)):
+            return False
+        workers = workers_of(self.view, self.pool, self.now)
+        return key_of(self.actor) in idling.yielding(self.view, self.pool, workers, self.now)
+
+    @property
+    def pause_since(self) -> float:
+        return (self.run.pause_since or self.run.since).timestamp()
+
+    def requests_have_ended(self) -> bool:
+        pausing = self.run.number, self.run.pause_attempt
+        return self.has_passed(idling.quiet_at(self.view, self.actor, pausing, self.pause_since, self.worker))
+
+    def over_quota(self) -> Verdict | None:
+        return None if self.status.runs else quota.refusal(self.view, self.namespace, self.now, self.plan)
 
     @property
     def released(self) -> bool:

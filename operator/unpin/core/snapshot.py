@@ -4,12 +4,13 @@ from collections.abc import Mapping
 
 from unpin.api import names
 from unpin.api.agent import CopyReport, FetchCopy, Holding, Priority
+from unpin.api.object_store import StoreAccess
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import Copy, CopyState, Purpose, Snapshot, SnapshotStatus, Transfer
-from unpin.core import retention, snapshot_status
-from unpin.core.conditions import Verdict, concluded, moment
+from unpin.core import retention, snapshot_status, stored, taking
+from unpin.core.conditions import concluded, moment
 from unpin.core.copies import Layout, assess, evidence_for, lay_out
-from unpin.core.lineage import snapshot_id
+from unpin.core.lineage import made_by_a_pause, snapshot_id
 from unpin.core.objects import Key
 from unpin.core.plan import Notify, Plan, Tell, with_finalizer, without_finalizer
 from unpin.core.settings import backoff
@@ -21,6 +22,8 @@ _PRIORITIES = {
     Purpose.BACKGROUND: Priority.BACKGROUND,
 }
 _WHOLE = (CopyState.VERIFIED, CopyState.UNREACHABLE)
+# A fork that was applied just before its origin was deleted arrives on another watch.
+_FORKS_SEEN_AFTER = 2.0
 
 
 def decide(view: View, key: Key, now: float) -> Plan:
@@ -28,15 +31,9 @@ def decide(view: View, key: Key, now: float) -> Plan:
     if snapshot is None:
         return plan
     metadata, id_ = snapshot.metadata, snapshot_id(snapshot)
-    protected = names.FINALIZER in metadata.finalizers
-    if id_ is None:
-        if metadata.deleting and protected:
-            plan.add(without_finalizer(snapshot))
-        elif not metadata.deleting:
-            _refuse(snapshot, now, plan)
-    elif not retention.is_live(view, snapshot):
+    if not retention.is_live(view, snapshot):
         _delete(view, snapshot, id_, now, plan)
-    elif not protected and not metadata.deleting:
+    elif names.FINALIZER not in metadata.finalizers and not metadata.deleting:
         plan.add(with_finalizer(snapshot))
     elif retirement := retention.retire(view, snapshot):
         plan.add(retirement)
@@ -45,49 +42,61 @@ def decide(view: View, key: Key, now: float) -> Plan:
     return plan
 
 
-def _refuse(snapshot: Snapshot, now: float, plan: Plan) -> None:
-    message = "Only a pause makes a Snapshot. Set the actor's state to Paused instead."
-    verdicts = dict.fromkeys(("Ready", "Protected", "Migrating"), Verdict(False, "Unsupported", message))
-    plan.write_status(snapshot, concluded(snapshot.status, verdicts, snapshot.metadata.generation, now))
-
-
 def _delete(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) -> None:
     """The object is the record of the deletion, and stays until every holder has confirmed or is gone."""
-    if names.FINALIZER not in snapshot.metadata.finalizers:
+    metadata, status = snapshot.metadata, snapshot.status
+    if names.FINALIZER not in metadata.finalizers or metadata.deletion_timestamp is None:
         return
-    evidence = evidence_for(view, snapshot.metadata.namespace, id_)
-    copies = assess(view, snapshot.status, evidence, now, plan)
+    if not made_by_a_pause(snapshot) and now < (
+        due := metadata.deletion_timestamp.timestamp() + _FORKS_SEEN_AFTER
+    ):
+        plan.look_again(due)
+        return
+    copies = assess(view, status, evidence_for(view, metadata.namespace, id_), now, plan)
     plan.add(*retention.delete_all(view, snapshot, [node for node in copies if view.site(node).connected]))
     away = [copy for node, copy in copies.items() if not view.site(node).connected]
-    if not away:
+    in_store = stored.Upload(status.object_store) if away else retention.purge(view, snapshot, now, plan)
+    if not away and in_store.record is None:
         plan.add(without_finalizer(snapshot))
         return
     left = tuple(copy.but(state=CopyState.DELETING, transfer=None) for copy in away)
-    status = snapshot.status.but(id=id_, copies=left, keeper=None, next_keeper=None)
-    plan.write_status(
-        snapshot, concluded(status, snapshot_status.deleting(left), snapshot.metadata.generation, now)
+    status = status.but(
+        id=id_, copies=left, object_store=in_store.record, taking=None, keeper=None, next_keeper=None
     )
+    verdicts = snapshot_status.deleting(left, in_store)
+    plan.write_status(snapshot, concluded(status, verdicts, metadata.generation, now))
+    if in_store.command:
+        plan.add(in_store.command)
 
 
 def _maintain(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) -> None:
-    evidence = evidence_for(view, snapshot.metadata.namespace, id_)
+    namespace = snapshot.metadata.namespace
+    evidence = evidence_for(view, namespace, id_)
     status = _identified(snapshot.status.but(id=id_), evidence)
     copies = assess(view, status, evidence, now, plan)
+    if not status.digest and not made_by_a_pause(snapshot):
+        taking.take(view, snapshot, status, copies, now, plan)
+        return
     _recall_deletions(view, snapshot, status, copies, evidence, plan)
+    sources = retention.verified_on(view, snapshot, list(copies.values()))
+    upload = stored.upload(view, namespace, status, sources, evidence, now, plan)
+    status = status.but(object_store=upload.record, taking=None)
     layout = lay_out(view, snapshot, status, copies)
     fetches = _start_transfers(view, snapshot, status, copies, evidence, layout, now, plan)
     status = _with_keeper(view, status, copies, layout)
     _drop_unwanted(view, snapshot, status, copies, layout)
 
     status = status.but(copies=tuple(copies[node] for node in sorted(copies)))
-    verdicts = snapshot_status.verdicts(view, snapshot, status, layout)
+    verdicts = snapshot_status.verdicts(view, snapshot, status, layout, upload.refusal)
     plan.write_status(snapshot, concluded(status, verdicts, snapshot.metadata.generation, now))
     known = {copy.node for copy in snapshot.status.copies if copy.state is not CopyState.VERIFIED}
     for node, report in evidence.items():
         if report.state is Holding.DAMAGED and node not in known:
             message = f"The copy on node {node} is damaged: {report.message}"
             plan.add(Notify(snapshot, Reason.SNAPSHOT_DAMAGED, message, warning=True))
-    plan.add(*fetches, *retention.delete_surplus(view, snapshot, status.copies))
+    plan.add(
+        *fetches, *filter(None, [upload.command]), *retention.delete_surplus(view, snapshot, status.copies)
+    )
 
 
 def _identified(status: SnapshotStatus, evidence: Mapping[str, CopyReport]) -> SnapshotStatus:
@@ -99,7 +108,13 @@ def _identified(status: SnapshotStatus, evidence: Mapping[str, CopyReport]) -> S
 
 
 def _fetch(
-    view: View, snapshot: Snapshot, status: SnapshotStatus, node: str, sources: list[str], purpose: Purpose
+    view: View,
+    snapshot: Snapshot,
+    status: SnapshotStatus,
+    node: str,
+    sources: list[str],
+    purpose: Purpose,
+    store: StoreAccess | None = None,
 ) -> Tell:
     # A leaving node's link is needed for its only copies.
     sites = sorted(map(view.site, sources), key=lambda site: bool(site.leaving))
@@ -110,9 +125,18 @@ def _fetch(
         digest=status.digest or "",
         size_bytes=status.size_bytes or 0,
         sources=tuple(f"{host}:{names.TRANSFER_PORT}" for host in hosts),
+        store=store,
         priority=_PRIORITIES[purpose],
+        resembles=_relatives(view, snapshot),
     )
     return Tell(node, command)
+
+
+def _relatives(view: View, snapshot: Snapshot) -> tuple[str, ...]:
+    namespace = snapshot.metadata.namespace
+    actor = view.actor(namespace, snapshot.spec.actor or "")
+    named = (snapshot.spec.parent, actor.spec.from_snapshot if actor else None)
+    return tuple(snapshot_id(found) for name in named if (found := view.snapshot(namespace, name)))
 
 
 def _recall_deletions(
@@ -144,8 +168,11 @@ def _start_transfers(
     plan: Plan,
 ) -> list[Tell]:
     sources = retention.verified_on(view, snapshot, list(copies.values()))
-    fetches = []
-    for node, purpose in layout.nodes.items() if sources else ():
+    store, fetches = None, []
+    if status.object_store and stored.is_stored(status) and layout.nodes.keys() - sources:
+        keys = stored.keys_to(view, snapshot.metadata.namespace, status.object_store, now, plan)
+        store = None if keys.refusal else keys.access
+    for node, purpose in layout.nodes.items() if sources or store else ():
         site, copy, report = view.site(node), copies.get(node), evidence.get(node)
         if not site.connected or (copy and copy.state in (CopyState.VERIFIED, CopyState.DELETING)):
             continue
@@ -170,7 +197,7 @@ def _start_transfers(
             transfer=transfer,
             message=copy.message if copy else None,
         )
-        fetches.append(_fetch(view, snapshot, status, node, sources, transfer.purpose))
+        fetches.append(_fetch(view, snapshot, status, node, sources, transfer.purpose, store))
     return fetches
 
 
@@ -178,6 +205,8 @@ def _with_keeper(
     view: View, status: SnapshotStatus, copies: Mapping[str, Copy], layout: Layout
 ) -> SnapshotStatus:
     """The keeper changes only to a node whose guard is already there."""
+    if stored.is_stored(status):
+        return status.but(keeper=None, next_keeper=None)
     whole = [node for node, copy in copies.items() if copy.state in _WHOLE]
     heirs = [node for node in layout.nodes if node in whole and copies[node].state is CopyState.VERIFIED]
     # A node without workers is relieved if one with workers can take over, so that it can be scaled away.
@@ -197,7 +226,8 @@ def _drop_unwanted(
 ) -> None:
     verified = retention.verified_on(view, snapshot, list(copies.values()))
     complete = len(layout.nodes) >= layout.wanted and all(node in verified for node in layout.nodes)
-    kept = complete and status.keeper in layout.nodes and view.site(status.keeper or "").safe
+    has_keeper = status.keeper in layout.nodes and view.site(status.keeper or "").safe
+    kept = complete and (has_keeper or stored.is_stored(status))
     for node, copy in list(copies.items()):
         if node in layout.nodes or not verified or not view.site(node).connected:
             continue

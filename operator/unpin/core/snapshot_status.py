@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from unpin.api import names
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import Copy, CopyState, Snapshot, SnapshotStatus
-from unpin.core import retention
+from unpin.core import retention, stored
 from unpin.core.conditions import Verdict, counted, listed
 from unpin.core.copies import Layout, wanted_copies
 from unpin.core.view import View
@@ -15,26 +15,47 @@ def _nodes(status: SnapshotStatus, state: CopyState) -> list[str]:
     return [copy.node for copy in status.copies if copy.state is state]
 
 
-def verdicts(view: View, snapshot: Snapshot, status: SnapshotStatus, layout: Layout) -> dict[str, Verdict]:
-    ready = _ready(view, snapshot, status)
+def verdicts(
+    view: View, snapshot: Snapshot, status: SnapshotStatus, layout: Layout, store_refusal: str
+) -> dict[str, Verdict]:
+    ready = _ready(view, snapshot, status, store_refusal)
     protected = _protected(view, snapshot, status, layout) if ready.holds else ready
+    if protected.reason in (Reason.PROTECTED, Reason.NOT_ENOUGH_NODES):
+        protected = _not_stored(status, store_refusal) or protected
     migrating = Verdict(False, Reason.AT_REST)
     if targets := _nodes(status, CopyState.TRANSFERRING):
         migrating = Verdict(True, Reason.COPYING, f"Copying to {listed(targets)}.")
     return {"Ready": ready, "Protected": protected, "Migrating": migrating}
 
 
-def deleting(left: Sequence[Copy]) -> dict[str, Verdict]:
+def _not_stored(status: SnapshotStatus, refusal: str) -> Verdict | None:
+    record = status.object_store
+    if record is None or stored.is_stored(status):
+        return None
+    if cause := refusal or (record.errand and record.errand.message):
+        return Verdict(False, Reason.UPLOAD_FAILED, f"It is not in {record.url} yet. Retrying after: {cause}")
+    return Verdict(False, Reason.UPLOADING, f"Uploading to {record.url}.")
+
+
+def deleting(left: Sequence[Copy], in_store: stored.Upload) -> dict[str, Verdict]:
     message = (
         f"Waiting for {listed(copy.node for copy in left)} to confirm the deletion. If a node will not "
         f"return, delete it, or annotate it with {names.ABANDON_ANNOTATION}=true."
     )
+    if not left and (record := in_store.record):
+        message = f"Removing it from {record.url}."
+        if cause := in_store.refusal or (record.errand and record.errand.message):
+            message += f" To leave it there, delete Secret {record.secret_ref.name}. Retrying after: {cause}"
     return dict.fromkeys(("Ready", "Protected", "Migrating"), Verdict(False, Reason.DELETING, message))
 
 
-def _ready(view: View, snapshot: Snapshot, status: SnapshotStatus) -> Verdict:
-    if verified := _nodes(status, CopyState.VERIFIED):
-        message = f"Verified on {listed(verified)}."
+def _ready(view: View, snapshot: Snapshot, status: SnapshotStatus, store_refusal: str) -> Verdict:
+    verified = _nodes(status, CopyState.VERIFIED)
+    url = status.object_store.url if status.object_store and stored.is_stored(status) else ""
+    if url and store_refusal and not verified:
+        return Verdict(False, Reason.SNAPSHOT_UNAVAILABLE, f"Its only copy is in {url}: {store_refusal}")
+    if verified or url:
+        message = f"Verified on {listed(verified)}." if verified else f"Stored in {url}."
         if snapshot.metadata.deleting:
             users = listed(actor.metadata.name for actor in retention.users_of(view, snapshot))
             message += f" Its deletion waits while actor {users} needs it."
@@ -62,8 +83,15 @@ def _protected(view: View, snapshot: Snapshot, status: SnapshotStatus, layout: L
     wanted = wanted_copies(view, snapshot, status)
     staying = [node for node in _nodes(status, CopyState.VERIFIED) if not view.site(node).leaving]
     count = f"It has {len(staying)} of {counted(wanted, 'copy')} on nodes that are not leaving."
-    if len(staying) >= wanted:
-        return Verdict(True, Reason.PROTECTED, f"It has the {counted(wanted, 'copy')} that it asks for.")
+    missing = [node for node in snapshot.spec.place_on if node not in staying and not view.site(node).leaving]
+    if missing:
+        count += f" It has none yet on {listed(missing)}, of placeOn."
+    elif len(staying) >= wanted:
+        absent = listed(node for node in snapshot.spec.place_on if not view.site(node).uid)
+        note = f" Of placeOn, there is no node {absent}." if absent else ""
+        return Verdict(
+            True, Reason.PROTECTED, f"It has the {counted(wanted, 'copy')} that it asks for.{note}"
+        )
     transfers = [copy for copy in status.copies if copy.state is CopyState.TRANSFERRING]
     if failed := next((copy for copy in transfers if copy.message), None):
         return Verdict(

@@ -6,16 +6,18 @@ from math import inf
 from typing import cast
 
 from unpin.api.actor import PausedActor
-from unpin.api.agent import CopyReport, Machine, Report, RunReport
+from unpin.api.agent import CopyReport, JobReport, Machine, Report, RunReport
+from unpin.api.object_store import ObjectStore, StoreAccess
 from unpin.api.pool import WorkerPool
 from unpin.api.snapshot import Snapshot
 from unpin.core import site as sites
 from unpin.core.drain_machine import DrainState
-from unpin.core.inventory import Changes, Inventory
+from unpin.core.inventory import Address, Changes, Inventory
 from unpin.core.ledger import By, Ledger
 from unpin.core.objects import Key, Kind, Node, Object, Pod, key_of, node_key
 from unpin.core.settings import GONE_AFTER, Settings
 from unpin.core.site import Link, Site
+from unpin.core.traffic import Requests
 
 _REMEMBERED_DELETIONS = 20_000
 
@@ -44,6 +46,16 @@ class Rejection:
     at: float
 
 
+@dataclass(frozen=True, slots=True)
+class Keys:
+    """An object store's Secret, as last read."""
+
+    access: StoreAccess | None = None  # the last that was accepted, which outlives a deleted Secret
+    refusal: str = ""
+    deleted: bool = False
+    read_at: float = -inf
+
+
 class View:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -54,6 +66,8 @@ class View:
         self.notes: dict[str, NodeNotes] = {}
         self.rejections: dict[Key, Rejection] = {}  # of what a pool tried to create
         self.unknown_copies: dict[str, frozenset[str]] = {}  # by node
+        self.store_keys: dict[tuple[str, ObjectStore], Keys] = {}  # by namespace and store
+        self.requests = Requests()
         self.synced_at = inf
         self._deleted: dict[str, None] = {}  # UIDs, so that a late event brings nothing back
         self._departures: dict[str, float] = {}
@@ -101,6 +115,13 @@ class View:
     def copy_on(self, node: str, namespace: str, id_: str) -> CopyReport | None:
         """What the node's agent says now. An agent that is not connected says nothing."""
         return self.inventories[node].copies.get((namespace, id_)) if self.site(node).connected else None
+
+    def job_on(self, node: str, address: Address) -> JobReport | None:
+        return self.inventories[node].jobs.get(address) if self.site(node).connected else None
+
+    def gateway_pods(self) -> list[Pod]:
+        """Those that may be serving, which one that is terminating still is."""
+        return [pod for pod in self.pods(By.GATEWAYS, None) if pod.ip and not pod.finished]
 
     def runs_of(self, actor: Key) -> Iterator[tuple[str, RunReport]]:
         """Every run under this actor's name that a connected agent reports, with its node."""

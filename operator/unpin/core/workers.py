@@ -86,10 +86,6 @@ def taken_slots(view: View, pod: Pod, leaver: PausedActor | None) -> set[int]:
     return recorded | {held.slot for held in view.ledger.reservations.values() if held.worker_uid == uid}
 
 
-def slots_per_worker(pool: WorkerPool) -> int:
-    return 1
-
-
 def workers_of(view: View, pool: WorkerPool, now: float, leaver: PausedActor | None = None) -> list[Worker]:
     """The pool's own workers that are not terminating. `leaver` is giving up its slot, if it has one."""
     made_from = current_revision(pool).name, template_hash(pool), None
@@ -100,7 +96,7 @@ def workers_of(view: View, pool: WorkerPool, now: float, leaver: PausedActor | N
             continue
         taken = taken_slots(view, pod, leaver)
         labels = pod.revision, pod.labels.get(names.TEMPLATE_LABEL), pod.labels.get(names.MADE_FOR_LABEL)
-        free = tuple(slot for slot in range(slots_per_worker(pool)) if slot not in taken)
+        free = tuple(slot for slot in range(pod.slots) if slot not in taken)
         standing, obstacle = judge(view, pod, now)
         workers.append(
             Worker(pod, view.site(pod.node), standing, obstacle, labels == made_from, len(taken), free)

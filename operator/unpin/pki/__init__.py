@@ -1,7 +1,7 @@
-"""The certificates of the operator and the agents, and the install key."""
+"""The certificates of the operator, the agents and the gateway, and the install key."""
 
 from unpin.pki.renewal import renew
-from unpin.pki.secrets import AGENT_SECRET, AUTHORITY_SECRET
+from unpin.pki.secrets import AGENT_SECRET, AUTHORITY_SECRET, GATEWAY_SECRET, SECRETS
 from unpin.pki.tls import operator_context
 
-__all__ = ["AGENT_SECRET", "AUTHORITY_SECRET", "operator_context", "renew"]
+__all__ = ["AGENT_SECRET", "AUTHORITY_SECRET", "GATEWAY_SECRET", "SECRETS", "operator_context", "renew"]

@@ -24,6 +24,8 @@ class Role:
 
 OPERATOR = Role("unpin-operator", (ExtendedKeyUsageOID.CLIENT_AUTH,))
 AGENT = Role("unpin-agent", (ExtendedKeyUsageOID.CLIENT_AUTH, ExtendedKeyUsageOID.SERVER_AUTH))
+# It cannot be a client, so it can neither command an agent nor fetch a snapshot.
+GATEWAY = Role("unpin-gateway", (ExtendedKeyUsageOID.SERVER_AUTH,))
 
 
 @dataclass(frozen=True)

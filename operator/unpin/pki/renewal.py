@@ -1,7 +1,7 @@
-"""What the two Secrets should hold now.
+"""What the Secrets should hold now.
 
-The agents' Secret follows from the authority's, which is written first, so the next call mends a crash
-between the two writes. A new CA is trusted for `OVERLAP` before it signs, and an old one until it expires.
+The other Secrets follow from the authority's, which is written first, so the next call mends a crash
+between the writes. A new CA is trusted for `OVERLAP` before it signs, and an old one until it expires.
 """
 
 import os
@@ -11,6 +11,7 @@ from datetime import datetime, timedelta
 from unpin.pki import secrets as keys
 from unpin.pki.certificates import (
     AGENT,
+    GATEWAY,
     OPERATOR,
     KeyPair,
     Role,
@@ -29,10 +30,11 @@ type Data = Mapping[str, bytes]
 
 
 def renew(secrets: Mapping[str, Data], now: datetime) -> dict[str, dict[str, bytes]]:
-    """The wanted data of both Secrets, in the order to write them. It equals `secrets` if nothing is due."""
+    """The wanted data of the Secrets, in the order to write them. It equals `secrets` if nothing is due."""
     authority = secrets.get(keys.AUTHORITY_SECRET, {})
     agent = secrets.get(keys.AGENT_SECRET, {})
-    issuer, successor = _roll(authority, agent, now)
+    gateway = secrets.get(keys.GATEWAY_SECRET, {})
+    issuer, successor = _roll(authority, (agent, gateway), now)
 
     trusted = [each for each in from_pem(authority.get(keys.TRUSTED, b"")) if now < each.not_valid_after_utc]
     trusted += [ca.certificate for ca in (issuer, successor) if ca and ca.certificate not in trusted]
@@ -47,10 +49,11 @@ def renew(secrets: Mapping[str, Data], now: datetime) -> dict[str, dict[str, byt
     return {
         keys.AUTHORITY_SECRET: shared | signers | _leaf(authority, issuer, OPERATOR, now),
         keys.AGENT_SECRET: shared | _leaf(agent, issuer, AGENT, now),
+        keys.GATEWAY_SECRET: {keys.TRUSTED: shared[keys.TRUSTED]} | _leaf(gateway, issuer, GATEWAY, now),
     }
 
 
-def _roll(authority: Data, agent: Data, now: datetime) -> tuple[KeyPair, KeyPair | None]:
+def _roll(authority: Data, others: tuple[Data, ...], now: datetime) -> tuple[KeyPair, KeyPair | None]:
     """The CA that signs, and the one that is waiting to."""
     issuer = _pair(authority, keys.ISSUER_CERTIFICATE, keys.ISSUER_KEY)
     successor = _pair(authority, keys.SUCCESSOR_CERTIFICATE, keys.SUCCESSOR_KEY)
@@ -61,8 +64,8 @@ def _roll(authority: Data, agent: Data, now: datetime) -> tuple[KeyPair, KeyPair
     if not issuer.lasts(now):
         return successor or issue_ca(authority_of(issuer.certificate), now), None
     if successor:
-        agents_trust_it = successor.certificate in from_pem(agent.get(keys.TRUSTED, b""))
-        if agents_trust_it and successor.age(now) >= OVERLAP:
+        all_trust_it = all(successor.certificate in from_pem(data.get(keys.TRUSTED, b"")) for data in others)
+        if all_trust_it and successor.age(now) >= OVERLAP:
             return successor, None
     elif not issuer.lasts(now, CA_MARGIN):
         successor = issue_ca(authority_of(issuer.certificate), now)

@@ -15,7 +15,7 @@ from unpin.pki.certificates import OPERATOR, authority_of
 
 
 def operator_context(authority_data: Mapping[str, bytes]) -> ssl.SSLContext:
-    """For calling agents. The same data gives the same context, so that connections are kept."""
+    """For calling agents and the gateway. The same data gives the same context, so that connections are kept."""
     return _context(ssl.PROTOCOL_TLS_CLIENT, *_material(authority_data))
 
 
@@ -36,9 +36,29 @@ class AgentIdentity:
         )
 
     def is_operator(self, peer: Mapping[str, Any]) -> bool:
-        """Whether a verified peer certificate, as `ssl` gives it, is that of this install's operator."""
-        subject = dict(attribute for part in peer.get("subject", ()) for attribute in part)
-        return subject == {"commonName": OPERATOR.name, "organizationalUnitName": self.authority}
+        return _is_operator(peer, self.authority)
+
+
+@dataclass(frozen=True)
+class GatewayIdentity:
+    authority: str
+    server: ssl.SSLContext
+
+    @classmethod
+    def load(cls, gateway_data: Mapping[str, bytes]) -> Self:
+        return cls(
+            authority=authority_of(x509.load_pem_x509_certificate(gateway_data[keys.CERTIFICATE])),
+            server=_context(ssl.PROTOCOL_TLS_SERVER, *_material(gateway_data)),
+        )
+
+    def is_operator(self, peer: Mapping[str, Any]) -> bool:
+        return _is_operator(peer, self.authority)
+
+
+def _is_operator(peer: Mapping[str, Any], authority: str) -> bool:
+    """Whether a verified peer certificate, as `ssl` gives it, is that of this install's operator."""
+    subject = dict(attribute for part in peer.get("subject", ()) for attribute in part)
+    return subject == {"commonName": OPERATOR.name, "organizationalUnitName": authority}
 
 
 def _material(data: Mapping[str, bytes]) -> tuple[bytes, bytes, bytes]:

@@ -4,7 +4,7 @@ import pytest
 from cryptography import x509
 from cryptography.x509.verification import PolicyBuilder, Store, VerificationError
 
-from unpin.pki import AGENT_SECRET, AUTHORITY_SECRET, operator_context, renew
+from unpin.pki import AGENT_SECRET, AUTHORITY_SECRET, GATEWAY_SECRET, operator_context, renew
 from unpin.pki.tls import AgentIdentity
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -13,8 +13,12 @@ START = datetime(2030, 1, 1, tzinfo=UTC)
 def trusts(verifier, peer, now):
     store = Store(x509.load_pem_x509_certificates(verifier["ca.crt"]))
     try:
-        policy = PolicyBuilder().store(store).time(now).build_client_verifier()
-        policy.verify(x509.load_pem_x509_certificate(peer["tls.crt"]), [])
+        policy = PolicyBuilder().store(store).time(now)
+        if "install.key" in peer:
+            verifier = policy.build_client_verifier()
+        else:
+            verifier = policy.build_server_verifier(x509.DNSName("unpin-gateway"))
+        verifier.verify(x509.load_pem_x509_certificate(peer["tls.crt"]), [])
     except VerificationError:
         return False
     return True
@@ -27,7 +31,7 @@ def all_trust_each_other(now, *states):
 
 def test_nothing_changes_when_nothing_is_due():
     secrets = renew({}, START)
-    assert list(secrets) == [AUTHORITY_SECRET, AGENT_SECRET]
+    assert list(secrets) == [AUTHORITY_SECRET, AGENT_SECRET, GATEWAY_SECRET]
     assert renew(secrets, START + timedelta(days=100)) == secrets
 
 
@@ -35,6 +39,17 @@ def test_agents_get_no_key_but_their_own_and_the_install_key():
     secrets = renew({}, START)
     assert set(secrets[AGENT_SECRET]) == {"ca.crt", "tls.crt", "tls.key", "install.key"}
     assert secrets[AGENT_SECRET]["tls.key"] not in secrets[AUTHORITY_SECRET].values()
+
+
+def test_the_gateway_gets_no_key_but_its_own():
+    secrets = renew({}, START)
+    assert set(secrets[GATEWAY_SECRET]) == {"ca.crt", "tls.crt", "tls.key"}
+    assert len({data["tls.key"] for data in secrets.values()}) == 3
+
+
+def test_adding_the_gateways_secret_changes_no_other():
+    older = {name: data for name, data in renew({}, START).items() if name != GATEWAY_SECRET}
+    assert older.items() < renew(older, START).items()
 
 
 def test_old_and_new_secrets_work_together_through_twenty_years_of_renewals():
@@ -72,7 +87,8 @@ def test_the_install_key_outlives_the_loss_of_either_secret(kept):
 
 def test_an_install_key_restored_from_a_backup_wins():
     secrets = renew({}, START) | {AGENT_SECRET: {"install.key": b"k" * 32}}
-    assert {data["install.key"] for data in renew(secrets, START).values()} == {b"k" * 32}
+    mended = renew(secrets, START)
+    assert mended[AUTHORITY_SECRET]["install.key"] == mended[AGENT_SECRET]["install.key"] == b"k" * 32
 
 
 @pytest.mark.parametrize("key", ["ca.crt", "tls.crt", "tls.key", "issuer.crt", "issuer.key"])

@@ -1,0 +1,96 @@
+"""A snapshot's copy in an object store."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from unpin.api.agent import CopyReport, JobKind, Priority, UploadCopy
+from unpin.api.object_store import ObjectStore
+from unpin.api.snapshot import Errand, SnapshotStatus, Stored, StoredState
+from unpin.core import errands
+from unpin.core.conditions import moment
+from unpin.core.lineage import pool_of
+from unpin.core.plan import Plan, Tell
+from unpin.core.view import Keys, View
+
+_READ_SECRET_EVERY = 60.0
+_READ_REFUSED_SECRET_EVERY = 5.0
+
+
+class Upload(NamedTuple):
+    record: Stored | None
+    command: Tell | None = None
+    refusal: str = ""
+
+
+def is_stored(status: SnapshotStatus) -> bool:
+    return status.object_store is not None and status.object_store.state is StoredState.STORED
+
+
+def keys_to(view: View, namespace: str, store: ObjectStore, now: float, plan: Plan) -> Keys:
+    """What is known of the store's Secret. If that is old, the plan has it read, and is then made again."""
+    place = namespace, ObjectStore(url=store.url, secret_ref=store.secret_ref)
+    keys = view.store_keys.get(place, Keys())
+    due = keys.read_at + (_READ_REFUSED_SECRET_EVERY if keys.refusal else _READ_SECRET_EVERY)
+    if now >= due:
+        plan.stores_to_open.append(place)
+    elif keys.refusal:
+        plan.look_again(due)
+    return keys
+
+
+def _placed(view: View, namespace: str, status: SnapshotStatus) -> Stored | None:
+    """A stored snapshot stays where it is. One that is not there yet follows the pool."""
+    record, pool = status.object_store, view.pool(pool_of(namespace, status))
+    if pool is None:
+        return record
+    wanted = pool.spec.durability.object_store
+    if record and wanted and record.url == wanted.url:
+        return record.but(secret_ref=wanted.secret_ref)
+    if is_stored(status):
+        return record
+    if wanted is None:
+        return None
+    return Stored(url=wanted.url, secret_ref=wanted.secret_ref, state=StoredState.UPLOADING)
+
+
+def upload(
+    view: View,
+    namespace: str,
+    status: SnapshotStatus,
+    sources: Sequence[str],
+    evidence: Mapping[str, CopyReport],
+    now: float,
+    plan: Plan,
+) -> Upload:
+    record = _placed(view, namespace, status)
+    if record is None:
+        return Upload(None)
+    if record.state is StoredState.STORED:
+        if sources:
+            return Upload(record)
+        if lack := next((node for node, report in evidence.items() if report.store_lacks_it), None):
+            errand = Errand(node=lack, since=moment(now), message=evidence[lack].message)
+            return Upload(record.but(state=StoredState.UPLOADING, errand=errand))
+        return Upload(record, refusal=keys_to(view, namespace, record, now, plan).refusal)
+
+    record = record.but(state=StoredState.UPLOADING)
+    keys = keys_to(view, namespace, record, now, plan)
+    if keys.refusal or keys.access is None:
+        return Upload(record, refusal=keys.refusal)
+    address = namespace, status.id or ""
+    nodes = sorted(sources, key=lambda node: bool(view.site(node).leaving))
+    progress = errands.pursue(view, address, JobKind.UPLOAD, record.errand, nodes, now, plan)
+    if progress.done:
+        return Upload(record.but(state=StoredState.STORED, errand=None))
+    record = record.but(errand=progress.errand)
+    if not (progress.send and progress.errand):
+        return Upload(record)
+    frees_a_node = all(view.site(node).leaving for node in nodes)
+    command = UploadCopy(
+        namespace=namespace,
+        id=address[1],
+        attempt=progress.errand.attempt,
+        store=keys.access,
+        priority=Priority.DRAIN if frees_a_node else Priority.BACKGROUND,
+    )
+    return Upload(record, Tell(progress.errand.node, command))

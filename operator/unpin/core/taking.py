@@ -1,0 +1,94 @@
+"""Makes the first copy of a Snapshot that a user applied: a checkpoint, a clone or an adoption."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from unpin.api.agent import AdoptDirectory, CheckpointRun, CloneCopy, JobCommand, JobKind, RunState
+from unpin.api.reasons import Reason
+from unpin.api.snapshot import Copy, CopyState, Snapshot, SnapshotStatus, Source
+from unpin.core import errands, quota, retention
+from unpin.core.conditions import Verdict, concluded
+from unpin.core.lineage import run_id
+from unpin.core.plan import Notify, Plan, Tell
+from unpin.core.resume_machine import State, state_of
+from unpin.core.view import View
+
+
+class _Way(NamedTuple):
+    nodes: Sequence[str]
+    command: Callable[..., JobCommand]
+    size: int = 1
+
+
+def take(
+    view: View, snapshot: Snapshot, status: SnapshotStatus, copies: Mapping[str, Copy], now: float, plan: Plan
+) -> None:
+    namespace, id_, spec = snapshot.metadata.namespace, status.id or "", snapshot.spec
+    way = _adoption(view, namespace, spec.source) if spec.source else _of_actor(view, namespace, spec.actor)
+    if isinstance(way, _Way):
+        way = quota.refusal(view, namespace, now, plan, way.size) or way
+    records, command = dict(copies), None
+    if isinstance(way, Verdict):
+        verdict, status = way, status.but(taking=None, next_keeper=None)
+    else:
+        progress = errands.pursue(view, (namespace, id_), JobKind.TAKE, status.taking, way.nodes, now, plan)
+        assert progress.errand is not None
+        errand, site = progress.errand, view.site(progress.errand.node)
+        # On record first, so that a deletion reaches the node, and a drain waits for it.
+        status = status.but(taking=None if progress.done else errand, next_keeper=site.name)
+        records[site.name] = Copy(
+            node=site.name, state=CopyState.TRANSFERRING, node_uid=site.uid, disk=site.disk
+        )
+        verdict = Verdict(False, Reason.TAKING, f"Taking it on node {site.name}.")
+        if errand.message:
+            reason = Reason.ADOPTION_FAILED if spec.source else Reason.CHECKPOINT_FAILED
+            verdict = Verdict(False, reason, f"It will be tried again. Cause: {errand.message}")
+        if progress.send and (site.held or site.written_off or errand.message):
+            command = Tell(site.name, way.command(namespace=namespace, id=id_, attempt=errand.attempt))
+
+    status = status.but(copies=tuple(records[node] for node in sorted(records)))
+    verdicts = {"Ready": verdict, "Protected": verdict, "Migrating": Verdict(False, Reason.AT_REST)}
+    plan.write_status(snapshot, concluded(status, verdicts, snapshot.metadata.generation, now))
+    if verdict.reason not in (Reason.TAKING, snapshot.status.reason("Ready")):
+        plan.add(Notify(snapshot, verdict.reason, verdict.message, warning=True))
+    if command:
+        plan.add(command)
+
+
+def _adoption(view: View, namespace: str, source: Source) -> _Way | Verdict:
+    site = view.site(source.node)
+    if not site.uid:
+        return Verdict(False, Reason.ADOPTION_FAILED, f"There is no node {source.node}.")
+    if not site.connected:
+        return Verdict(False, Reason.AGENT_UNREACHABLE, f"The agent on node {source.node} does not answer.")
+    command = partial(AdoptDirectory, path=source.path, max_bytes=quota.bytes_left(view, namespace))
+    return _Way([source.node], command)
+
+
+def _of_actor(view: View, namespace: str, name: str | None) -> _Way | Verdict:
+    actor = view.actor(namespace, name or "")
+    if actor is None or actor.metadata.deleting:
+        message = f"There is no PausedActor {name} in namespace {namespace}. Apply it."
+        return Verdict(False, Reason.ACTOR_NOT_FOUND, message)
+    state, run = state_of(actor.status), actor.status.run
+    if state is State.RUNNING and run and view.site(run.node).connected:
+        id_ = run_id(actor.metadata.uid, run.number)
+        report = view.inventories[run.node].runs.get((namespace, id_))
+        if report and report.state is RunState.RUNNING and report.was_ready:
+            return _Way([run.node], partial(CheckpointRun, run=id_))
+    original = view.snapshot(namespace, actor.status.snapshot)
+    if state in (State.PAUSED, State.WAITING, State.FETCHING, State.FAILED) and original:
+        holders = retention.verified_on(view, original, original.status.copies)
+        if holders and original.status.origin:
+            holders.sort(key=lambda node: bool(view.site(node).leaving))
+            return _Way(
+                holders, partial(CloneCopy, original=original.status.id), original.status.size_bytes or 1
+            )
+    if not actor.status.snapshot and run is None:
+        return Verdict(
+            False, Reason.NEVER_STARTED, f"Actor {name} has no state yet. It is taken once it runs."
+        )
+    return Verdict(
+        False, Reason.TAKING, f"Waiting until actor {name} is ready, or its snapshot can be reached."
+    )
