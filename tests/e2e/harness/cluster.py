@@ -1,8 +1,9 @@
 """The nodes, and unpin's own pods. Whatever a test does to them is undone when it ends."""
 
+import json
 import subprocess
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 from tests.e2e.harness.kube import ROOT, SYSTEM, kubectl, run
 from tests.e2e.harness.waiting import eventually
@@ -14,6 +15,10 @@ def control(*arguments):
 
 def container_ids(pods):
     return {each.get("containerID") for pod in pods for each in pod.status.get("containerStatuses", [])}
+
+
+# For a drain that leaves the operator's pods alone, which saves their restart.
+WORKERS_AND_GUARDS = "--pod-selector=unpin.dev/role in (worker,guard)"
 
 
 class Drain:
@@ -78,6 +83,26 @@ class Cluster:
         selector = self.api.get("deployments", "unpin-operator", SYSTEM)["spec"]["selector"]["matchLabels"]
         return self.api.list("pods", SYSTEM, ",".join(f"{key}={value}" for key, value in selector.items()))
 
+    def leader(self):
+        """The operator pod that holds the Lease, or None."""
+        holder = self.api.get("leases", "unpin-operator", SYSTEM)["spec"].get("holderIdentity")
+        return next((pod for pod in self.operators() if pod.name == holder), None)
+
+    def quiet_node(self):
+        """A node with no operator on it, so that its loss causes no failover."""
+        busy = {pod["spec"].get("nodeName") for pod in self.operators()}
+        return next(node for node in self.nodes if node not in busy)
+
+    def others(self, *nodes):
+        return [node for node in self.nodes if node not in nodes]
+
+    @property
+    def running_nodes(self):
+        return self.others(*self._stopped)
+
+    def pods_on(self, node):
+        return self.api.list("pods", fields=f"spec.nodeName={node}")
+
     def _pods(self, role, node):
         return self.api.list(
             "pods", SYSTEM, f"unpin.dev/role={role}", f"spec.nodeName={node}" if node else ""
@@ -96,6 +121,31 @@ class Cluster:
     def count_processes(self, node, argument):
         """How many processes on the node have this argument."""
         return self.shell(node, "cat /proc/[0-9]*/cmdline 2>/dev/null; true").split("\0").count(argument)
+
+    def count_actors(self, node, argument):
+        """The same, of Python processes only: an actor's init has the actor's command among its arguments."""
+        script = 'for each in $(grep -las "$1" /proc/[0-9]*/cmdline); do head -c 6 $each; echo; done; true'
+        return self.shell(node, script, argument).split().count("python")
+
+    def abandon(self, node):
+        self.undo.callback(kubectl, "annotate", "node", node, "unpin.dev/abandon-")
+        kubectl("annotate", "node", node, "unpin.dev/abandon=true")
+
+    @contextmanager
+    def without_node_object(self, name):
+        """Delete a Node while its machine runs on, and register it again, with a new UID, after the block."""
+        node = self.api.get("nodes", name)
+        node["metadata"] = {key: node["metadata"][key] for key in ("name", "labels", "annotations")}
+        kubectl("delete", "node", name)
+        try:
+            yield
+        finally:
+            kubectl("create", "-f", "-", stdin=json.dumps(node))
+
+    def remove_node(self, node):
+        """Power it off and delete its Node, as a cloud does. It registers again when it is started."""
+        self.stop_node(node)
+        kubectl("delete", "node", node)
 
     def cordon(self, node):
         self.undo.callback(self.uncordon, node)

@@ -21,7 +21,9 @@ UNPIN_KINDS = ("pausedactors", "workerpools", "snapshots")
 PREFIXES = dict.fromkeys(UNPIN_KINDS, f"/apis/{API_VERSION}") | {
     "daemonsets": "/apis/apps/v1",
     "deployments": "/apis/apps/v1",
+    "leases": "/apis/coordination.k8s.io/v1",
     "networkpolicies": "/apis/networking.k8s.io/v1",
+    "poddisruptionbudgets": "/apis/policy/v1",
 }
 
 
@@ -35,12 +37,23 @@ def kubectl(*arguments, stdin=""):
     return run("kubectl", *arguments, stdin=stdin)
 
 
+def evict(namespace, pod, grace=None):
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+    eviction["deleteOptions"] = {"gracePeriodSeconds": grace}
+    path = f"/api/v1/namespaces/{namespace}/pods/{pod}/eviction"
+    kubectl("create", "--raw", path, "-f", "-", stdin=json.dumps(eviction))
+
+
 class Object(dict):
     """A Kubernetes object as it was at one moment."""
 
     @property
     def name(self):
         return self["metadata"]["name"]
+
+    @property
+    def namespace(self):
+        return self["metadata"]["namespace"]
 
     @property
     def uid(self):

@@ -65,6 +65,19 @@ class Pool(Resource):
     def wait_for_free_slots(self, count):
         self.wait_until(f"{count} free slots", lambda pool: pool.status.get("freeSlots", 0) == count)
 
+    def drain_of(self, node):
+        """What the status says of a node's drain, or nothing."""
+        drains = self.status.get("drains", [])
+        return next((drain for drain in drains if drain["node"] == node and not drain.get("worker")), {})
+
+    def wait_for_drain(self, node, phase):
+        """A phase of None waits for the drain to leave the status."""
+        return eventually(
+            f"the drain of {node} to be {phase}",
+            lambda: self.drain_of(node),
+            lambda drain: drain.get("phase") == phase,
+        )
+
     def actor(self, name="alice", **spec):
         """Create an actor, and wait until it is ready."""
         actor = self.tenant.actor(name, pool=self.name, **spec)
@@ -130,6 +143,10 @@ class Actor(Resource):
     def resume(self):
         self.patch(state="Running")
         assert not self.wait_for("Ready").holds("RolledBack")
+
+    def wait_for_rollback(self):
+        """Wait until it serves again and says that it lost state, and return the object."""
+        return self.wait_until("a rollback", lambda actor: actor.holds("RolledBack") and actor.holds("Ready"))
 
     def resume_away_from(self, node):
         self.tenant.cluster.cordon(node)

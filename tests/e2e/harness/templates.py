@@ -41,6 +41,10 @@ def restricted(spec):
     return spec | {"containers": [spec["containers"][0] | {"securityContext": context}]}
 
 
+def with_memory_limit(spec, limit):
+    return spec | {"containers": [spec["containers"][0] | {"resources": {"limits": {"memory": limit}}}]}
+
+
 def with_config_map(spec, name, path):
     return spec | {
         "containers": [spec["containers"][0] | {"volumeMounts": [{"name": name, "mountPath": path}]}],

@@ -4,7 +4,7 @@ import json
 import secrets
 
 from tests.e2e.harness import templates
-from tests.e2e.harness.kube import API_VERSION, kubectl
+from tests.e2e.harness.kube import API_VERSION, evict, kubectl
 from tests.e2e.harness.resources import Actor, Pool, Snapshot
 
 
@@ -18,7 +18,7 @@ class Tenant:
     def remove(self):
         # Actors go first: otherwise the end of their workers would have them checkpointed.
         self.kubectl("delete", "pausedactors,workerpools", "--all", "--wait=false")
-        kubectl("delete", "namespace", self.name, "--wait=false")
+        kubectl("delete", "namespace", self.name, "--wait=false", "--ignore-not-found")
 
     def kubectl(self, *arguments, stdin=""):
         return kubectl("--namespace", self.name, *arguments, stdin=stdin)
@@ -43,9 +43,21 @@ class Tenant:
         return self.kubectl("exec", pod, "--container=actor", "--", *command)
 
     def evict(self, pod):
-        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
-        path = f"/api/v1/namespaces/{self.name}/pods/{pod}/eviction"
-        kubectl("create", "--raw", path, "-f", "-", stdin=json.dumps(eviction))
+        evict(self.name, pod)
+
+    def processes(self):
+        """How many actors run on each node that has any. Their command must have this namespace's name."""
+        counts = {node: self.cluster.count_actors(node, self.name) for node in self.cluster.running_nodes}
+        return {node: count for node, count in counts.items() if count}
+
+    def stored_files(self):
+        """The memory images of this namespace, on every node."""
+        find = 'find /var/lib/unpin -xdev -name "pages-*.img" -path "*$1*" 2>/dev/null; true'
+        return [
+            (node, path)
+            for node in self.cluster.nodes
+            for path in self.cluster.shell(node, find, self.name).split()
+        ]
 
     def pool(self, pod=None, *, workers=2, nodes=None, copies=1, name="pool", wait=True, **spec):
         """Create a pool with its workers spread evenly over `nodes`, or else over the whole cluster."""

@@ -1,6 +1,7 @@
 """The suite's usual actor: a counter in memory, with a few more things that a move must carry."""
 
 import os
+import signal
 import socket
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -29,6 +30,13 @@ def cork(_):
     corked[-1].setsockopt(socket.IPPROTO_UDP, UDP_CORK, 1)
 
 
+def soon(action):
+    """Act once the answer has been sent."""
+    return lambda _: (
+        signal.signal(signal.SIGALRM, lambda *_: action()) or signal.setitimer(signal.ITIMER_REAL, 0.1)
+    )
+
+
 ROUTES = {
     "GET /": lambda _: count,
     "POST /": increment,
@@ -36,6 +44,8 @@ ROUTES = {
     "POST /note": note.write_text,
     "GET /canary": lambda _: "intact" if canary.count(b"CANARY!!") == CANARY_REPEATS else "damaged",
     "GET /held-file": lambda _: os.pread(held_file, 4096, 0).decode(),
+    "POST /exit": soon(lambda: os._exit(7)),
+    "POST /grow": soon(lambda: b"x" * (256 << 20)),
     "POST /cork": cork,
     "POST /uncork": lambda _: corked.pop().close(),
 }
