@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Self
 
 import aiohttp
@@ -12,19 +12,20 @@ from yarl import URL
 
 from unpin.api.model import Json
 from unpin.kube import config
-from unpin.kube.errors import Conflict, KubeError, NotFound, Rejected, Unavailable
+from unpin.kube.errors import Conflict, Expired, KubeError, NotFound, Rejected, Unavailable
 from unpin.kube.paths import RESOURCES, collection_path, object_path
 
 TIMEOUT_SECONDS = 20.0  # for a whole call, with its waits after being throttled
 THROTTLED_TRIES = 4
 PAGE_SIZE = 500
+WATCH_SLACK_SECONDS = 3.0  # a watch that outlasts its time by this much has stalled
 
 _ERRORS: dict[int, type[KubeError]] = {
     401: Unavailable,
     404: NotFound,
     408: Unavailable,
     409: Conflict,
-    410: Unavailable,  # a chunked list took too long, and has to start again
+    410: Expired,
     429: Unavailable,
 }
 
@@ -67,6 +68,37 @@ class Kube:
             if not metadata.get("continue"):
                 return
             query["continue"] = metadata["continue"]
+
+    async def version(self, kind: str, namespace: str) -> int:
+        """The present resourceVersion of a kind, by a consistent read. A small namespace makes it cheap."""
+        page = await self._call("GET", collection_path(kind, namespace), query={"limit": "1"})
+        return int(page["metadata"]["resourceVersion"])
+
+    async def watch(self, kind: str, since: int, seconds: int) -> AsyncGenerator[tuple[str, Json]]:
+        """The changes in all namespaces after a resourceVersion, until the server ends the watch."""
+        path = collection_path(kind, "")
+        query = {
+            "watch": "true",
+            "resourceVersion": str(since),
+            "timeoutSeconds": str(seconds),
+            "allowWatchBookmarks": "true",
+        }
+        silence = seconds + WATCH_SLACK_SECONDS
+        timeout = aiohttp.ClientTimeout(total=None, connect=silence, sock_read=silence)
+        try:
+            async with await self._open("GET", path, None, query, timeout) as response:
+                if response.status != 200:
+                    _decode(response.status, await response.read())
+                rest = b""
+                async for chunk in response.content.iter_any():
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    for line in lines:
+                        event = _decode(200, line)
+                        if event["type"] == "ERROR":
+                            raise _error(event["object"].get("code", 500), event["object"])
+                        yield event["type"], event["object"]
+        except (aiohttp.ClientError, OSError) as error:
+            raise Unavailable(f"watch {path}: {str(error) or 'no answer'}") from error
 
     async def create(self, kind: str, namespace: str, body: Json) -> Json:
         return await self._call("POST", collection_path(kind, namespace), body)
@@ -113,12 +145,23 @@ class Kube:
     async def _send(
         self, method: str, path: str, body: Json | None, query: dict[str, str] | None
     ) -> tuple[aiohttp.ClientResponse, bytes]:
+        async with await self._open(method, path, body, query, self._session.timeout) as response:
+            return response, await response.read()
+
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        body: Json | None,
+        query: dict[str, str] | None,
+        timeout: aiohttp.ClientTimeout,
+    ) -> aiohttp.ClientResponse:
         headers = {
             "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json"
         }
         if token := await self._token():
             headers["Authorization"] = token.strip()
-        async with self._session.request(
+        response = await self._session.request(
             method,
             URL(str(self._configuration.host).rstrip("/") + path, encoded=True),
             params=query,
@@ -128,9 +171,10 @@ class Kube:
             ssl=self._tls,
             server_hostname=self._configuration.tls_server_name,
             proxy=self._configuration.proxy,
-        ) as response:
-            self._credentials_refused |= response.status == 401
-            return response, await response.read()
+            timeout=timeout,
+        )
+        self._credentials_refused |= response.status == 401
+        return response
 
     async def _token(self) -> str | None:
         if self._credentials_refused:  # a kubeconfig's credentials expire, and its plugin gives new ones
@@ -164,5 +208,9 @@ def _decode(status: int, content: bytes) -> Json:
         raise (Rejected if refused else Unavailable)(f"HTTP {status}: {text}") from None
     if status < 300:
         return answer
+    raise _error(status, answer)
+
+
+def _error(status: int, answer: Json) -> KubeError:
     error = _ERRORS.get(status, Rejected if 400 <= status < 500 else Unavailable)
-    raise error(answer.get("message") or f"HTTP {status}")
+    return error(answer.get("message") or f"HTTP {status}")

@@ -19,3 +19,7 @@ class Rejected(KubeError):
 
 class Unavailable(KubeError):
     """There was no usable answer. A write may have happened, or may yet."""
+
+
+class Expired(Unavailable):
+    """A watch or a chunked list has fallen too far behind, and has to start again with a list."""

@@ -13,6 +13,8 @@ class Resource(NamedTuple):
     namespaced: bool = True
 
 
+_RBAC = "rbac.authorization.k8s.io/v1"
+
 RESOURCES = {
     "Node": Resource("v1", "nodes", namespaced=False),
     "Namespace": Resource("v1", "namespaces", namespaced=False),
@@ -23,6 +25,19 @@ RESOURCES = {
     "Lease": Resource("coordination.k8s.io/v1", "leases"),
     "Deployment": Resource("apps/v1", "deployments"),
     "DaemonSet": Resource("apps/v1", "daemonsets"),
+    "Service": Resource("v1", "services"),
+    "ServiceAccount": Resource("v1", "serviceaccounts"),
+    "Role": Resource(_RBAC, "roles"),
+    "RoleBinding": Resource(_RBAC, "rolebindings"),
+    "ClusterRole": Resource(_RBAC, "clusterroles", namespaced=False),
+    "ClusterRoleBinding": Resource(_RBAC, "clusterrolebindings", namespaced=False),
+    "NetworkPolicy": Resource("networking.k8s.io/v1", "networkpolicies"),
+    "PodDisruptionBudget": Resource("policy/v1", "poddisruptionbudgets"),
+    "PriorityClass": Resource("scheduling.k8s.io/v1", "priorityclasses", namespaced=False),
+    "APIService": Resource("apiregistration.k8s.io/v1", "apiservices", namespaced=False),
+    "CustomResourceDefinition": Resource(
+        "apiextensions.k8s.io/v1", "customresourcedefinitions", namespaced=False
+    ),
     "WorkerPool": Resource(API_VERSION, "workerpools"),
     "PausedActor": Resource(API_VERSION, "pausedactors"),
     "Snapshot": Resource(API_VERSION, "snapshots"),

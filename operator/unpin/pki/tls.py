@@ -2,7 +2,7 @@
 
 import os
 import ssl
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -17,6 +17,20 @@ from unpin.pki.certificates import OPERATOR, authority_of
 def operator_context(authority_data: Mapping[str, bytes]) -> ssl.SSLContext:
     """For calling agents and the gateway. The same data gives the same context, so that connections are kept."""
     return _context(ssl.PROTOCOL_TLS_CLIENT, *_material(authority_data))
+
+
+def listening_context(current: Callable[[], ssl.SSLContext]) -> ssl.SSLContext:
+    """A listener keeps its context for life, so this one hands each connection to the current one."""
+
+    def hand_over(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
+        connection.context = current()
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.verify_mode = ssl.CERT_REQUIRED
+    context.num_tickets = 0  # a resumed session would skip the check against a renewed bundle
+    context.sni_callback = hand_over
+    return context
 
 
 @dataclass(frozen=True)
