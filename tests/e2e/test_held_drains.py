@@ -54,9 +54,10 @@ def test_a_node_is_held_through_repeated_evictions_until_its_copy_is_recorded(te
 
 def test_an_uncordon_in_mid_copy_stops_the_drain_twice_and_a_later_drain_is_held_again(tenant, cluster, node):
     pool, alice, snapshot = paused_on(node, tenant)
+    guards_only = "--pod-selector=unpin.dev/role=guard"  # a copy would follow an evicted worker anyway
 
     for _ in range(2):
-        drain = cluster.drain(node, WORKERS_AND_GUARDS)
+        drain = cluster.drain(node, guards_only)
         evicted = wait_for_eviction(cluster, node)
         snapshot.wait_for("Migrating")
         consistently("the drain to be held", lambda held=drain: not held.ended, seconds=0.5)
@@ -66,13 +67,12 @@ def test_an_uncordon_in_mid_copy_stops_the_drain_twice_and_a_later_drain_is_held
         pool.wait_for_drain(node, None)
         [guard] = cluster.guards(node)
         assert guard.uid != evicted.uid and not guard.deleting
-        pool.wait_for_free_slots(2)  # the evicted worker is back, so the copy has no reason to leave
         snapshot.wait_for("Migrating", False)
     consistently(
         "no drain", lambda: not pool.drain_of(node) and snapshot.copies().keys() == {node}, seconds=1
     )
 
-    drain = cluster.drain(node, WORKERS_AND_GUARDS)
+    drain = cluster.drain(node, guards_only)
     wait_for_eviction(cluster, node)
     consistently("the drain to be held", lambda: not drain.ended, seconds=1)
     cluster.unlimit_link(node)

@@ -6,9 +6,10 @@ from unpin import logs
 from unpin.cli.agent import agent
 from unpin.cli.crds import crds
 from unpin.cli.operator import operator
+from unpin.cli.uninstall import uninstall
 
 
-@click.group(commands=[agent, crds, operator], context_settings={"show_default": True})
+@click.group(commands=[agent, crds, operator, uninstall], context_settings={"show_default": True})
 @click.version_option(package_name="unpin")
 @click.option(
     "--log-level", type=click.Choice(["debug", "info", "warning"]), default="info", envvar="UNPIN_LOG_LEVEL"

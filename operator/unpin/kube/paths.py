@@ -3,6 +3,7 @@
 from typing import NamedTuple
 from urllib.parse import quote
 
+from unpin.api import console
 from unpin.api.names import API_VERSION
 from unpin.kube.errors import Rejected
 
@@ -13,6 +14,7 @@ class Resource(NamedTuple):
     namespaced: bool = True
 
 
+_ADMISSION = "admissionregistration.k8s.io/v1"
 _RBAC = "rbac.authorization.k8s.io/v1"
 
 RESOURCES = {
@@ -38,9 +40,14 @@ RESOURCES = {
     "CustomResourceDefinition": Resource(
         "apiextensions.k8s.io/v1", "customresourcedefinitions", namespaced=False
     ),
+    "ValidatingAdmissionPolicy": Resource(_ADMISSION, "validatingadmissionpolicies", namespaced=False),
+    "ValidatingAdmissionPolicyBinding": Resource(
+        _ADMISSION, "validatingadmissionpolicybindings", namespaced=False
+    ),
     "WorkerPool": Resource(API_VERSION, "workerpools"),
     "PausedActor": Resource(API_VERSION, "pausedactors"),
     "Snapshot": Resource(API_VERSION, "snapshots"),
+    "ConsoleTicket": Resource(console.API_VERSION, "consoletickets"),
 }
 
 

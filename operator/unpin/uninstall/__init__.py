@@ -1,0 +1,1 @@
+"""Removes unpin from a cluster."""

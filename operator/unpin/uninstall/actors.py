@@ -1,0 +1,51 @@
+"""Brings every running actor to rest, without a change to its spec, so that a reinstall resumes it."""
+
+from unpin.api import names
+from unpin.api.model import Json
+from unpin.core.conditions import listed
+from unpin.core.objects import is_true
+from unpin.uninstall.cluster import Cluster, Stopped, address, condition, title
+
+# Tells this command's drains from a person's, so that only its own are ever cancelled.
+_MARK = f"{names.GROUP}/uninstalling"
+
+
+async def workers(cluster: Cluster) -> list[Json]:
+    return await cluster.find("Pod", selector=f"{names.ROLE_LABEL}=worker,{names.POOL_LABEL}")
+
+
+async def running(cluster: Cluster) -> list[Json]:
+    """With no operator a status may be stale, so the worker has to exist too."""
+    pods = {address(pod)[1:] for pod in await workers(cluster)}
+    actors = await cluster.find("PausedActor")
+    return [a for a in actors if (a["metadata"]["namespace"], a.get("status", {}).get("worker")) in pods]
+
+
+async def pause_all(cluster: Cluster) -> list[Json]:
+    """Drain every worker, and return the actors that still run at the timeout."""
+
+    async def drain_and_look() -> list[Json]:
+        # Each time, since a pool may have started another worker.
+        for pod in await workers(cluster):
+            if not is_true(pod["metadata"].get("annotations", {}).get(names.DRAIN_ANNOTATION)):
+                await cluster.annotate(pod, "drain", {names.DRAIN_ANNOTATION: "true", _MARK: "true"})
+        return await running(cluster)
+
+    for actor in await drain_and_look() if cluster.dry_run else ():
+        cluster.announce(f"pause {title(actor)}")
+    return await cluster.wait("the actors to be paused", drain_and_look)
+
+
+async def cancel_drains(cluster: Cluster) -> None:
+    for pod in await workers(cluster):
+        if _MARK in pod["metadata"].get("annotations", {}):
+            await cluster.annotate(pod, "cancel the drain of", {names.DRAIN_ANNOTATION: None, _MARK: None})
+
+
+def unsaved(actors: list[Json], advice: str) -> Stopped:
+    failures = (each for actor in actors if (each := condition(actor, "Paused")).get("message"))
+    cause = next((f" {each['message'].rstrip('.')}." for each in failures), "")
+    return Stopped(
+        f"not paused: {listed(map(title, actors))}.{cause} {advice} "
+        "With --force, they are killed, and lose all that came after their last snapshots."
+    )
