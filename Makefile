@@ -1,7 +1,7 @@
 # Each target sets up what it needs. See docs/development.md.
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
-.PHONY: help demo test e2e bench lint up down reload lock venv
+.PHONY: simulate help demo test e2e bench lint up down reload lock venv
 
 # More arguments for pytest or, with "make lock", for uv: make test ARGS='-k drain'
 ARGS ?=
@@ -18,6 +18,9 @@ test: venv ## Run the tests that need no nodes
 	@hack/setup tools
 	@hack/setup s3
 	@$(WITH_TOOLS) pytest --ignore=tests/e2e --ignore=tests/sandbox $(ARGS)
+
+simulate: venv ## Run the simulator; ARGS='--seed 7 --steps 1000000', or --help
+	@.venv/bin/python -m tests.sim $(ARGS)
 
 e2e: venv ## Run the cluster suite; a cluster that is already up is used and kept
 	@hack/setup s3

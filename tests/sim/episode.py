@@ -1,0 +1,54 @@
+"""One seeded run: a random cluster, a time of work and faults, and then convergence."""
+
+from tests.sim.api_server import ACTOR
+from tests.sim.chaos import Chaos
+from tests.sim.faults import STEP_FAULTS, Fate
+from tests.sim.workload import Workload
+from tests.sim.world import World
+
+MOVES = 80
+
+
+def build(seed, trace=None):
+    gateways = 2 * (seed % 7 < 2)
+    return World(
+        seed, nodes=3 + seed % 3, replicas=1 + seed % 2, room=3 + seed % 5, gateways=gateways, trace=trace
+    )
+
+
+def play(world):
+    """Each seed has its own mix of faults. With all of them at once, few would meet a healthy cluster."""
+    random, workload, chaos = world.random, Workload(world), Chaos(world)
+    world.snapshot_bytes = random.choice((10**6, 10**8, 10**9))
+    if random.random() < 0.2:
+        world.add_machine(features="sse avx")
+    share, rate = random.choice((0.2, 0.5, 1)), random.choice((0.002, 0.01, 0.04))
+    for fault in (*list(Fate)[1:], *STEP_FAULTS):
+        if random.random() < share:
+            weight = (
+                0.1 if fault in (Fate.CRASH_BEFORE, Fate.CRASH_AFTER) else 4 if fault in STEP_FAULTS else 1
+            )
+            world.faults.rates[fault] = rate * weight
+    faults = {move: weight for move, weight in chaos.moves.items() if random.random() < share}
+    moves = workload.moves | {move: weight * 20 / sum(faults.values()) for move, weight in faults.items()}
+
+    workload.begin()
+    for move in random.choices(list(moves), list(moves.values()), k=MOVES):
+        world.run(random.choice((0.005, 0.05, 0.5, 3, 10, 40)) * random.random() * 2)
+        world.say("MOVE", move.__name__)
+        world.faults.injected[move.__name__.replace("_", " ")] += 1
+        move()
+
+    world.say("FAULTS STOP")
+    chaos.stop()
+    for _ in range(3):  # a person releases what waits for one; the snapshot to go back to may be lost too
+        world.settle()
+        if not (held := [actor for actor in world.api.all(ACTOR) if actor.phase in ("Lost", "Failed")]):
+            break
+        for actor in held:
+            world.user.retry(actor)
+    world.converge()
+
+
+def replay_command(seed):
+    return f"make simulate ARGS='--seed {seed} --seeds 1 --trace'"

@@ -1,0 +1,136 @@
+"""A kubelet and its containers: workers, guards and the agent."""
+
+from dataclasses import dataclass, field
+from math import inf
+
+from tests.sim.agent import Agent
+from tests.sim.api_server import POD, Object, unstamp
+from tests.sim.clock import Tasks
+from tests.sim.controllers import ready_condition
+from tests.sim.truth import End
+
+
+@dataclass(eq=False)
+class Container:
+    pod: Object
+    id: str
+    ip: str
+    image: str  # with its digest
+    processes: list = field(default_factory=list)
+    stopping_since: float = inf
+    deadline: float = inf
+
+
+class Kubelet:
+    def __init__(self, machine):
+        self._machine, self._world, self._api = machine, machine.world, machine.world.api
+        self.containers = {}  # by the pod's UID
+        self._starting = set()
+        self._tasks = Tasks()
+        self._due = False
+        self._api.watchers.append(self._changed)
+
+    def _changed(self, old, new):
+        obj = new or old
+        if obj.kind == POD and obj.node == self._machine.name:
+            self.sync_soon()
+
+    def sync_soon(self):
+        if not self._due and self._machine.online:
+            self._due = True
+            self._world.clock.after(self._world.random.uniform(0.02, 0.4), self._sync)
+
+    def halt(self):
+        self._tasks.cancel()
+        self._starting.clear()
+        for container in list(self.containers.values()):
+            self.kill(container)
+
+    def kill(self, container, end=End.FAULT):
+        """If its pod stays, it is started again."""
+        if self.containers.get(container.pod.uid) is not container:
+            return
+        del self.containers[container.pod.uid]
+        for process in list(container.processes):
+            process.end(end)
+        if self._machine.agent and self._machine.agent.container is container:
+            self._machine.agent.die()
+        self.sync_soon()
+
+    def reap(self, container):
+        if container.deadline < inf and not container.processes:
+            self.kill(container)
+
+    def _sync(self):
+        self._due, now = False, self._world.now
+        if not self._machine.online:
+            return
+        if node := self._machine.node:
+            self._api.edit(node, {"status": {"conditions": [ready_condition(node, True, now)]}})
+        pods = {pod.uid: pod for pod in self._api.pods(node=self._machine.name)}
+        for uid, container in list(self.containers.items()):
+            if uid not in pods:
+                self._stop(container, now + self._world.random.uniform(2, 19), End.FORCED)
+            elif pods[uid].deleting:
+                deadline = max(now + 2, unstamp(pods[uid].metadata["deletionTimestamp"]))
+                self._stop(container, deadline, End.GRACE_OVER if pods[uid].grace else End.FORCED)
+        for uid, pod in pods.items():
+            container = self.containers.get(uid)
+            if not container and not pod.deleting and not pod.finished and uid not in self._starting:
+                self._tasks.spawn(self._start(pod))
+            self._publish(pod, container)
+            if not container and pod.deleting:
+                self._api.remove(pod, grace=0)
+
+    async def _start(self, pod):
+        world = self._world
+        self._starting.add(pod.uid)
+        slowness = self._machine.start_seconds if pod.role == "worker" else 0
+        await world.clock.sleep(world.random.uniform(0.5, 3) + slowness)
+        self._starting.remove(pod.uid)
+        live = self._api.by_uid.get(pod.uid)
+        if live and not live.deleting and not live.finished:
+            image = world.pull(pod.spec["containers"][0]["image"])
+            container = Container(pod, f"containerd://{world.new_id()}", world.address_of(pod), image)
+            self.containers[pod.uid] = container
+            if pod.role == "agent":
+                if self._machine.agent:  # of a pod that was force-deleted
+                    self.kill(self._machine.agent.container)
+                Agent(self._machine, container)
+        self.sync_soon()
+
+    def _stop(self, container, deadline, end):
+        if deadline >= container.deadline or (
+            end is End.FORCED and container.deadline < self._world.now + 19
+        ):
+            return
+        first, container.deadline = container.deadline == inf, deadline
+        container.stopping_since = min(container.stopping_since, self._world.now)
+        agent = self._machine.agent
+        if agent and agent.container is container:
+            if first:
+                agent.tasks.spawn(agent.wind_down(lambda: self.kill(container)))
+        elif container.pod.role == "worker" and not container.processes:
+            self.kill(container)
+        else:
+            self._world.clock.after(deadline - self._world.now, lambda: self.kill(container, end))
+
+    def _publish(self, pod, container):
+        status = {"name": pod.spec["containers"][0]["name"]}
+        known = next(iter(pod.status.get("containerStatuses", ())), {})
+        if container:
+            status |= {"state": {"running": {}}, "containerID": container.id, "imageID": container.image}
+        else:
+            status |= {
+                "state": {"waiting": {"reason": "ContainerCreating"}},
+                "imageID": known.get("imageID", ""),
+            }
+        ended = pod.finished or (pod.deleting and not container)
+        whole = {
+            "phase": "Failed" if ended else "Running" if container else "Pending",
+            "conditions": [ready_condition(pod, bool(container), self._world.now)],
+            "containerStatuses": [status],
+        }
+        if container or "podIP" in pod.status:
+            whole["podIP"] = self._world.address_of(pod)
+        self._api.replace_status(*pod.key, {"status": whole})

@@ -1,0 +1,160 @@
+"""What must hold once faults have stopped and the operator has nothing more to do."""
+
+from math import ceil
+
+from tests.sim.api_server import ACTOR, KINDS, POOL, SNAPSHOT
+from tests.sim.capacity import content_of, vacancies, workers_of
+from tests.sim.model import Violation
+from tests.sim.safety import address_of, wanted_copies
+from unpin.api import names
+from unpin.api.agent import Holding
+
+
+def check(world):
+    for part in (_view, _actors, _snapshots, _pools, _nodes, _disks):
+        for invariant, what in part(world):
+            raise Violation(invariant, f"at rest, {what}")
+
+
+def _view(world):
+    view = world.leader.reconciler.view
+    if view.ledger.reservations or view.ledger.doubts:
+        yield 7, f"the ledger holds assumptions: {[*view.ledger.reservations, *view.ledger.doubts]}"
+    for kind in KINDS:
+        seen = {(obj.metadata.uid, obj.metadata.resource_version) for obj in view.objects[kind].values()}
+        if seen != {(obj.uid, obj.version) for obj in world.api.all(kind)}:
+            yield 7, f"the view of {kind} differs from the API server"
+        for obj in world.api.all(kind):
+            in_use = kind == SNAPSHOT and world.model.safety.needed_by(address_of(obj))
+            if obj.deleting and not in_use:
+                yield 8, f"{kind} {obj.name} is still being deleted"
+
+
+def _actors(world):
+    for actor in world.api.all(ACTOR):
+        processes, wanted = world.model.running.get(actor.uid, []), actor.spec["state"]
+        head = world.model.heads.get(actor.uid, ())
+        content = content_of(world, actor)
+        state = processes[0].history if processes else content.history if content else ()
+        if state[: len(head)] != head and not actor.holds("RolledBack"):
+            yield 3, f"{actor.name} has lost its newest state, and does not say so"
+        has_pool = world.api.find(POOL, actor.namespace, actor.spec["pool"])
+        if actor.phase == "Running" and actor.holds("Ready") and wanted == "Running" and has_pool:
+            if [process.container.pod.name for process in processes] != [actor.status["worker"]]:
+                yield 2, f"{actor.name} does not run where its status says, or not only there"
+            elif names.DRAIN_ANNOTATION in world.api.by_uid[processes[0].container.pod.uid].annotations:
+                yield 8, f"{actor.name} still runs in a drained worker"
+        elif processes or "run" in actor.status:
+            yield 6, f"{actor.name} is {actor.phase}, and has a process or a slot"
+        elif not (actor.phase == "Paused" and wanted != "Running") and not _must_wait(world, actor, content):
+            yield 8, f"{actor.name} wants to be {wanted}, and is {actor.phase}: {actor.reason()}"
+    for uid, processes in world.model.running.items():
+        if processes and uid not in world.api.by_uid:
+            yield 2, f"a deleted actor still runs on {processes[0].machine.name}"
+
+
+def _must_wait(world, actor, content):
+    pool = world.api.find(POOL, actor.namespace, actor.spec["pool"])
+    is_new_fork = actor.status.get("snapshot", "") == actor.spec.get("fromSnapshot")
+    if is_new_fork and actor.phase == "Pending" and not (content and content.origin):
+        return True
+    if actor.phase != "Pending" or any(vacancies(world, actor)):
+        return False
+    if actor.reason() == "NoCompatibleWorker":
+        processors = {machine.processor for machine in world.machines.values()}
+        return len(processors) > 1 or _revision_is_forgotten(world, actor, pool)
+    if actor.reason() == "NoCapacity" and pool:
+        # A worker that stands empty, where it could be used, must make way for one that fits.
+        busy = {other.status.get("worker") for other in world.api.all(ACTOR)}
+        idle = [pod for pod in workers_of(world.api, pool) if pod.name not in busy and pod.holds("Ready")]
+        drained = names.DRAIN_ANNOTATION
+        return all(drained in pod.annotations or world.machines[pod.node].leaving for pod in idle)
+    return actor.reason() == "PoolNotFound" and not pool
+
+
+def _revision_is_forgotten(world, actor, pool):
+    """Revisions go with their pool, and a fork may name a pool that never had its source's."""
+    origin = world.snapshot_of(actor).status["origin"]
+    return (
+        origin["revision"] not in world.model.safety.revisions.get(pool.uid, ())
+        or "fromSnapshot" in actor.spec
+    )
+
+
+def _snapshots(world):
+    safety = world.model.safety
+    able = [machine for machine in world.machines.values() if not machine.leaving and machine.online]
+    for snapshot in world.api.all(SNAPSHOT):
+        address, copies = address_of(snapshot), snapshot.status.get("copies", ())
+        holders, stored = safety.holders(address, good=False), world.store.whole(address)
+        if not holders and not stored:
+            if snapshot.holds("Ready"):
+                yield 6, f"{snapshot.name} is Ready, and has no copy"
+            continue
+        if {(machine.name, "Verified") for machine in holders} != {(c["node"], c["state"]) for c in copies}:
+            yield 6, f"{snapshot.name} records {copies}, and is on {[machine.name for machine in holders]}"
+        if not safety.needed_by(address):
+            owner = world.api.by_uid.get(snapshot.owner)
+            if not owner or ((current := world.snapshot_of(owner)) and current.holds("Protected")):
+                yield 1, f"{snapshot.name} is kept, and nobody needs it"
+            continue
+        wanted = min(wanted_copies(world.api, snapshot), len(able))
+        if sum(machine in able for machine in holders) < wanted and not stored:
+            yield 1, f"{snapshot.name} has fewer than {wanted} copies on nodes that stay"
+        guarded = (guard.node for guard in world.api.pods("guard") if guard.finalizers)
+        if not stored and not {machine.name for machine in holders} & set(guarded):
+            yield 4, f"no guard protects {snapshot.name}"
+
+
+def _wanted_workers(world, pool):
+    if not (scaling := pool.spec.get("autoscaling")):
+        return pool.spec.get("replicas", 1), pool.spec.get("replicas", 1)
+    actors = [a for a in world.api.all(ACTOR) if (a.namespace, a.spec["pool"]) == (pool.namespace, pool.name)]
+    running = sum(actor.phase == "Running" or actor.reason() == "NoCapacity" for actor in actors)
+    demand = sum(actor.phase in ("Running", "Pending") for actor in actors) + scaling.get("spareSlots", 0)
+    least = ceil((running + scaling.get("spareSlots", 0)) / pool.spec.get("actorsPerWorker", 1))
+    unusable = sum(
+        not pod.node or names.DRAIN_ANNOTATION in pod.annotations or world.machines[pod.node].leaving
+        for pod in workers_of(world.api, pool)
+    )
+    bounds = (least, demand + unusable)
+    return tuple(min(max(bound, scaling.get("minReplicas", 0)), scaling["maxReplicas"]) for bound in bounds)
+
+
+def _pools(world):
+    for pool in world.api.all(POOL):
+        workers, (least, most) = workers_of(world.api, pool), _wanted_workers(world, pool)
+        # A worker that cannot be scheduled has a stand-in, and holds up a roll and its one extra worker.
+        stuck = sum(not pod.node for pod in workers)
+        if not least <= len(workers) <= most + stuck + bool(stuck):
+            yield 8, f"pool {pool.name} has {len(workers)} workers, and should have {least} to {most}"
+        if any(drain["phase"] != "Drained" for drain in pool.status.get("drains", ())):
+            yield 8, f"pool {pool.name} still shows a drain: {pool.status['drains']}"
+
+
+def _nodes(world):
+    for drain in world.drains:
+        if drain.active:
+            yield 4, f"{drain.style} still waits for {drain.machine.name}"
+    keepers = {snapshot.status.get("keeper") for snapshot in world.api.all(SNAPSHOT)}
+    for machine in world.machines.values():
+        guards, workers = world.api.pods("guard", machine.name), world.api.pods("worker", machine.name)
+        if len(guards) > bool(workers or machine.name in keepers):
+            yield 4, f"{machine.name} has a guard with nothing to protect"
+        if workers and not guards and not machine.leaving:
+            yield 4, f"{machine.name} has workers and no guard"
+
+
+def _disks(world):
+    known = {address_of(snapshot) for snapshot in world.api.all(SNAPSHOT)}
+    for machine in world.machines.values():
+        for address, record in machine.disk.runs.items():
+            if record.over:
+                yield 7, f"{machine.name} still has a record of run {address[1]}"
+        for address, copy in machine.disk.copies.items():
+            if copy.state is not Holding.CACHED and address not in known and not machine.disk.given_up:
+                yield 8, f"{machine.name} has a copy of {address[1]} that no Snapshot stands for"
+    for _, *address in world.store.objects:
+        # A namespace's deletion takes the Secret with it.
+        if tuple(address) not in known and address[0] not in world.api.closed_namespaces:
+            yield 8, f"the object store has {address[1]}, which no Snapshot stands for"
