@@ -1,0 +1,61 @@
+"""`unpin gateway`."""
+
+import click
+
+from unpin.api.names import HEALTH_PORT
+from unpin.gateway.settings import Settings
+
+PORT = click.IntRange(1, 65535)
+COUNT = click.IntRange(min=1)
+
+
+@click.command()
+@click.option("--port", type=PORT, default=8000, help="The port for requests.")
+@click.option(
+    "--health-port", type=PORT, default=HEALTH_PORT, help="The port of /healthz, /readyz and /metrics."
+)
+@click.option(
+    "--hold-timeout",
+    type=click.FloatRange(min=1),
+    default=Settings.hold_timeout,
+    help="Seconds for which a request waits for its actor.",
+)
+@click.option(
+    "--max-held-per-actor",
+    type=COUNT,
+    default=Settings.max_held_per_actor,
+    help="The most requests that wait for one actor in this replica.",
+)
+@click.option("--max-held", type=COUNT, default=Settings.max_held, help="The same, for all actors together.")
+@click.option(
+    "--max-connections",
+    type=COUNT,
+    default=Settings.max_connections,
+    help="The most connections from callers. More wait to be accepted.",
+)
+@click.option(
+    "--shutdown-delay",
+    type=click.FloatRange(min=0),
+    default=Settings.shutdown_delay,
+    help="After SIGTERM, connections are accepted until none has come for this many seconds, or for 30.",
+)
+def gateway(
+    port: int,
+    health_port: int,
+    hold_timeout: float,
+    max_held_per_actor: int,
+    max_held: int,
+    max_connections: int,
+    shutdown_delay: float,
+) -> None:
+    """Run a replica of the gateway. It belongs in the unpin-gateway Deployment."""
+    import asyncio
+
+    from unpin.gateway.main import run
+    from unpin.kube.errors import KubeError
+
+    settings = Settings(hold_timeout, max_held_per_actor, max_held, max_connections, shutdown_delay)
+    try:
+        asyncio.run(run(settings, port, health_port))
+    except (KubeError, OSError) as error:
+        raise click.ClickException(str(error)) from error

@@ -1,0 +1,116 @@
+"""Follows one kind, and proves how recent that view of it is.
+
+A silent watch looks the same as a broken one. So each round first asks for the kind's present resourceVersion,
+and then watches for a short time. If the watch passes that version, or runs its whole time with nothing to say,
+the view has all that had happened when the round began.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from contextlib import aclosing
+
+import structlog
+
+from unpin.api.model import Json
+from unpin.api.names import SYSTEM_NAMESPACE
+from unpin.kube.client import Kube
+from unpin.kube.errors import Expired, KubeError
+
+log = structlog.get_logger(__name__)
+
+type Key = tuple[str, str]  # namespace and name
+
+_FIRST_RETRY_SECONDS = 0.1
+_LAST_RETRY_SECONDS = 2.0
+
+
+class Watch[T]:
+    """`parse` cuts an object down to what is kept of it, or to None to keep nothing."""
+
+    def __init__(
+        self, kube: Kube, kind: str, parse: Callable[[Json], T | None], round_seconds: int, trust_for: float
+    ) -> None:
+        self.kind = kind
+        self.objects: dict[Key, T] = {}
+        self.version = 0
+        self.on_change: Callable[[Key, T | None, T | None], None] = lambda key, old, new: None
+        self._kube = kube
+        self._parse = parse
+        self._round_seconds = round_seconds
+        self._trust_for = trust_for
+        self._complete_at = -math.inf
+        self._must_list = True
+
+    @property
+    def fresh(self) -> bool:
+        return time.monotonic() < self._complete_at + self._trust_for
+
+    async def run(self) -> None:
+        pause = 0.0
+        while True:
+            try:
+                await (self._list() if self._must_list else self._round())
+                pause = 0.0
+            except (KubeError, TimeoutError) as error:
+                self._must_list |= isinstance(error, Expired)
+                if not pause:
+                    log.warning("the watch broke", kind=self.kind, cause=str(error) or "no answer")
+                pause = min(pause * 2 or _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS)
+                await asyncio.sleep(pause)
+
+    async def _list(self) -> None:
+        began, unlisted, version = time.monotonic(), set(self.objects), 0
+        async for bodies, version in self._kube.pages(self.kind):  # noqa: B007
+            for body in bodies:
+                unlisted.discard(self._take(body))
+        for key in unlisted:
+            self._put(key, None)
+        self.version, self._complete_at, self._must_list = version, began, False
+
+    async def _round(self) -> None:
+        began = time.monotonic()
+        async with asyncio.timeout(self._trust_for):
+            present = await self._kube.version(self.kind, SYSTEM_NAMESPACE)
+        if present < self.version:
+            raise Expired("resourceVersions have gone back, as after a restore of etcd")
+        opened, quiet = time.monotonic(), True
+        async with aclosing(self._kube.watch(self.kind, self.version, self._round_seconds)) as events:
+            async for type_, body in events:
+                if type_ == "DELETED":
+                    self._put(_key(body), None)
+                elif type_ != "BOOKMARK":
+                    self._take(body)
+                quiet &= type_ == "BOOKMARK"
+                self.version = int(body["metadata"]["resourceVersion"])
+                if self.version >= present:
+                    self._complete_at = began
+        length = (time.monotonic() - opened) / self._round_seconds
+        if length < 0.9:
+            raise KubeError("the API server ended the watch early")
+        if quiet and length < 2:  # a server that has stalled may end a watch without catching up
+            self._complete_at = began
+
+    def _take(self, body: Json) -> Key:
+        key = _key(body)
+        try:
+            self._put(key, self._parse(body))
+        except (KeyError, TypeError, ValueError) as error:
+            log.warning("cannot read an object", object="/".join((self.kind, *key)), cause=repr(error))
+            self._put(key, None)
+        return key
+
+    def _put(self, key: Key, new: T | None) -> None:
+        old = self.objects.get(key)
+        if new == old:
+            return
+        if new is None:
+            del self.objects[key]
+        else:
+            self.objects[key] = new
+        self.on_change(key, old, new)
+
+
+def _key(body: Json) -> Key:
+    return body["metadata"]["namespace"], body["metadata"]["name"]
