@@ -8,5 +8,7 @@ resources:
 - operator.yaml
 - agent-rbac.yaml
 - agent.yaml
+- gateway-rbac.yaml
+- gateway.yaml
 labels:
 - pairs: {app.kubernetes.io/part-of: unpin}

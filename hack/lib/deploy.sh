@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 
 READY_SECONDS=${UNPIN_READY_SECONDS:-180}
-WORKLOADS=(deployment/unpin-operator daemonset/unpin-agent)
+WORKLOADS=(deployment/unpin-operator daemonset/unpin-agent deployment/unpin-gateway)
 OWN_PODS=app.kubernetes.io/name=unpin
 
 system() { kubectl --namespace unpin-system "$@"; }

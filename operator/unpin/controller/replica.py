@@ -16,6 +16,7 @@ from unpin.api import names
 from unpin.api.model import Json
 from unpin.controller import handlers
 from unpin.controller.events import EventPoster
+from unpin.controller.gateway_links import GatewayLinks
 from unpin.controller.handlers import lifecycle
 from unpin.controller.install import Installation
 from unpin.controller.links import Links
@@ -119,6 +120,7 @@ class Operator:
         links = Links(self._agents, self.reconciler)
         async with asyncio.TaskGroup() as group:
             group.create_task(links.run())
+            group.create_task(GatewayLinks(self.reconciler, self._installation.tls).run())
             group.create_task(_persist(self._installation.renew_certificates, _RENEW_CERTIFICATES_EVERY))
             await links.first_reports()
             log.info("reconciling")
