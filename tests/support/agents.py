@@ -8,6 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from unpin.agent.limits import Limits
 from unpin.agent.service import Agent, Settings
 from unpin.agentclient import AgentClient
 from unpin.api.agent import Envelope, FetchCopy, Machine, Origin, PauseRun, Priority, StartRun
@@ -140,6 +141,9 @@ class FakeEngine:
         await self._step(f"after {step}")
         return run
 
+    async def footprint(self, run):
+        return len(self.processes[run.run_id].memory)
+
     async def checkpoint(self, run, into):
         await self._step("checkpoint")
         process = self.processes[run.run_id]
@@ -197,6 +201,7 @@ class LoopbackNode:
         self.engine = FakeEngine()
         self.boot = "first"
         self.epoch = 1
+        self.limits = Limits()
         self.agent = self.client = None
         self._serials = itertools.count(1)
 
@@ -205,7 +210,9 @@ class LoopbackNode:
         return f"{HOST}:{self.agent.transfer_port}"
 
     def settings(self):
-        return Settings(self.root.name, self.root, self.boot, HOST, 0, 0, self_test_retry_seconds=0.05)
+        return Settings(
+            self.root.name, self.root, self.boot, HOST, 0, 0, self_test_retry_seconds=0.05, limits=self.limits
+        )
 
     async def up(self):
         identity = AgentIdentity.load(self.secrets[AGENT_SECRET])
@@ -257,6 +264,18 @@ class LoopbackNode:
     async def copy_is(self, id, **fields):
         return await self._until_fields(lambda: self.copies.get(id), fields)
 
+    async def job_is(self, id, **fields):
+        return await self._until_fields(lambda: self.jobs.get(id), fields)
+
+    async def job(self, command):
+        """Send a job's command, and return its report when it has ended."""
+        await self.send(command)
+        await self.until(lambda: self.jobs[command.id].state != "Working")
+        return self.jobs[command.id]
+
+    def metric(self, name, **labels):
+        return self.agent.metrics.registry.get_sample_value(name, labels)
+
     async def running(self, command=None):
         command = command or start_run()
         await self.send(command)
@@ -281,13 +300,14 @@ class LoopbackNode:
 
     def _apply(self, report):
         if report.since is None:
-            self.runs, self.copies = {}, {}
+            self.runs, self.copies, self.jobs = {}, {}, {}
         elif report.sequence < self.report.sequence:
             return report
         self.report = report
         for view, changed, removed in (
             (self.runs, report.runs, report.removed_runs),
             (self.copies, report.copies, report.removed_copies),
+            (self.jobs, report.jobs, report.removed_jobs),
         ):
             view.update({item.id: item for item in changed})
             for _, id in removed:

@@ -1,80 +1,71 @@
-"""The node's copies: sealing, checking, fetching and deleting them, with the inventory kept in step."""
+"""The node's copies: making, checking, moving and deleting them, with the inventory kept in step."""
 
 import asyncio
 import ssl
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import structlog
 
 from unpin import transfer
 from unpin.agent import durable
-from unpin.agent.fetch_queue import FetchQueue
+from unpin.agent.fetching import Fetch
 from unpin.agent.inventory import Inventory, Key
+from unpin.agent.metrics import Metrics
+from unpin.agent.queue import Ticket
 from unpin.agent.readers import StoreWithReaders
-from unpin.api.agent import CopyReport, DeleteCopy, FetchCopy, Holding, Origin
+from unpin.agent.scheduler import Scheduler
+from unpin.agent.threads import on_thread, to_the_end
+from unpin.api.agent import AdoptDirectory, CloneCopy, DeleteCopy, FetchCopy, Holding, Origin, UploadCopy
 from unpin.store import Copy, RefusedError, StoreError
+from unpin.store.space import Reservation
 
 log = structlog.get_logger(__name__)
 
-# The high watermark: free space under both of these.
-MIN_FREE_SHARE = 0.1
-MIN_FREE_BYTES = 10 << 30
-
 # A deletion must return, so a peer that reads for longer is cut off, and goes on from its next source.
 READERS_SECONDS = 10.0
-
-
-@dataclass
-class _Fetch:
-    command: FetchCopy
-    task: asyncio.Task[None] | None = None
-    done_bytes: int = 0
-    failure: str = ""
-
-    def report(self) -> CopyReport:
-        return CopyReport(
-            id=self.command.id,
-            namespace=self.command.namespace,
-            state=Holding.FAILED if self.failure else Holding.TRANSFERRING,
-            digest=self.command.digest,
-            size_bytes=self.command.size_bytes,
-            done_bytes=self.done_bytes,
-            message=self.failure,
-        )
-
-    async def cancel(self) -> None:
-        if self.task:
-            self.task.cancel()
-            await asyncio.wait([self.task])
 
 
 class Copies:
     """The caller gives it one command at a time for each copy."""
 
     def __init__(
-        self, store: StoreWithReaders, inventory: Inventory, tls: Callable[[], ssl.SSLContext]
+        self,
+        store: StoreWithReaders,
+        inventory: Inventory,
+        tls: Callable[[], ssl.SSLContext],
+        scheduler: Scheduler,
+        metrics: Metrics,
     ) -> None:
         self._store = store
         self._inventory = inventory
         self._tls = tls
-        self._queue = FetchQueue()
-        self._fetches: dict[Key, _Fetch] = {}
+        self._scheduler = scheduler
+        self._metrics = metrics
+        self._fetches: dict[Key, Fetch] = {}
         self._deleting: set[Key] = set()
+        self._damaged: set[Key] = set()
         self._users = Counter[Key]()
         self._released = asyncio.Event()
         self._publish_all()
 
     def publish(self, key: Key) -> None:
-        report = None
-        if key in self._fetches:
-            report = self._fetches[key].report()
-        elif copy := self._store.get(*key):
-            report = copy.report()
-        self._inventory.set_copy(key, None if key in self._deleting else report)
+        copy = self._store.get(*key)
+        if copy is None or copy.state is not Holding.DAMAGED:
+            self._damaged.discard(key)
+        elif key not in self._damaged:
+            self._damaged.add(key)
+            self._metrics.damaged.inc()
+            log.warning("a copy is damaged", namespace=copy.namespace, snapshot=copy.id, why=copy.message)
+        subject = None if key in self._deleting else self._fetches.get(key) or copy
+        self._inventory.set_copy(key, subject.report() if subject else None)
+
+    def is_verified(self, key: Key) -> bool:
+        copy = self._store.get(*key)
+        return copy is not None and copy.state is Holding.VERIFIED
 
     def holds(self, key: Key) -> bool:
         return self._store.get(*key) is not None
@@ -125,19 +116,56 @@ class Copies:
             await asyncio.to_thread(self._store.delete, *key)
             self.publish(key)
 
+    async def take(self, key: Key, write: Callable[[Path], Awaitable[Origin]]) -> None:
+        """Make a snapshot of what `write` puts in a directory."""
+        with self._making(key):
+            try:
+                origin = await write(await to_the_end(self.stage(key)))
+                await to_the_end(self.seal(key, origin))
+            except BaseException:
+                await to_the_end(asyncio.to_thread(self._store.discard, *key))
+                raise
+
+    async def clone(self, command: CloneCopy) -> None:
+        key, original = (command.namespace, command.id), (command.namespace, command.original)
+        with self._making(key):
+            try:
+                await on_thread(partial(self._store.clone, *key, command.original))
+            finally:
+                self.publish(original)  # it may have proved damaged
+
+    async def adopt(self, command: AdoptDirectory) -> None:
+        key = command.namespace, command.id
+        with self._making(key):
+            await on_thread(partial(self._store.adopt, *key, command.path, command.max_bytes))
+
+    async def upload(self, command: UploadCopy, ticket: Ticket) -> None:
+        from unpin.objectstore.upload import upload  # an agent with no object store stays small
+
+        key = command.namespace, command.id
+        async with self._scheduler.upload(ticket, command.store.url) as throttle:
+
+            def metered(size: int) -> None:
+                self._metrics.sent.inc(size)
+                throttle(size)
+
+            try:
+                await upload(self._store, command.store, *key, throttle=metered)
+            finally:
+                self.publish(key)  # it may have proved damaged
+
     async def fetch(self, command: FetchCopy) -> None:
         key = command.namespace, command.id
         if (fetch := self._fetches.get(key)) and not fetch.failure:
-            if _can_go_on(fetch.command, command):
+            if fetch.can_go_on(command):
                 fetch.command = command
-                self._queue.reprioritize(key, command.priority)
+                fetch.ticket.reprioritize(command.priority)
                 return
             await fetch.cancel()
-        copy = self._store.get(*key)
-        if copy and copy.state is Holding.VERIFIED:
+        if self.is_verified(key):
             self._fetches.pop(key, None)
         else:
-            fetch = self._fetches[key] = _Fetch(command)
+            fetch = self._fetches[key] = Fetch(command, Ticket(command.priority))
             fetch.task = asyncio.create_task(self._see_through(key, fetch))
         self.publish(key)
 
@@ -159,10 +187,11 @@ class Copies:
         self._publish_each(evicted)
         log.info("copy deleted", namespace=command.namespace, snapshot=command.id)
 
+    async def reserve(self, size_bytes: int, *, vital: bool) -> Reservation:
+        return await asyncio.to_thread(self._store.reserve, size_bytes, vital=vital)
+
     async def check_space(self) -> None:
-        if await self._is_short_of_space():
-            self._publish_each(await asyncio.to_thread(self._store.trim_cache, 0))
-        self._inventory.set_disk_full(await self._is_short_of_space())
+        self._inventory.set_disk_full(await asyncio.to_thread(self._store.is_full))
 
     async def tidy(self) -> None:
         await asyncio.to_thread(self._store.clean)
@@ -171,14 +200,21 @@ class Copies:
     async def close(self) -> None:
         await asyncio.gather(*(fetch.cancel() for fetch in self._fetches.values()))
 
-    async def _see_through(self, key: Key, fetch: _Fetch) -> None:
-        async with self._queue.turn(key, fetch.command.priority):
+    async def _see_through(self, key: Key, fetch: Fetch) -> None:
+        def progress(done_bytes: int) -> None:
+            fetch.done_bytes = done_bytes
+            self.publish(key)
+
+        async with self._scheduler.fetch(fetch.ticket) as throttle:
             while True:
+                await self._until_unused(key)
                 tried = fetch.command
                 try:
-                    await self._transfer(key, fetch)
+                    await fetch.attempt(self._store, self._tls(), self._metrics, throttle, progress)
                 except Exception as error:
-                    if set(fetch.command.sources) - set(tried.sources):
+                    with suppress(OSError):
+                        await self.check_space()
+                    if fetch.has_more_than(tried):
                         continue
                     fetch.failure = str(error) or type(error).__name__
                     expected = isinstance(error, transfer.TransferError | StoreError | OSError)
@@ -188,30 +224,13 @@ class Copies:
                     log.info("copy fetched", namespace=tried.namespace, snapshot=tried.id)
                 return self.publish(key)
 
-    async def _transfer(self, key: Key, fetch: _Fetch) -> None:
-        def progress(done_bytes: int) -> None:
-            fetch.done_bytes = done_bytes
+    @contextmanager
+    def _making(self, key: Key) -> Iterator[None]:
+        try:
+            with self.in_use(key):
+                yield
+        finally:
             self.publish(key)
-
-        await self._until_unused(key)
-        command = fetch.command
-        if not self.holds(key) and await self._is_short_of_space():
-            await self.check_space()
-            if self._inventory.disk_full:
-                raise RefusedError("the node's disk is above its high watermark")
-        await transfer.fetch(
-            self._store,
-            self._tls(),
-            *key,
-            command.digest,
-            command.sources,
-            bases=command.resembles,
-            progress=progress,
-        )
-
-    async def _is_short_of_space(self) -> bool:
-        space = await asyncio.to_thread(self._store.space)
-        return space.free_bytes < min(space.total_bytes * MIN_FREE_SHARE, MIN_FREE_BYTES)
 
     async def _until_unused(self, key: Key) -> None:
         while self._users[key]:
@@ -224,8 +243,3 @@ class Copies:
     def _publish_each(self, copies: list[Copy]) -> None:
         for copy in copies:
             self.publish((copy.namespace, copy.id))
-
-
-def _can_go_on(current: FetchCopy, wanted: FetchCopy) -> bool:
-    """A source that is no longer named may be dead, and waiting to find that out would be slow."""
-    return current.digest == wanted.digest and set(current.sources) <= set(wanted.sources)

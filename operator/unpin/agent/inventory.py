@@ -5,7 +5,7 @@ import uuid
 from collections import OrderedDict
 from contextlib import suppress
 
-from unpin.api.agent import CopyReport, Machine, Report, RunReport
+from unpin.api.agent import CopyReport, JobReport, Machine, Report, RunReport
 
 type Key = tuple[str, str]  # namespace and id
 
@@ -58,6 +58,7 @@ class Inventory:
         self._sequence = 0
         self._runs = _Table[RunReport]()
         self._copies = _Table[CopyReport]()
+        self._jobs = _Table[JobReport]()
         self._next_change = asyncio.Event()
 
     @property
@@ -82,9 +83,13 @@ class Inventory:
         if self._copies.set(key, copy, self._sequence + 1):
             self._advance()
 
+    def set_job(self, key: Key, job: JobReport | None) -> None:
+        if self._jobs.set(key, job, self._sequence + 1):
+            self._advance()
+
     def report(self, since: int | None) -> Report:
         """The changes after `since`, or everything if they are not all known."""
-        oldest = max(self._runs.complete_since, self._copies.complete_since)
+        oldest = max(self._runs.complete_since, self._copies.complete_since, self._jobs.complete_since)
         if since is not None and not oldest <= since <= self._sequence:
             since = None
         return self._header.but(
@@ -92,6 +97,8 @@ class Inventory:
             since=since,
             runs=self._runs.changed(since),
             copies=self._copies.changed(since),
+            jobs=self._jobs.changed(since),
+            removed_jobs=self._jobs.removed(since),
             removed_runs=self._runs.removed(since),
             removed_copies=self._copies.removed(since),
         )

@@ -5,17 +5,21 @@ import signal
 import ssl
 from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import Any
 
 import aiohttp
 import structlog
 from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from unpin.agent.cluster import SERVICE_ACCOUNT, Cluster, ClusterError
+from unpin.agent.metrics import Metrics
 from unpin.agent.self_fence import SelfFence, Timing
 from unpin.agent.service import Agent, Settings
+from unpin.agent.takeover import Takeover
+from unpin.agent.threads import to_the_end
 from unpin.pki.tls import AgentIdentity
 from unpin.sandbox.engine import Engine
 
@@ -43,31 +47,39 @@ async def run_in_pod(settings: Settings, engine: Engine, api_url: str, health_po
 async def serve(
     settings: Settings, engine: Engine, cluster: Cluster, health_port: int, stopping: asyncio.Event
 ) -> None:
+    metrics, takeover = Metrics(), Takeover(engine, settings.runs)
+    fence = SelfFence(takeover, partial(cluster.has_node, settings.node), Timing())
     waiting_for = "the agents' Secret"
-    async with _health_server(settings.host, health_port, lambda: waiting_for):
-        identity = await _first_identity(cluster, stopping)
-        if identity is None:
-            return
+
+    async def start_and_serve(stack: AsyncExitStack) -> None:
+        nonlocal waiting_for
+        identity = await _first_identity(cluster)
         waiting_for = "the recovery of runs and the self-test"
-        async with Agent(settings, engine, identity) as agent:
-            waiting_for = ""
-            fence = SelfFence(agent.runs, partial(cluster.has_node, settings.node), Timing())
-            try:
-                await _until_first(stopping.wait(), fence.watch(), _follow_renewals(cluster, agent))
-            finally:
-                await fence.before_exit()
+        agent = Agent(settings, engine, identity, metrics, takeover)
+        await to_the_end(stack.enter_async_context(agent))
+        waiting_for = ""
+        await _follow_renewals(cluster, agent)
+
+    async with (
+        _health_server(settings.host, health_port, lambda: waiting_for, metrics),
+        AsyncExitStack() as stack,
+    ):
+        try:
+            # Actors outlive agents, so the fence cannot wait for this one to start.
+            await _until_first(stopping.wait(), fence.watch(), start_and_serve(stack))
+        finally:
+            await fence.before_exit()
 
 
-async def _first_identity(cluster: Cluster, stopping: asyncio.Event) -> AgentIdentity | None:
+async def _first_identity(cluster: Cluster) -> AgentIdentity:
     logged = ""
-    while not stopping.is_set():
+    while True:
         try:
             return await cluster.identity()
         except ClusterError as error:
             if logged != str(error):
                 log.info("waiting for certificates", cause=(logged := str(error)))
         await asyncio.sleep(FIRST_SECRET_POLL_SECONDS)
-    return None
 
 
 async def _follow_renewals(cluster: Cluster, agent: Agent) -> None:
@@ -95,7 +107,9 @@ async def _until_first(*work: Coroutine[Any, Any, object]) -> None:
 
 
 @asynccontextmanager
-async def _health_server(host: str | None, port: int, waiting_for: Callable[[], str]) -> AsyncIterator[None]:
+async def _health_server(
+    host: str | None, port: int, waiting_for: Callable[[], str], metrics: Metrics
+) -> AsyncIterator[None]:
     async def healthy(_: web.Request) -> web.Response:
         return web.Response(text="ok")
 
@@ -104,8 +118,15 @@ async def _health_server(host: str | None, port: int, waiting_for: Callable[[], 
             return web.Response(status=503, text=f"waiting for {awaited}")
         return await healthy(request)
 
+    async def scrape(_: web.Request) -> web.Response:
+        return web.Response(
+            body=generate_latest(metrics.registry), headers={"Content-Type": CONTENT_TYPE_LATEST}
+        )
+
     application = web.Application()
-    application.add_routes([web.get("/healthz", healthy), web.get("/readyz", ready)])
+    application.add_routes(
+        [web.get("/healthz", healthy), web.get("/readyz", ready), web.get("/metrics", scrape)]
+    )
     runner = web.AppRunner(application, access_log=None)
     await runner.setup()
     try:

@@ -16,3 +16,8 @@ def parse_bytes(quantity: object) -> int:
     if not match or (unit := match[3] or "") not in _UNITS:
         raise ValueError(f"{str(quantity)[:40]!r} is not a size such as 500M or 2Gi")
     return math.ceil(Decimal(match[1]).scaleb(int(match[2] or 0)) * _UNITS[unit])
+
+
+def format_bytes(size: int) -> str:
+    unit = next((unit for unit in ("Gi", "Mi", "Ki") if size and not size % _UNITS[unit]), "")
+    return f"{size // _UNITS[unit]}{unit}"

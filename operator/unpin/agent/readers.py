@@ -7,15 +7,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from unpin.agent.inventory import Key
-from unpin.store import Copy, Store
+from unpin.agent.limits import Limits
+from unpin.store import Copy, Store, Watermarks
 from unpin.store.directory import CopyDirectory
 
 
 class StoreWithReaders(Store):
-    def __init__(self, root: Path, keys: Sequence[bytes]) -> None:
+    def __init__(self, root: Path, keys: Sequence[bytes], limits: Limits) -> None:
         self._readers = Counter[Key]()
         self._readers_changed = threading.Condition()
-        super().__init__(root, keys)
+        watermarks = Watermarks(limits.keep_free_percent, limits.keep_free_bytes, limits.floor_bytes)
+        super().__init__(root, keys, cache_bytes=limits.cache_bytes, watermarks=watermarks)
 
     @contextmanager
     def reading(self, copy: Copy) -> Iterator[CopyDirectory]:

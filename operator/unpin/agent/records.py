@@ -22,6 +22,8 @@ class Record(Model):
     boot: str = ""  # the kernel's boot id when the run was accepted
     launched_at: float = 0.0  # seconds since 1970
     pause_when_launched: bool = False
+    may_be_frozen: bool = False  # by a checkpoint that is no pause
+    killed_because: str = ""  # by the self-fence of an agent that never took the run over
 
     @property
     def key(self) -> Key:

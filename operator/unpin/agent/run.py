@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import structlog
@@ -18,15 +19,17 @@ from unpin.agent.container import Container
 from unpin.agent.copies import Copies
 from unpin.agent.health import Health
 from unpin.agent.inventory import Inventory
+from unpin.agent.limits import Limits
+from unpin.agent.metrics import Metrics
 from unpin.agent.probes import Prober
 from unpin.agent.records import Record, Records
-from unpin.api.agent import EndCause, RunReport, RunState, StartRun
-from unpin.sandbox.engine import Engine, Run, SandboxError, WorkerUnusable
+from unpin.agent.threads import to_the_end
+from unpin.api.agent import EndCause, Origin, RunReport, RunState, StartRun
+from unpin.sandbox.engine import CheckpointFailed, Engine, Run, SandboxError, WorkerUnusable
 from unpin.store import StoreError
 
 log = structlog.get_logger(__name__)
 
-CONCURRENT_PAUSES = 8
 RETRY_SECONDS = 1.0
 
 
@@ -39,8 +42,16 @@ class Node:
     records: Records
     inventory: Inventory
     boot: str
-    default_storage_limit: int
-    pausing: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(CONCURRENT_PAUSES))
+    limits: Limits
+    metrics: Metrics
+    dumping: asyncio.Semaphore
+
+
+@dataclass(eq=False)
+class _Checkpoint:
+    into: Path
+    failure: str = "the checkpoint was interrupted"
+    over: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Supervisor:
@@ -53,7 +64,8 @@ class Supervisor:
         self._log = log.bind(namespace=record.key[0], run=record.key[1], actor=record.report.actor)
         self._process: Run | None = None
         self._wake = asyncio.Event()
-        self._stop: tuple[EndCause, str] | None = None
+        self._stop = (EndCause.WORKER_LOST, record.killed_because) if record.killed_because else None
+        self._checkpoints: list[_Checkpoint] = []  # asked for, and not begun
         self._stop_if_pause_fails = ""
         self._leaving = False
         self._launched_at: float | None = None  # monotonic, until the first readiness
@@ -66,6 +78,22 @@ class Supervisor:
     def pause(self, attempt: int) -> None:
         if attempt > self.report.pause_attempt and not self.over.is_set():
             self._begin_pause(pause_attempt=attempt, pause_error="")
+
+    async def checkpoint(self, into: Path) -> Origin:
+        """Write the actor's state, and return once it runs again. A pause or a stop goes first."""
+        request = _Checkpoint(into)
+        self._checkpoints.append(request)
+        self._wake.set()
+        await to_the_end(request.over.wait(), lambda: self._withdraw(request, "it was cancelled"))
+        if request.failure:
+            raise CheckpointFailed(request.failure)
+        return self._command.origin
+
+    def _withdraw(self, request: _Checkpoint, failure: str) -> None:
+        if request in self._checkpoints:
+            self._checkpoints.remove(request)
+            request.failure = failure
+            request.over.set()
 
     def pause_or_stop(self, reason: str) -> None:
         self._stop_if_pause_fails = reason
@@ -92,6 +120,18 @@ class Supervisor:
 
     async def supervise(self, *, is_new: bool, clearing: Sequence[asyncio.Task[None]] = ()) -> None:
         """`clearing` are runs that are over, and may still be clearing the slot."""
+        try:
+            await self._take_steps(is_new, clearing)
+        finally:
+            for request in list(self._checkpoints):
+                self._withdraw(request, f"the actor's run was {self.report.state} before its checkpoint")
+        if self.over.is_set():
+            try:
+                await self._node.engine.discard(self._home)
+            except (SandboxError, OSError) as error:
+                self._log.warning("cannot remove a run's files", error=str(error))
+
+    async def _take_steps(self, is_new: bool, clearing: Sequence[asyncio.Task[None]]) -> None:
         step = self._launch(clearing) if is_new else self._recover("the agent restarted")
         while True:
             try:
@@ -106,24 +146,23 @@ class Supervisor:
                 continue
             self.known.set()
             if self.over.is_set():
-                break
+                return
             if self._stop:
                 step = self._end(*self._stop)
             elif self.report.state is RunState.PAUSING:
                 step = self._pause()
             elif self._leaving:
-                return await self._try_to_save()
+                await self._try_to_save()
+                return
+            elif self._checkpoints:
+                step = self._checkpoint()
             else:
                 step = self._watch()
-        try:
-            await self._node.engine.discard(self._home)
-        except (SandboxError, OSError) as error:
-            self._log.warning("cannot remove a run's files", error=str(error))
 
     async def _launch(self, clearing: Sequence[asyncio.Task[None]]) -> None:
         command, engine = self._command, self._node.engine
         try:
-            plan = launch.plan(command, self._home, self._node.default_storage_limit)
+            plan = launch.plan(command, self._home, self._node.limits.default_storage_limit)
             with self._node.copies.in_use((command.namespace, command.snapshot or command.id)):
                 # The one sync before a launch. Without it, a power cut could hide that the actor had run.
                 saving = asyncio.create_task(self._node.records.save(self.record))
@@ -171,6 +210,8 @@ class Supervisor:
         rebooted = bool(self.record.command) and self.record.boot != self._node.boot
         process = self._process = None if rebooted else await engine.find(self._home)
         alive = process is not None and await engine.alive(process)
+        if self.record.may_be_frozen and alive:
+            await self._thaw()
         if state is RunState.PAUSING or self.record.command is None:
             with copies.in_use(self.record.key):
                 if await copies.is_sealed(self.record.key) or (copies.holds(self.record.key) and not alive):
@@ -206,7 +247,7 @@ class Supervisor:
             task.add_done_callback(lambda _: self._wake.set())
         try:
             saved = self.report.ready
-            while not (health.done() or ending.done() or self._is_wanted):
+            while not (health.done() or ending.done() or self._is_wanted or self._checkpoints):
                 self._wake.clear()
                 if saved == self.report.ready:
                     await self._wake.wait()
@@ -249,16 +290,47 @@ class Supervisor:
             self._update(state=RunState.PAUSING, ready=False, message="", **changes)
         self._wake.set()
 
-    async def _pause(self) -> None:
+    async def _checkpoint(self) -> None:
+        """The state stays Running, and no probe is made, so `ready` does not change."""
+        async with self._node.dumping:
+            if self._is_wanted or not self._checkpoints:
+                return
+            request = self._checkpoints.pop(0)
+            self.record = self.record.but(may_be_frozen=True)
+            try:
+                failure = ""
+                try:
+                    await self._dump(request.into, vital=False)
+                except (SandboxError, StoreError, OSError) as error:
+                    failure = str(error)
+                await self._thaw()
+                request.failure = failure
+            finally:
+                request.over.set()
+
+    async def _thaw(self) -> None:
         assert self._process
+        await self._node.engine.thaw(self._process)
+        self.record = self.record.but(may_be_frozen=False)
+        await self._try_to_save()
+
+    async def _dump(self, into: Path, *, vital: bool) -> None:
+        assert self._process
+        node = self._node
+        with await node.copies.reserve(await node.engine.footprint(self._process), vital=vital):
+            await node.records.save(self.record)
+            began = time.monotonic()
+            await node.engine.checkpoint(self._process, into)
+            node.metrics.checkpoint_seconds.observe(time.monotonic() - began)
+
+    async def _pause(self) -> None:
         copies, key = self._node.copies, self.record.key
-        async with self._node.pausing:
+        async with self._node.dumping:
             if self._stop:
                 return None
             with copies.in_use(key):
                 try:
-                    await self._node.records.save(self.record)
-                    await self._node.engine.checkpoint(self._process, await copies.stage(key))
+                    await self._dump(await copies.stage(key), vital=True)
                     await copies.seal(key, self._command.origin)
                 except (SandboxError, StoreError, OSError) as error:
                     failure = str(error)

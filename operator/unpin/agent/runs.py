@@ -2,13 +2,27 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
 import structlog
 
 from unpin.agent.inventory import Key
 from unpin.agent.records import Record
 from unpin.agent.run import Node, Supervisor
-from unpin.api.agent import CancelRun, EndCause, ForgetRun, PauseRun, RunReport, RunState, StartRun, StopRun
+from unpin.api.agent import (
+    CancelRun,
+    CheckpointRun,
+    EndCause,
+    ForgetRun,
+    Origin,
+    PauseRun,
+    RunReport,
+    RunState,
+    StartRun,
+    StopRun,
+)
+from unpin.sandbox.engine import CheckpointFailed
 
 log = structlog.get_logger(__name__)
 
@@ -27,8 +41,8 @@ class Runs:
         self._supervised: dict[Key, tuple[Supervisor, asyncio.Task[None]]] = {}
         self._fenced = ""
 
-    async def recover(self) -> None:
-        """Take over an earlier agent's runs. One that is slow to recover does not hold up the others."""
+    async def load(self) -> None:
+        """Take over an earlier agent's runs."""
         for record in await asyncio.to_thread(self._node.records.load):
             self._known.add(record.key)
             if record.report.state in (RunState.PAUSED, RunState.ENDED):
@@ -36,6 +50,9 @@ class Runs:
                 await self._discard_home(record.key)
             else:
                 self._supervise(record, is_new=False)
+
+    async def until_recovered(self) -> None:
+        """One that is slow to recover does not hold up the others."""
         await _until_set([run.known for run in self._live()], RECOVERY_SECONDS)
 
     async def start(self, command: StartRun) -> None:
@@ -57,6 +74,11 @@ class Runs:
     def pause(self, command: PauseRun) -> None:
         if run := self._find((command.namespace, command.id)):
             run.pause(command.attempt)
+
+    async def checkpoint(self, command: CheckpointRun, into: Path) -> Origin:
+        if run := self._find((command.namespace, command.run)):
+            return await run.checkpoint(into)
+        raise CheckpointFailed(f"run {command.run} is not running on this node")
 
     async def cancel(self, command: CancelRun | StopRun) -> None:
         if (command.namespace, command.id) not in self._known:
@@ -84,19 +106,25 @@ class Runs:
         self._node.inventory.set_run(key, None)
 
     async def fence(self, reason: str, pause_seconds: float) -> None:
-        """Pause every actor, kill those that take too long, and start none until `lift_fence`."""
-        self._fenced = reason
-        runs = self._live()
-        for run in runs:
+        """Pause every actor, kill those that take too long, and start none while it is barred."""
+
+        async def pause(run: Supervisor) -> None:
+            await run.known.wait()  # or its recovery would take this pause for an interrupted one
             run.pause_or_stop(reason)
-        await _until_set([run.over for run in runs], pause_seconds)
-        message = f"{reason}, and the pause took over {pause_seconds:g} s"
+            await run.over.wait()
+
+        self.bar(reason)
+        runs = self._live()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*map(pause, runs)), pause_seconds)
+        message = f"{reason}, and the pause took over {pause_seconds:.0f} s"
         kills = [run.kill_now(EndCause.WORKER_LOST, message) for run in runs if not run.over.is_set()]
         for error in filter(None, await asyncio.gather(*kills, return_exceptions=True)):
             log.error("cannot kill an actor", error=str(error))
 
-    def lift_fence(self) -> None:
-        self._fenced = ""
+    def bar(self, reason: str) -> None:
+        """Refuse to start runs, or with no reason allow it again."""
+        self._fenced = reason
 
     async def close(self) -> None:
         """Finish the launches and pauses that are under way, and leave the actors running."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import structlog
 
 from unpin.agent.cluster import ClusterError
-from unpin.agent.runs import Runs
+from unpin.agent.takeover import Takeover
 
 log = structlog.get_logger(__name__)
 
@@ -23,8 +23,8 @@ class Timing:
 
 
 class SelfFence:
-    def __init__(self, runs: Runs, has_node: Callable[[], Awaitable[bool]], timing: Timing) -> None:
-        self._runs = runs
+    def __init__(self, actors: Takeover, has_node: Callable[[], Awaitable[bool]], timing: Timing) -> None:
+        self._actors = actors
         self._has_node = has_node
         self._timing = timing
         self._seen = False
@@ -53,7 +53,7 @@ class SelfFence:
             return
         if exists:
             self._seen, self._deadline, self._fenced = True, None, False
-            self._runs.lift_fence()
+            self._actors.lift_fence()
         elif self._deadline is None:
             # If this agent never saw the Node, it cannot know how much of the time is left.
             self._deadline = time.monotonic() + (self._timing.patience if self._seen else 0)
@@ -61,4 +61,4 @@ class SelfFence:
     async def _fence(self) -> None:
         log.warning("the Node is deleted: pausing its actors")
         self._fenced = True
-        await self._runs.fence("the node's Node object was deleted", self._timing.pause)
+        await self._actors.fence("the node's Node object was deleted", self._timing.pause)

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from unpin.agent.copies import Copies
 from unpin.agent.fence import Fence, Stale, StaleEpoch
 from unpin.agent.inventory import Inventory
+from unpin.agent.jobs import Jobs
 from unpin.agent.runs import Runs, StillRunning
 from unpin.agentclient import wire
 from unpin.api.agent import (
@@ -20,6 +21,7 @@ from unpin.api.agent import (
     Envelope,
     FetchCopy,
     ForgetRun,
+    Job,
     PauseRun,
     StartRun,
     StopRun,
@@ -46,6 +48,7 @@ class Server:
         inventory: Inventory,
         runs: Runs,
         copies: Copies,
+        jobs: Jobs,
     ) -> None:
         self.closing = False  # commands are turned away, and reports go on
         self._identity = identity
@@ -53,6 +56,7 @@ class Server:
         self._inventory = inventory
         self._runs = runs
         self._copies = copies
+        self._jobs = jobs
         self._turns = WeakValueDictionary[tuple[bool, str, str], asyncio.Lock]()
 
     def application(self) -> web.Application:
@@ -91,7 +95,7 @@ class Server:
         if envelope.session != self._inventory.session:
             raise Stale(f"session {envelope.session} is over: the agent has restarted")
         command = envelope.command
-        subject = isinstance(command, FetchCopy | DeleteCopy), command.namespace, command.id
+        subject = isinstance(command, FetchCopy | DeleteCopy | Job), command.namespace, command.id
         async with self._turns.setdefault(subject, asyncio.Lock()):
             if self.closing:
                 return web.Response(status=503, text="the agent is shutting down")
@@ -114,7 +118,10 @@ class Server:
             case FetchCopy():
                 await self._copies.fetch(command)
             case DeleteCopy():
+                await self._jobs.release((command.namespace, command.id))
                 await self._copies.delete(command)
+            case _:
+                await self._jobs.start(command)
 
     def _report(self, since: int | None) -> web.Response:
         report = self._inventory.report(since)

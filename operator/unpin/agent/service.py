@@ -4,7 +4,7 @@ import asyncio
 import ssl
 from collections.abc import Coroutine
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,21 +15,25 @@ from unpin import transfer
 from unpin.agent.copies import Copies
 from unpin.agent.fence import Fence
 from unpin.agent.inventory import Inventory
+from unpin.agent.jobs import Jobs
+from unpin.agent.limits import Limits
+from unpin.agent.metrics import Metrics
 from unpin.agent.readers import StoreWithReaders
 from unpin.agent.records import Records
 from unpin.agent.run import Node
 from unpin.agent.runs import Runs
+from unpin.agent.scheduler import Scheduler
 from unpin.agent.server import Server
+from unpin.agent.takeover import Takeover
+from unpin.agent.upkeep import keep_up
 from unpin.api.names import AGENT_PORT, TRANSFER_PORT
 from unpin.pki.tls import AgentIdentity
-from unpin.sandbox.engine import DEFAULT_STORAGE_LIMIT, Engine
+from unpin.sandbox.engine import Engine
 from unpin.store import Copy
 
 log = structlog.get_logger(__name__)
 
 FIRST_SELF_TEST_SECONDS = 10.0
-SPACE_CHECK_SECONDS = 10.0
-TIDY_SECONDS = 600.0
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,11 @@ class Settings:
     port: int = AGENT_PORT
     transfer_port: int = TRANSFER_PORT
     self_test_retry_seconds: float = 60.0
-    default_storage_limit: int = DEFAULT_STORAGE_LIMIT
+    limits: Limits = field(default_factory=Limits)
+
+    @property
+    def runs(self) -> Path:
+        return self.root / "runs"
 
 
 class Agent:
@@ -51,8 +59,18 @@ class Agent:
     port: int
     transfer_port: int
 
-    def __init__(self, settings: Settings, engine: Engine, identity: AgentIdentity) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        engine: Engine,
+        identity: AgentIdentity,
+        metrics: Metrics | None = None,
+        takeover: Takeover | None = None,
+    ) -> None:
+        """A process makes the last two itself, since it needs them before it has an identity."""
         self.identity = identity
+        self.metrics = metrics or Metrics()
+        self._takeover = takeover or Takeover(engine, settings.runs)
         self._settings = settings
         self._engine = engine
 
@@ -73,33 +91,46 @@ class Agent:
 
     async def _open(self, stack: AsyncExitStack) -> None:
         settings, loop = self._settings, asyncio.get_running_loop()
-        records = await asyncio.to_thread(Records, settings.root / "runs")
-        store = await asyncio.to_thread(StoreWithReaders, settings.root, [self.identity.install_key])
+        limits, metrics, scheduler = settings.limits, self.metrics, Scheduler(settings.limits)
+        records = await asyncio.to_thread(Records, settings.runs)
+        store = await asyncio.to_thread(StoreWithReaders, settings.root, [self.identity.install_key], limits)
         inventory = self._inventory = Inventory(settings.node, store.disk, self._engine.machine())
-        copies = self._copies = Copies(store, inventory, lambda: self.identity.client)
+        copies = self._copies = Copies(store, inventory, lambda: self.identity.client, scheduler, metrics)
+        dumping = asyncio.Semaphore(limits.concurrent_checkpoints)
         self.runs = Runs(
-            Node(self._engine, copies, records, inventory, settings.boot, settings.default_storage_limit)
+            Node(self._engine, copies, records, inventory, settings.boot, limits, metrics, dumping)
         )
+        self._jobs = Jobs(inventory, self.runs, copies)
+        metrics.watch(store, scheduler.tickets, lambda: bool(inventory.unfit))
 
-        def on_damaged(copy: Copy) -> None:
+        def publish(copy: Copy) -> None:
             loop.call_soon_threadsafe(copies.publish, (copy.namespace, copy.id))
 
-        self._transfers = transfer.TransferServer(store, self.identity.server, on_damaged=on_damaged)
+        store.on_evicted = publish
+        self._transfers = transfer.TransferServer(
+            store, self.identity.server, on_damaged=publish, meter=metrics.count_served
+        )
         self.transfer_port = self._transfers.start(settings.host or "", settings.transfer_port)
         stack.push_async_callback(asyncio.to_thread, self._transfers.close)
 
         inventory.set_unfit("the self-test has not finished")
         tested = asyncio.Event()
         _in_background(stack, self._test_until_fit(tested))
-        await self.runs.recover()
+        await self._takeover.load(self.runs)
+        await self.runs.until_recovered()
         await copies.check_space()
-        _in_background(stack, self._keep_house())
+        _in_background(stack, keep_up(store, copies, limits))
         # An agent that is only restarting should not report that it is unfit.
         waiting = _in_background(stack, tested.wait())
         await asyncio.wait([waiting], timeout=FIRST_SELF_TEST_SECONDS)
 
         server = Server(
-            lambda: self.identity, Fence(settings.root / "epoch.json"), inventory, self.runs, copies
+            lambda: self.identity,
+            Fence(settings.root / "epoch.json"),
+            inventory,
+            self.runs,
+            copies,
+            self._jobs,
         )
         runner = web.AppRunner(server.application(), access_log=None, shutdown_timeout=2)
         await runner.setup()
@@ -110,7 +141,7 @@ class Agent:
 
     async def _wind_down(self, server: Server) -> None:
         server.closing = True
-        await asyncio.gather(self._copies.close(), self.runs.close())
+        await asyncio.gather(self._jobs.close(), self._copies.close(), self.runs.close())
         self._inventory.wake_watchers()
 
     def _listening_context(self) -> ssl.SSLContext:
@@ -139,19 +170,6 @@ class Agent:
             finally:
                 tested.set()
             await asyncio.sleep(self._settings.self_test_retry_seconds)
-
-    async def _keep_house(self) -> None:
-        while True:
-            try:
-                await self._copies.tidy()
-            except Exception:
-                log.exception("cannot tidy the store")
-            for _ in range(round(TIDY_SECONDS / SPACE_CHECK_SECONDS)):
-                await asyncio.sleep(SPACE_CHECK_SECONDS)
-                try:
-                    await self._copies.check_space()
-                except Exception:
-                    log.exception("cannot check the disk's space")
 
 
 def _in_background(stack: AsyncExitStack, work: Coroutine[Any, Any, object]) -> asyncio.Task[object]:

@@ -1,10 +1,34 @@
 """`unpin agent`."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 
+from unpin.agent.limits import Limits
+from unpin.agent.quantity import format_bytes, parse_bytes
 from unpin.api.names import HEALTH_PORT
+
+_COUNT = click.IntRange(1, 64)
+
+
+def size(text: str) -> int:
+    return parse_bytes(text)
+
+
+def _limit[F: Callable[..., Any]](name: str, kind: Any, help: str) -> Callable[[F], F]:
+    field = name.replace("-", "_")
+    default = getattr(Limits(), field)
+    return click.option(
+        f"--{name}",
+        type=kind,
+        default=format_bytes(default) if kind is size else default,
+        envvar=f"UNPIN_{field.upper()}",
+        show_default=True,
+        show_envvar=True,
+        help=help,
+    )
 
 
 @click.command()
@@ -15,7 +39,21 @@ from unpin.api.names import HEALTH_PORT
     default="/var/lib/unpin",
     help="Where the node keeps its runs and copies.",
 )
-def agent(node: str, root: Path) -> None:
+@_limit("default-storage-limit", size, "An actor's files, if its pool has no ephemeral-storage limit.")
+@_limit("cache-bytes", size, "Deleted copies that are kept as bases for deltas.")
+@_limit("keep-free-percent", click.FloatRange(0, 100), "The high watermark, as a share of the disk.")
+@_limit("keep-free-bytes", size, "The high watermark, if this is less.")
+@_limit("floor-bytes", size, "The free space that even a pause leaves.")
+@_limit("concurrent-resumes", _COUNT, "Fetches for resumes.")
+@_limit("concurrent-copies", _COUNT, "Fetches for drains and in the background.")
+@_limit("concurrent-uploads", _COUNT, "Uploads to one object store.")
+@_limit("concurrent-checkpoints", _COUNT, "Pauses and checkpoints.")
+@_limit("drain-bandwidth", size, "Bytes a second for drains; 0 is no limit.")
+@_limit("background-bandwidth", size, "Bytes a second in the background; 0 is no limit.")
+@_limit("yield-bandwidth", size, "Bytes a second while more urgent bytes move; 0 is no limit.")
+@_limit("scrub-rate", size, "Bytes a second that the scrub reads; 0 turns it off.")
+@_limit("scrub-interval", click.FloatRange(1), "Seconds between two passes of the scrub.")
+def agent(node: str, root: Path, **limits: Any) -> None:
     """Run a node's agent. It belongs in the unpin-agent DaemonSet."""
     import asyncio
     import os
@@ -33,6 +71,8 @@ def agent(node: str, root: Path) -> None:
 
     async def run() -> None:
         async with CriuEngine() as engine:
-            await run_in_pod(Settings(node, root, boot), engine, api_url, HEALTH_PORT)
+            await run_in_pod(
+                Settings(node, root, boot, limits=Limits(**limits)), engine, api_url, HEALTH_PORT
+            )
 
     asyncio.run(run())

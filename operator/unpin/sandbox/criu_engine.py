@@ -23,6 +23,7 @@ from unpin.sandbox.engine import (
     SandboxError,
     Session,
 )
+from unpin.sandbox.footprint import footprint
 from unpin.sandbox.forkserver import ForkServer
 from unpin.sandbox.node import NodePaths
 from unpin.sandbox.process import Identity
@@ -83,6 +84,9 @@ class CriuEngine:
         if len(self._workers) > _KNOWN_WORKERS:
             del self._workers[next(iter(self._workers))]
         return record.run(request.home)
+
+    async def footprint(self, run: Run) -> int:
+        return await asyncio.to_thread(footprint, run.home)
 
     async def checkpoint(self, run: Run, into: Path) -> None:
         self._stopped.add(run.home)

@@ -133,6 +133,9 @@ class Engine(Protocol):
         The directory is only read, and is not needed after the return.
         """
 
+    async def footprint(self, run: Run) -> int:
+        """The bytes that a checkpoint would write, at least."""
+
     async def checkpoint(self, run: Run, into: Path) -> None:
         """Write the actor's whole state to `into`, missing or empty, and leave the actor stopped.
 

@@ -2,7 +2,8 @@
 
 from unpin.store.copy import Copy
 from unpin.store.errors import CopyMissingError, DamagedError, RefusedError, StoreError, UnreadableError
-from unpin.store.store import Space, Store
+from unpin.store.space import Space, Watermarks
+from unpin.store.store import Store
 
 __all__ = [
     "Copy",
@@ -13,4 +14,5 @@ __all__ = [
     "Store",
     "StoreError",
     "UnreadableError",
+    "Watermarks",
 ]

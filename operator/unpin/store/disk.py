@@ -18,8 +18,8 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 @contextmanager
-def opened(path: Path | bytes, flags: int = os.O_RDONLY) -> Iterator[int]:
-    fd = os.open(path, flags, 0o600)
+def opened(path: Path | bytes | str, flags: int = os.O_RDONLY, dir_fd: int | None = None) -> Iterator[int]:
+    fd = os.open(path, flags, 0o600, dir_fd=dir_fd)
     try:
         yield fd
     finally:
@@ -59,6 +59,11 @@ def write_synced(path: Path, data: bytes) -> None:
     sync(draft)
     draft.rename(path)
     sync(path.parent)
+
+
+def usage(path: Path) -> int:
+    """The bytes that a tree takes on disk."""
+    return sum((top / name).lstat().st_blocks * 512 for top, _, names in path.walk() for name in names)
 
 
 def remove(path: Path) -> None:

@@ -19,3 +19,7 @@ class UnreadableError(DamagedError):
 
 class RefusedError(StoreError):
     """The request is past a limit, or not allowed for this copy. Nothing has changed."""
+
+
+class DiskFullError(RefusedError):
+    """There is no room for a snapshot, short of a watermark."""

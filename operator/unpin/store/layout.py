@@ -29,6 +29,7 @@ def parse_name(name: str) -> tuple[str, str] | None:
 class Layout:
     def __init__(self, root: Path) -> None:
         self.top = root.absolute() / "store"
+        self.imports = root.absolute() / "import"
         self.copies = self.top / "copies"
         self.staging = self.top / "staging"
         self.partial = self.top / "partial"

@@ -5,27 +5,32 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import structlog
 
 from unpin.api.agent import Holding, Origin
-from unpin.store import disk
+from unpin.store import adoption, cloning, disk, tree
 from unpin.store.copy import Copy
-from unpin.store.directory import CopyDirectory
-from unpin.store.errors import CopyMissingError, DamagedError, RefusedError, UnreadableError
+from unpin.store.directory import CopyDirectory, read_verified
+from unpin.store.errors import CopyMissingError, DamagedError, DiskFullError, RefusedError, UnreadableError
 from unpin.store.layout import Layout, name_of, parse_name
-from unpin.store.manifest import Keyring, Manifest
+from unpin.store.manifest import Contents, Keyring, Manifest
+from unpin.store.pages import PAGE, PageFiles
 from unpin.store.partial import Partial
+from unpin.store.space import NO_WATERMARKS, Reservation, Reservations, Space, Watermarks
 from unpin.store.tree import explained
 
 log = structlog.get_logger(__name__)
 
+DEFAULT_CACHE_BYTES = 2 << 30
 MAX_CACHED_COPIES = 1000
+MAX_CACHED_OF_AN_ACTOR = 2  # older ones share few pages with its next snapshot
+PRESSED_IDLE_SECONDS = 60  # how long a partial copy is kept when the disk is short of space
 
 # Other errors, such as a lack of memory or of descriptors, say nothing about the copy.
 _DAMAGE = {
@@ -34,16 +39,20 @@ _DAMAGE = {
 }
 
 
-class Space(NamedTuple):
-    total_bytes: int
-    free_bytes: int
-
-
 class Store:
     """Safe to call from any thread. `copies` and `get` answer from memory; run the rest on a thread."""
 
-    def __init__(self, root: Path, keys: Sequence[bytes], *, cache_bytes: int = 2 << 30) -> None:
+    def __init__(
+        self,
+        root: Path,
+        keys: Sequence[bytes],
+        *,
+        cache_bytes: int = DEFAULT_CACHE_BYTES,
+        watermarks: Watermarks = NO_WATERMARKS,
+    ) -> None:
         """Open or make the store in `root`/store. The first key signs, and any of them verifies."""
+        self.on_evicted: Callable[[Copy], None] = lambda _: None  # to make room; called on any thread
+        self._reservations = Reservations(lambda: self.space(), watermarks)
         self._keyring = Keyring(keys)
         self._layout = Layout(root)
         self._cache_bytes = cache_bytes
@@ -65,6 +74,20 @@ class Store:
     def space(self) -> Space:
         usage = shutil.disk_usage(self._layout.top)
         return Space(usage.total, usage.free)
+
+    def reserve(self, size_bytes: int, *, vital: bool = False) -> Reservation:
+        """Set space aside, at the cost of the cache if need be. A pause and a repair are vital."""
+        try:
+            return self._reservations.take(size_bytes, vital=vital)
+        except DiskFullError:
+            self._make_room()
+            return self._reservations.take(size_bytes, vital=vital)
+
+    def is_full(self) -> bool:
+        """Whether the disk is above its high watermark, even without the cache."""
+        if self._reservations.is_above_watermark():
+            self._make_room()
+        return self._reservations.is_above_watermark()
 
     def stage(self, namespace: str, id: str) -> Path:
         """Make an empty directory to write a snapshot into, in place of any earlier attempt."""
@@ -88,6 +111,38 @@ class Store:
         disk.write_synced(staged.manifest, self._keyring.encode(namespace, id, origin, contents))
         return self._install(staged.path, namespace, id)
 
+    def clone(self, namespace: str, id: str, original: str, check_cancelled: Callable[[], None]) -> Copy:
+        """Make another snapshot with a copy's content and origin. Either outlives the other."""
+        copy = self._require(namespace, original)
+        if copy.state is Holding.CACHED:
+            raise CopyMissingError(f"this node's copy of {namespace}/{original} has been deleted")
+        self.verify(namespace, original, copy.digest, restorable=False)
+        source, manifest = CopyDirectory(copy.path.parent), self.read_manifest(copy)
+        with self._staging(namespace, id) as staged:
+            cloning.link_tree(source.root, staged.root, manifest.entries, check_cancelled)
+            tree.compare(staged.root, manifest.entries)
+            with suppress(FileNotFoundError):
+                os.link(source.hints, staged.hints)
+            disk.sync_tree(staged.root, manifest.entries)
+            contents = Contents(manifest.entries, manifest.chunk_hashes, manifest.header.data_bytes)
+            disk.write_synced(staged.manifest, self._keyring.encode(namespace, id, copy.origin, contents))
+            return self._install(staged.path, namespace, id)
+
+    def adopt(
+        self, namespace: str, id: str, path: str, max_bytes: int, check_cancelled: Callable[[], None]
+    ) -> Copy:
+        """Make a snapshot, never to be restored, of a directory in import/`namespace`, which stays."""
+        with (
+            self._staging(namespace, id) as staged,
+            adoption.open_source(self._layout.imports, namespace, path) as directory,
+        ):
+            source = adoption.Source(directory, check_cancelled)
+            source.survey(max_bytes)
+            with self.reserve(source.disk_bytes) as reservation:
+                reservation.share_written = source.share_copied
+                source.copy_to(staged.root)
+                return self.commit(namespace, id, None)
+
     @contextmanager
     def receive(self, namespace: str, id: str, digest: str, encoded_manifest: bytes) -> Iterator[Partial]:
         """Begin or continue a copy that comes from elsewhere. Finish it, then `commit_received`."""
@@ -101,11 +156,15 @@ class Store:
             resumed = directory.manifest.exists() and directory.read_manifest() == encoded_manifest
             if not resumed:
                 disk.remove(directory.path)
-                if (needed := manifest.header.data_bytes) > (free := self.space().free_bytes):
-                    raise RefusedError(f"the disk is full: the copy needs {needed:,} bytes of {free:,} free")
-                directory.path.mkdir()
-                disk.write_synced(directory.manifest, encoded_manifest)
-            yield Partial(directory, manifest, resumed=resumed)
+            header, held = manifest.header, self.get(namespace, id)
+            needed = max(header.data_bytes - (disk.usage(directory.path) if resumed else 0), 0)
+            with self.reserve(needed, vital=bool(held and held.state is Holding.DAMAGED)) as reservation:
+                if not resumed:
+                    directory.path.mkdir()
+                    disk.write_synced(directory.manifest, encoded_manifest)
+                partial = Partial(directory, manifest, resumed=resumed)
+                reservation.share_written = lambda: partial.done_bytes() / max(header.size_bytes, 1)
+                yield partial
         finally:
             with suppress(FileNotFoundError):
                 os.utime(directory.path)  # it is idle from now
@@ -134,6 +193,24 @@ class Store:
             raise DamagedError(copy.message)
         self._check(copy, digest, restorable=restorable)
         return copy
+
+    def scrub(self, copy: Copy) -> Iterator[int]:
+        """Check a copy in small steps, and yield the bytes that each has read. Damage marks the copy.
+
+        Between steps the copy may be deleted, which ends the check.
+        """
+        with suppress(DamagedError):
+            with self.reading(copy) as directory:
+                manifest = self.read_manifest(copy)
+                tree.compare(directory.root, manifest.entries)
+            yield len(manifest.entries) * PAGE
+            with PageFiles(directory.root, manifest.pages) as files:
+                for chunk in range(manifest.pages.chunk_count):
+                    if self.get(copy.namespace, copy.id) is not copy:
+                        return
+                    with self.reading(copy):
+                        size = len(read_verified(files, manifest, chunk))
+                    yield size
 
     def promote(self, namespace: str, id: str, digest: str) -> Copy:
         """Make a cached or damaged copy verified again, if every byte checks."""
@@ -204,6 +281,20 @@ class Store:
             for path in {*self._layout.staging.iterdir(), *self._layout.partial.iterdir()} - self._in_use:
                 if time.time() - path.lstat().st_mtime >= idle_seconds:
                     garbage += self._layout.throw_away(path)
+
+    def _make_room(self) -> None:
+        for copy in self.trim_cache(0):
+            self.on_evicted(copy)
+        self.clean(PRESSED_IDLE_SECONDS)
+
+    @contextmanager
+    def _staging(self, namespace: str, id: str) -> Iterator[CopyDirectory]:
+        staged = CopyDirectory(self.stage(namespace, id).parent)
+        try:
+            yield staged
+        except BaseException:
+            self.discard(namespace, id)
+            raise
 
     @contextmanager
     def _changing(self) -> Iterator[list[Path]]:
@@ -291,11 +382,17 @@ class Store:
 
         cached = [copy for copy in self.copies() if copy.state is Holding.CACHED]
         cached.sort(key=cached_at, reverse=True)
-        for count, copy in enumerate(cached):
-            keep_bytes -= max(copy.size_bytes, 1)
-            if keep_bytes < 0 or count == MAX_CACHED_COPIES:
-                return cached[count:]
-        return []
+        beyond, kept = [], Counter[str]()
+        room = MAX_CACHED_COPIES
+        for copy in cached:
+            actor = copy.origin.actor_uid if copy.origin else copy.id
+            if kept[actor] < MAX_CACHED_OF_AN_ACTOR:
+                keep_bytes, room = keep_bytes - max(copy.size_bytes, 1), room - 1
+                if keep_bytes >= 0 and room >= 0:
+                    kept[actor] += 1
+                    continue
+            beyond.append(copy)
+        return beyond
 
     def _drop(self, copies: list[Copy], garbage: list[Path]) -> list[Copy]:
         for copy in copies:

@@ -1,4 +1,4 @@
-"""A snapshot's names and metadata: read from a directory, checked, and compared."""
+"""A snapshot's names and metadata: read from a directory, checked, compared, and made."""
 
 import os
 import stat
@@ -44,7 +44,7 @@ def explained(error: OSError) -> str:
     return f"{error.strerror or error}{name}"
 
 
-class _Budget:
+class Budget:
     def __init__(self) -> None:
         self._entries = self._size = self._metadata = 0
 
@@ -68,7 +68,7 @@ class _Budget:
             )
 
 
-def _describe(root: bytes, path: bytes) -> tuple[Entry, os.stat_result]:
+def describe(root: bytes, path: bytes) -> tuple[Entry, os.stat_result]:
     full = root + b"/" + path if path else root
     status = os.lstat(full)
     entry = Entry(path, status.st_mode, status.st_uid, status.st_gid, device=status.st_rdev)
@@ -85,29 +85,30 @@ def _describe(root: bytes, path: bytes) -> tuple[Entry, os.stat_result]:
 
 def scan(root: bytes, *, outside_links: bool = True) -> list[Entry]:
     """Describe a tree that nothing is writing to, sorted by path. No symlink is followed."""
-    top, top_status = _describe(root, b"")
+    top, top_status = describe(root, b"")
     if not stat.S_ISDIR(top.mode):
         raise RefusedError("a snapshot must be a directory")
-    budget = _Budget()
+    budget = Budget()
     budget.spend(top)
     entries, unread = [top], [b""]
-    inodes: dict[tuple[int, int], list[Entry]] = {}
+    # By number alone: the count of links moves when a clone is made or deleted.
+    inodes: dict[int, tuple[int, list[Entry]]] = {}
     while unread:
         parent = unread.pop()
         with os.scandir(root + b"/" + parent) as children:
             for child in children:
-                entry, status = _describe(root, parent + b"/" + child.name if parent else child.name)
+                entry, status = describe(root, parent + b"/" + child.name if parent else child.name)
                 names = [entry]
                 if stat.S_ISDIR(entry.mode):
                     if status.st_dev != top_status.st_dev:
                         raise RefusedError(f"{shown(entry.path)} is on another file system")
                     unread.append(entry.path)
                 elif status.st_nlink > 1:
-                    names = inodes.setdefault((status.st_ino, status.st_nlink), [])
+                    _, names = inodes.setdefault(status.st_ino, (status.st_nlink, []))
                     names.append(entry)
                 budget.spend(entry, content=len(names) == 1)
                 entries.append(entry)
-    for (_, link_count), names in inodes.items():
+    for link_count, names in inodes.values():
         first, *others = sorted(names, key=lambda entry: entry.path)
         if len(names) < link_count and not outside_links:
             raise RefusedError(f"{shown(first.path)} has a hard link outside the snapshot")
@@ -120,7 +121,7 @@ def check(entries: Sequence[Entry]) -> None:
     """Refuse entries that are past a limit, or that could lead outside the root when they are made."""
     if not entries or entries[0].path or entries[0].link or not stat.S_ISDIR(entries[0].mode):
         raise RefusedError("a snapshot must be a directory")
-    budget = _Budget()
+    budget = Budget()
     budget.spend(entries[0])
     directories, previous = {b""}, b""
     targets = {entry.link for entry in entries}
@@ -159,3 +160,29 @@ def compare(root: bytes, expected: Sequence[Entry]) -> None:
         if want != have:
             changed = [name for name in Entry.__struct_fields__ if getattr(want, name) != getattr(have, name)]
             raise DamagedError(f"{shown(want.path)} differs from the manifest in its {', '.join(changed)}")
+
+
+def make(root: bytes, entry: Entry) -> None:
+    """Make an entry, with a hole for its content, in a directory that was made in the same way."""
+    path = root + b"/" + entry.path
+    if entry.link:
+        os.link(root + b"/" + entry.link, path, follow_symlinks=False)
+    elif stat.S_ISDIR(entry.mode):
+        os.mkdir(path, 0o700)
+    elif stat.S_ISLNK(entry.mode):
+        os.symlink(entry.target, path)
+    else:
+        os.mknod(path, stat.S_IFMT(entry.mode) | 0o600, entry.device)
+        if entry.size:
+            os.truncate(path, entry.size)
+
+
+def set_metadata(path: bytes, entry: Entry) -> None:
+    # The owner comes first, since changing it clears setuid bits and file capabilities.
+    os.lchown(path, entry.uid, entry.gid)
+    for name, value in entry.xattrs:
+        os.setxattr(path, name, value, follow_symlinks=False)
+    if not stat.S_ISLNK(entry.mode):
+        os.chmod(path, stat.S_IMODE(entry.mode))
+    atime, mtime = (seconds * 10**9 + nanoseconds for seconds, nanoseconds in (entry.atime, entry.mtime))
+    os.utime(path, ns=(atime, mtime), follow_symlinks=False)

@@ -14,7 +14,6 @@ from tests.support.agents import (
     unused_port,
 )
 from unpin import transfer
-from unpin.agent.fetch_queue import CONCURRENT_OTHERS
 from unpin.api.agent import CopyReport, DeleteCopy, Priority
 from unpin.store import Space, Store
 from unpin.store.pages import PageFiles
@@ -109,7 +108,7 @@ class TestQueue:
         """Transfers that stall after ten bytes, as their sources by id."""
         transfers = {}
 
-        async def stall(store, tls, namespace, id, digest, sources, *, bases, progress):
+        async def stall(store, tls, namespace, id, digest, sources, *, progress, **_):
             transfers[id] = sources
             try:
                 progress(10)
@@ -125,7 +124,7 @@ class TestQueue:
         await node.send(fetch_copy(copy, *sources, priority=priority))
 
     async def test_a_resume_never_waits_and_a_drain_goes_before_background_copies(self, node, under_way):
-        drains = [f"drain{n}" for n in range(CONCURRENT_OTHERS)]
+        drains = [f"drain{n}" for n in range(node.limits.concurrent_copies)]
         for id in drains:
             await self.fetch(node, id, Priority.DRAIN)
         for id, priority in [("idle", 2), ("wanted", 2), ("late", 1), ("wanted", 0)]:

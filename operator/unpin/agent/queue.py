@@ -1,0 +1,68 @@
+"""The order in which transfers begin."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from unpin.api.agent import Priority
+
+
+@dataclass(eq=False)
+class Ticket:
+    """One transfer's claim on the node. Its threads read it too."""
+
+    priority: Priority
+    active: bool = False
+    ending: bool = False  # it is being cancelled, so nothing should hold its threads back
+    queues: list["Queue"] = field(default_factory=list)
+
+    def reprioritize(self, priority: Priority) -> None:
+        if priority != self.priority:
+            self.priority = priority
+            for queue in self.queues:
+                queue.reconsider(self)
+
+
+class Queue:
+    """Resumes have places of their own, so that they never wait behind a drain or a background copy."""
+
+    def __init__(self, resumes: int, others: int) -> None:
+        self._resumes, self._others = resumes, others
+        self._waiting = {priority: OrderedDict[Ticket, asyncio.Event]() for priority in Priority}
+        self._active: set[Ticket] = set()
+
+    @asynccontextmanager
+    async def turn(self, ticket: Ticket) -> AsyncIterator[None]:
+        admitted = self._waiting[ticket.priority][ticket] = asyncio.Event()
+        ticket.queues.append(self)
+        self._admit()
+        try:
+            await admitted.wait()
+            yield
+        finally:
+            ticket.queues.remove(self)
+            self._active.discard(ticket)
+            self._waiting[ticket.priority].pop(ticket, None)
+            self._admit()
+
+    def reconsider(self, ticket: Ticket) -> None:
+        for priority, line in self._waiting.items():
+            if priority != ticket.priority and ticket in line:
+                self._waiting[ticket.priority][ticket] = line.pop(ticket)
+        self._admit()
+
+    def _admit(self) -> None:
+        for priority in Priority:
+            while self._waiting[priority] and self._has_room(priority):
+                ticket, admitted = self._waiting[priority].popitem(last=False)
+                self._active.add(ticket)
+                admitted.set()
+
+    def _has_room(self, priority: Priority) -> bool:
+        resumes = sum(ticket.priority == Priority.RESUME for ticket in self._active)
+        if priority == Priority.RESUME:
+            return resumes < self._resumes
+        # Background transfers leave a place for a drain.
+        return len(self._active) - resumes < max(self._others - (priority == Priority.BACKGROUND), 1)

@@ -1,0 +1,58 @@
+"""The store's slow chores. Each goes on for ever, whatever fails."""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable
+
+import structlog
+
+from unpin.agent.copies import Copies
+from unpin.agent.limits import Limits
+from unpin.api.agent import Holding
+from unpin.store import Copy, Store
+
+log = structlog.get_logger(__name__)
+
+SPACE_CHECK_SECONDS = 10.0
+TIDY_SECONDS = 600.0
+FIRST_SCRUB_SECONDS = 600.0  # an agent that has just started has better things to do
+
+
+async def keep_up(store: Store, copies: Copies, limits: Limits) -> None:
+    async def scrub() -> None:
+        await _scrub(store, copies, limits.scrub_rate)
+
+    async with asyncio.TaskGroup() as chores:
+        chores.create_task(_repeat(copies.tidy, 0, TIDY_SECONDS))
+        chores.create_task(_repeat(copies.check_space, SPACE_CHECK_SECONDS, SPACE_CHECK_SECONDS))
+        if limits.scrub_rate:
+            first = min(FIRST_SCRUB_SECONDS, limits.scrub_interval)
+            chores.create_task(_repeat(scrub, first, limits.scrub_interval))
+
+
+async def _repeat(chore: Callable[[], Awaitable[None]], first: float, rest: float) -> None:
+    await asyncio.sleep(first)
+    while True:
+        try:
+            await chore()
+        except Exception:
+            log.exception("a chore failed", chore=chore.__name__)
+        await asyncio.sleep(rest)
+
+
+async def _scrub(store: Store, copies: Copies, rate: int) -> None:
+    held = store.copies()
+    random.shuffle(held)  # so that restarts do not keep the same copies from their turn
+    for copy in held:
+        if copy.state is Holding.VERIFIED:
+            await _scrub_one(store, copy, rate)
+            copies.publish((copy.namespace, copy.id))
+
+
+async def _scrub_one(store: Store, copy: Copy, rate: int) -> None:
+    steps = store.scrub(copy)
+    try:
+        while size := await asyncio.to_thread(next, steps, 0):  # noqa: ASYNC110
+            await asyncio.sleep(size / rate)
+    except OSError as error:
+        log.warning("cannot scrub a copy", namespace=copy.namespace, snapshot=copy.id, error=str(error))
