@@ -6,6 +6,7 @@ resources:
 - priority-class.yaml
 - operator-rbac.yaml
 - operator.yaml
+- console.yaml
 - agent-rbac.yaml
 - agent.yaml
 - gateway-rbac.yaml

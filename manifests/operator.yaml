@@ -36,7 +36,7 @@ spec:
       - name: operator
         image: unpin.local/unpin:0.1.0
         imagePullPolicy: IfNotPresent
-        command: [tini, --, unpin, operator]
+        command: [tini, --, unpin, operator, --console-port=10250]
         env:
         - name: POD_NAME
           valueFrom: {fieldRef: {fieldPath: metadata.name}}
@@ -44,6 +44,8 @@ spec:
         - {name: TMPDIR, value: /dev/shm}
         ports:
         - {name: health, containerPort: 8080}
+        # The kubelets' number: firewalls tend to let the API server reach no other.
+        - {name: console, containerPort: 10250}
         startupProbe:
           httpGet: {path: /healthz, port: health}
           periodSeconds: 1

@@ -15,6 +15,7 @@ from unpin.agentclient import AgentClient
 from unpin.api import names
 from unpin.api.model import Json
 from unpin.controller import handlers
+from unpin.controller.console import Console
 from unpin.controller.events import EventPoster
 from unpin.controller.gateway_links import GatewayLinks
 from unpin.controller.handlers import lifecycle
@@ -152,7 +153,9 @@ async def _persist(work: Callable[[], Awaitable[None]], pause: float) -> None:
         await asyncio.sleep(pause)
 
 
-async def run(identity: str, settings: Settings, idle_program: Path, health_port: int) -> None:
+async def run(
+    identity: str, settings: Settings, idle_program: Path, health_port: int, console_port: int
+) -> None:
     kube = await Kube.connect()
     try:
         for kind in (Kind.POOL, Kind.ACTOR, Kind.SNAPSHOT):
@@ -162,14 +165,16 @@ async def run(identity: str, settings: Settings, idle_program: Path, health_port
                 raise KubeError(
                     f"the cluster has no CRD for {kind}: run `unpin crds | kubectl apply -f -`"
                 ) from None
-        await kopf.operator(
-            registry=handlers.registry(),
-            settings=lifecycle.settings(),
-            memo=kopf.Memo(operator=Operator(kube, identity, settings, idle_program)),
-            clusterwide=True,
-            standalone=True,  # peering is not a lock
-            identity=Identity(identity),  # or Kopf looks up a user name, which a container may lack
-            liveness_endpoint=f"http://0.0.0.0:{health_port}/healthz" if health_port else None,
-        )
+        operator = Operator(kube, identity, settings, idle_program)
+        async with Console(kube, operator.reconciler.mirror.view).serving(console_port):
+            await kopf.operator(
+                registry=handlers.registry(),
+                settings=lifecycle.settings(),
+                memo=kopf.Memo(operator=operator),
+                clusterwide=True,
+                standalone=True,  # peering is not a lock
+                identity=Identity(identity),  # or Kopf looks up a user name, which a container may lack
+                liveness_endpoint=f"http://0.0.0.0:{health_port}/healthz" if health_port else None,
+            )
     finally:
         await kube.close()

@@ -1,0 +1,220 @@
+"""`pause`, `resume` and `fork`."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from unpin.api import names
+from unpin.api.actor import ActorPhase, PausedActor, WantedState
+from unpin.api.model import Json
+from unpin.api.reasons import Reason
+from unpin.api.resource import Status
+from unpin.api.snapshot import Snapshot
+from unpin.core.objects import Kind
+from unpin.kube.paths import object_path
+from unpin.plugin.cluster import Cluster, deadline_in, if_visible, parsed, wait_until
+from unpin.plugin.errors import Failure
+from unpin.plugin.output import Progress, say, say_json, warn
+
+# Waiting does not mend these. A lack of capacity is not among them: the actor is in a queue.
+_CANNOT_RUN = (Reason.POOL_NOT_FOUND, Reason.NO_COMPATIBLE_WORKER, Reason.SNAPSHOT_LOST, Reason.DELETING)
+_CANNOT_FORK = (
+    Reason.ACTOR_NOT_FOUND,
+    Reason.NEVER_STARTED,
+    Reason.CHECKPOINT_FAILED,
+    Reason.QUOTA_EXCEEDED,
+    Reason.SNAPSHOT_LOST,
+    Reason.SNAPSHOT_DAMAGED,
+    Reason.DELETING,
+)
+_NEEDS_A_PERSON = (ActorPhase.FAILED, ActorPhase.LOST)
+UNHEARD = "the operator has not acted on it yet"
+
+
+def explained(status: Status, condition: str) -> str:
+    return f"{status.reason(condition)}: {status.message(condition)}".rstrip(": ")
+
+
+def is_current(resource: PausedActor | Snapshot) -> bool:
+    return resource.status.observed_generation >= resource.metadata.generation
+
+
+async def pause(cluster: Cluster, actors: Sequence[str], timeout: float, wait: bool, as_json: bool) -> None:
+    def has_failed_to_pause(actor: PausedActor) -> bool:
+        return actor.status.reason("Paused") == Reason.CHECKPOINT_FAILED
+
+    bodies = await _set_state(cluster, actors, WantedState.PAUSED, retry_if=has_failed_to_pause)
+    await _conclude(cluster, bodies, deadline_in(timeout), wait, as_json)
+
+
+async def resume(
+    cluster: Cluster,
+    actors: Sequence[str],
+    auto: bool,
+    retry: bool,
+    timeout: float,
+    wait: bool,
+    as_json: bool,
+) -> None:
+    state = WantedState.AUTO if auto else WantedState.RUNNING
+    bodies = await _set_state(
+        cluster, actors, state, retry_if=lambda actor: retry and actor.status.phase in _NEEDS_A_PERSON
+    )
+    await _conclude(cluster, bodies, deadline_in(timeout), wait, as_json)
+
+
+async def fork(
+    cluster: Cluster,
+    origin: str,
+    forks: Sequence[str],
+    keep_as: str | None,
+    state: str,
+    timeout: float,
+    as_json: bool,
+) -> None:
+    deadline = deadline_in(timeout)
+    existing = origin.removeprefix("snapshot/") if origin.startswith("snapshot/") else None
+    if existing and keep_as:
+        raise Failure("--snapshot names a new snapshot, so the origin must be an actor")
+    if existing:
+        made_by = (await _until_taken(cluster, existing, deadline)).status.origin
+        if made_by is None:
+            raise Failure(f"snapshot {existing} was adopted, and no actor can start from it")
+        pool = made_by.pool
+    else:
+        pool = (await cluster.get(PausedActor, origin)).spec.pool
+    spec, forks = {"pool": pool, "state": state}, list(dict.fromkeys(forks))
+    for name in forks:  # a name that is taken must not cost a checkpoint
+        await cluster.create(Kind.ACTOR, {"name": name}, spec, dry_run=True)
+
+    snapshot = existing or await _take(cluster, origin, keep_as, deadline)
+    bodies = [await cluster.create(Kind.ACTOR, {"name": n}, spec | {"fromSnapshot": snapshot}) for n in forks]
+    if not (existing or keep_as):
+        owner = {"apiVersion": names.API_VERSION, "kind": Kind.ACTOR}
+        owners = [owner | {key: body["metadata"][key] for key in ("name", "uid")} for body in bodies]
+        if not await if_visible(
+            cluster.patch(Kind.SNAPSHOT, snapshot, {"metadata": {"ownerReferences": owners}})
+        ):
+            warn(f"warning: snapshot {snapshot} stays until it is deleted, as you may not patch it")
+    await _conclude(cluster, bodies, deadline, wait=True, as_json=as_json)
+
+
+async def _take(cluster: Cluster, actor: str, keep_as: str | None, deadline: float) -> str:
+    metadata = {"name": keep_as} if keep_as else {"generateName": f"{actor}-fork-"}
+    name: str = (await cluster.create(Kind.SNAPSHOT, metadata, {"actor": actor}))["metadata"]["name"]
+    try:
+        await _until_taken(cluster, name, deadline)
+    except BaseException:  # or it would be taken later, for nobody
+        with suppress(Failure):
+            await cluster.call("DELETE", object_path(Kind.SNAPSHOT, cluster.namespace, name))
+        raise
+    return name
+
+
+async def _until_taken(cluster: Cluster, name: str, deadline: float) -> Snapshot:
+    async def look(progress: Progress) -> Snapshot | None:
+        snapshot = await cluster.get(Snapshot, name)
+        if snapshot.status.holds("Ready"):
+            return snapshot
+        news = f"snapshot {name}: {explained(snapshot.status, 'Ready') or UNHEARD}"
+        if snapshot.status.reason("Ready") in _CANNOT_FORK:
+            raise Failure(news)
+        progress.show(news)
+        return None
+
+    return await wait_until(look, deadline, timed_out="timed out, and no fork was made")
+
+
+async def _set_state(
+    cluster: Cluster, actors: Sequence[str], state: WantedState, retry_if: Callable[[PausedActor], bool]
+) -> list[Json]:
+    # All are read first, so that a mistyped name changes nothing.
+    bodies = []
+    for actor in [await cluster.get(PausedActor, name) for name in dict.fromkeys(actors)]:
+        name = actor.metadata.name
+        changes: Json = {"spec": {"state": state}}
+        if retry_if(actor):
+            # Under this precondition, since a retry would also roll back an actor that is lost meanwhile.
+            changes["metadata"] = {"resourceVersion": str(actor.metadata.resource_version)}
+            changes["spec"]["retry"] = actor.spec.retry + 1
+        bodies.append(await cluster.patch(Kind.ACTOR, name, changes))
+        if actor.spec.state is WantedState.AUTO and state is not WantedState.AUTO:
+            warn(
+                f"warning: the gateway no longer serves {name}; to undo that: kubectl unpin resume --auto {name}"
+            )
+    return bodies
+
+
+async def _conclude(
+    cluster: Cluster, bodies: Sequence[Json], deadline: float, wait: bool, as_json: bool
+) -> None:
+    """One actor's failure does not hide how the others fared."""
+    results, failures = [], []
+    for body in bodies:
+        actor = parsed(PausedActor, body)
+        outcome = f"set to {actor.spec.state}"
+        if wait and actor.spec.state is not WantedState.AUTO:
+            try:
+                body, outcome = await _until_settled(cluster, actor, deadline)
+            except Failure as failure:
+                failures.append(str(failure))
+                continue
+        results.append(body)
+        if not as_json:
+            say(f"pausedactor/{actor.metadata.name} {outcome}")
+    if as_json and results:
+        say_json(results[0] if len(bodies) == 1 else {"apiVersion": "v1", "kind": "List", "items": results})
+    for message in failures[:-1]:
+        warn(f"error: {message}")
+    if failures:
+        raise Failure(failures[-1])
+
+
+async def _until_settled(cluster: Cluster, asked: PausedActor, deadline: float) -> tuple[Json, str]:
+    name, pausing = asked.metadata.name, asked.spec.state is WantedState.PAUSED
+
+    async def look(progress: Progress) -> tuple[Json, str] | None:
+        body = await cluster.read(Kind.ACTOR, name)
+        actor = parsed(PausedActor, body)
+        if actor.metadata.uid != asked.metadata.uid or actor.spec.state is not asked.spec.state:
+            raise Failure(
+                f"{name}: someone else has changed it meanwhile, and its state is {actor.spec.state}"
+            )
+        if not is_current(actor):
+            progress.show(f"{name}: {UNHEARD}")
+            return None
+        if outcome := _paused(actor) if pausing else _running(actor):
+            return body, outcome
+        news = explained(actor.status, "Ready")
+        percent = re.search(r": (\d+)% of", news)
+        progress.show(f"{name}: {news}", min(1, int(percent[1]) / 100) if percent else None)
+        return None
+
+    body, outcome = await wait_until(look, deadline)
+    if (status := parsed(PausedActor, body).status).holds("RolledBack"):
+        warn(f"warning: {name} has gone back to an older state: {status.message('RolledBack')}")
+    return body, outcome
+
+
+def _paused(actor: PausedActor) -> str:
+    name, status = actor.metadata.name, actor.status
+    if status.holds("Paused"):
+        return f"paused, in snapshot {status.snapshot}" if status.snapshot else "paused, with no state yet"
+    # An earlier request's failure shows until the new try has ended.
+    failed_now = status.setback is not None and status.setback.generation >= actor.metadata.generation
+    if status.reason("Paused") == Reason.CHECKPOINT_FAILED and failed_now:
+        raise Failure(f"{name}: {explained(status, 'Paused')}")
+    if status.phase in _NEEDS_A_PERSON:
+        raise Failure(f"{name}: {explained(status, 'Ready')}")
+    return ""
+
+
+def _running(actor: PausedActor) -> str:
+    name, status = actor.metadata.name, actor.status
+    if status.holds("Ready"):
+        return f"running in worker {status.worker} on node {status.node}"
+    if status.phase in _NEEDS_A_PERSON:
+        raise Failure(f"{name}: {explained(status, 'Ready')} (resume --retry changes spec.retry)")
+    if status.reason("Ready") in _CANNOT_RUN:
+        raise Failure(f"{name}: {explained(status, 'Ready')}")
+    return ""

@@ -1,0 +1,74 @@
+"""kubectl does the logging in, so that every kubeconfig works just as it does there."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from unpin.plugin.errors import Failure
+
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+# The proxy ends with the shell's input, and so with the plugin, even if that is killed.
+_WHILE_INPUT_IS_OPEN = (
+    """kubectl "$@" </dev/null & trap '' INT HUP TERM QUIT; exec >&-; read -r _; kill -9 $!"""
+)
+
+
+@dataclass
+class Kubectl:
+    flags: list[str] = field(default_factory=list)
+
+    def run(self, *arguments: str, timeout: float | None = None) -> str:
+        try:
+            done = subprocess.run(
+                ["kubectl", *self.flags, *arguments],
+                capture_output=True,
+                stdin=subprocess.DEVNULL,
+                text=True,
+                timeout=timeout,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise Failure(f"cannot run kubectl: {error}") from None
+        if done.returncode:
+            raise Failure(done.stderr.strip().rpartition("\n")[2].removeprefix("error: "))
+        return done.stdout
+
+    def default_namespace(self) -> str:
+        """The context's or, in a pod with no kubeconfig, the pod's."""
+        if (
+            not self.flags
+            and _POD_NAMESPACE.exists()
+            and not self.run("config", "get-contexts", "-o", "name")
+        ):
+            return _POD_NAMESPACE.read_text().strip()
+        path = "jsonpath={.contexts[0].context.namespace}"
+        return self.run("config", "view", "--minify", "-o", path) or "default"
+
+    def log_in(self) -> None:
+        """On the user's terminal, where a credential plugin can ask its questions. It caches the answers."""
+        if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
+            command = ["kubectl", *self.flags, "get", "--raw=/version", "--request-timeout=20s"]
+            if subprocess.run(command, stdout=subprocess.DEVNULL).returncode:
+                raise SystemExit(1)  # kubectl has said why
+
+    @contextmanager
+    def proxy(self) -> Iterator[Path]:
+        """A socket to the API server, in a directory that only the user can enter."""
+        with TemporaryDirectory(prefix="unpin-") as directory:
+            socket, log = Path(directory, "api"), Path(directory, "log")
+            arguments = [*self.flags, "proxy", f"--unix-socket={socket}", "--append-server-path"]
+            with (
+                log.open("w") as errors,
+                subprocess.Popen(
+                    ["sh", "-c", _WHILE_INPUT_IS_OPEN, "sh", *arguments],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=errors,
+                ) as shell,
+            ):
+                if not (shell.stdout and shell.stdout.readline()):
+                    raise Failure(log.read_text().strip().rpartition("\n")[2].removeprefix("error: "))
+                yield socket
