@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -55,9 +56,8 @@ class CopyDirectory:
     def read_hints(self, first_page: int, count: int) -> Hints:
         """Hints that are lost read as zeros, which only makes a transfer slower."""
         hints = np.zeros(count, HINT)
-        if self.hints.exists():
-            with disk.opened(self.hints) as fd:
-                os.preadv(fd, [hints.data], first_page * HINT.itemsize)
+        with suppress(FileNotFoundError), disk.opened(self.hints) as fd:
+            os.preadv(fd, [hints.data], first_page * HINT.itemsize)
         return hints
 
     def write_hints(self, chunk: int, hints: Hints) -> None:

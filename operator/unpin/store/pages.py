@@ -26,6 +26,8 @@ ZEROS = memoryview(bytes(CHUNK))
 ZERO_CHUNK_HASH = blake3(ZEROS).digest()
 HINT = np.dtype("<u8")
 
+_WRITEBACK_BYTES = 2 << 20
+
 type Mask = NDArray[np.bool_]
 type Hints = NDArray[np.uint64]
 """A weak hash for each page, and 0 for a page of zeros. Hints choose what to send, and prove nothing."""
@@ -45,8 +47,9 @@ def hints_of(data: memoryview) -> Hints:
 
 def runs(mask: Mask) -> list[list[int]]:
     """The start and end of each run of true values."""
-    bounded = np.concatenate(([False], mask, [False]))
-    edges = np.flatnonzero(bounded[1:] != bounded[:-1])
+    bounded = np.zeros(len(mask) + 2, np.bool_)
+    bounded[1:-1] = mask
+    edges = (bounded[1:] != bounded[:-1]).nonzero()[0]
     pairs: list[list[int]] = edges.reshape(-1, 2).tolist()
     return pairs
 
@@ -91,6 +94,7 @@ class PageFiles:
         self._flags = (os.O_RDWR if writable else os.O_RDONLY) | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOATIME
         self._file: Entry | None = None
         self._fd = -1
+        self._unflushed = 0
         self._buffer = memoryview(np.empty(CHUNK, np.uint8).data)
 
     def __enter__(self) -> Self:
@@ -135,8 +139,10 @@ class PageFiles:
                 while done < content:
                     done += os.pwrite(fd, data[at + done : at + content], offset + done)
                 at += content + padding
-        if self._file and self._file.size > CHUNK:
+            self._unflushed += (end - start) * PAGE
+        if self._unflushed >= _WRITEBACK_BYTES and self._file and self._file.size > CHUNK:
             start_writeback(self._fd)
+            self._unflushed = 0
 
     def _is_hole(self, chunk: int) -> bool:
         length = self._pages.pages_in(chunk) * PAGE

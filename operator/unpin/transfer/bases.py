@@ -16,6 +16,7 @@ MAX_BASES = 4
 MAX_INDEXED_PAGES = 2 << 20  # 8 GiB of pages in 24 MiB of memory
 
 _HINTS_AT_ONCE = 1 << 17
+_MAX_GAP_PAGES = 16  # reading so many needless pages costs about as much as one more call
 
 
 class Base(NamedTuple):
@@ -72,7 +73,10 @@ def choose_bases(store: Store, header: Header, named: Iterable[str]) -> list[Bas
 
 
 class Match(NamedTuple):
-    """Where a chunk's pages can be had."""
+    """Where a chunk's pages can be had.
+
+    Runs are read in order. One may span pages that a later run, the source or zeros then replace.
+    """
 
     hints: Hints
     wanted: Mask  # from the source
@@ -83,16 +87,19 @@ def match(bases: list[Base], hints: Hints) -> Match:
     wanted = hints != 0
     local: list[tuple[int, int, int, int]] = []
     for index, base in enumerate(bases):
-        places = np.searchsorted(base.hints, hints).clip(max=len(base.hints) - 1)
-        found = np.flatnonzero(wanted & (base.hints[places] == hints))
+        sought = wanted.nonzero()[0]
+        places = base.hints[:-1].searchsorted(hints[sought])
+        is_there = base.hints[places] == hints[sought]
+        found = sought[is_there]
         if not len(found):
             continue
         wanted[found] = False
-        numbers = base.numbers[places[found]].astype(np.int64)
-        starts = np.flatnonzero(np.append(True, (np.diff(found) != 1) | (np.diff(numbers) != 1)))
-        counts = np.diff(starts, append=len(found))
-        runs = zip(numbers[starts].tolist(), found[starts].tolist(), counts.tolist(), strict=True)
-        local += [(index, *run) for run in runs]
+        shifts = base.numbers[places[is_there]] - found
+        gap = 0 if local else _MAX_GAP_PAGES  # a gap could hold an earlier base's pages
+        breaks = ((found[1:] - found[:-1] > gap + 1) | (shifts[1:] != shifts[:-1])).nonzero()[0].tolist()
+        for first, last in zip([0, *(at + 1 for at in breaks)], [*breaks, len(found) - 1], strict=True):
+            start = int(found[first])
+            local.append((index, start + int(shifts[first]), start, int(found[last]) + 1 - start))
     return Match(hints, wanted, local)
 
 

@@ -5,6 +5,7 @@ from unpin.transfer.wire import Frame
 
 _PROBE_EVERY = 16
 _MEMORY = 0.85
+_WORTHWHILE = 0.9
 _EXPANDING = 1.25  # expanding a frame costs about a quarter of compressing it
 
 
@@ -17,7 +18,8 @@ class CompressionChoice:
     def observe(self, frame: Frame) -> None:
         self._wire_bytes = self._wire_bytes * _MEMORY + frame.wire_bytes
         self._wire_seconds = self._wire_seconds * _MEMORY + frame.wire_seconds
-        if frame.compress_seconds is not None:
+        # zstd is quick to give up on a frame, and that says nothing of the next.
+        if frame.compress_seconds is not None and frame.wire_bytes < len(frame.data) * _WORTHWHILE:
             self._saved_bytes = self._saved_bytes * _MEMORY + len(frame.data) - frame.wire_bytes
             self._compress_seconds = self._compress_seconds * _MEMORY + frame.compress_seconds
 

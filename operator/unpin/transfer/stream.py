@@ -61,6 +61,7 @@ class Stream:
 
     def _assemble(self, found: Match, base_files: list[PageFiles]) -> memoryview:
         data = self._buffer[: len(found.hints) * PAGE]
+        read_local(base_files, found, data)
         if count := int(np.count_nonzero(found.wanted)):
             frame = self._connection.receive(count * PAGE, exact=True)
             self._choice.observe(frame)
@@ -68,7 +69,6 @@ class Stream:
                 return memoryview(frame.data)
             rows(data)[found.wanted] = rows(frame.data)
         rows(data)[found.hints == 0] = 0
-        read_local(base_files, found, data)
         return data
 
     def _pull_whole(self, files: PageFiles, chunk: int) -> None:

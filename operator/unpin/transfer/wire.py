@@ -25,6 +25,7 @@ _MAGIC = b"unpin-transfer"
 _GREETING = struct.Struct(f"!{len(_MAGIC)}sH")
 _FRAME = struct.Struct("!BII")
 _REQUEST = struct.Struct(f"!B?I{CHUNK_PAGES // 8}s")
+_TLS_RECORD = 16 << 10
 _SLICE = 128 << 10  # so that a throttled connection keeps moving
 
 type Throttle = Callable[[int], None]
@@ -77,7 +78,7 @@ class Frame(NamedTuple):
     data: bytes | memoryview
     wire_bytes: int
     wire_seconds: float  # from its first byte to its last
-    compress_seconds: float | None  # of the sender's processor; None if it did not try
+    compress_seconds: float | None  # by the sender's clock; None if it did not try
 
 
 @contextmanager
@@ -119,13 +120,15 @@ class Connection:
     def send(self, data: bytes | memoryview, *, compress: bool = False) -> None:
         kind, microseconds = _Kind.PLAIN, 0
         if compress:
-            started = time.thread_time_ns()
+            started = time.perf_counter_ns()
             packed = self._compressor.compress(data)
-            microseconds = max(1, (time.thread_time_ns() - started) // 1000)
+            microseconds = max(1, min((time.perf_counter_ns() - started) // 1000, 2**32 - 1))
             if len(packed) < len(data):
                 kind, data = _Kind.ZSTD, packed
-        self._write(_FRAME.pack(kind, len(data), microseconds))
-        self._write(data)
+        # The header shares a TLS record, and so a packet, with the start of the payload.
+        view, start = memoryview(data), _TLS_RECORD - _FRAME.size
+        self._write(_FRAME.pack(kind, len(data), microseconds) + view[:start])
+        self._write(view[start:])
 
     def refuse(self, message: str) -> None:
         """Send an error, and read on until the peer leaves: a close with requests unread would lose it."""

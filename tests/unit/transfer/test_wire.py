@@ -122,5 +122,6 @@ def test_compression_follows_the_link_and_the_data():
     data = bytes(MIB)
     assert share_compressed(25e6, 0.5) == 1
     assert share_compressed(2e9, 0.5) < 0.1
-    assert share_compressed(25e6, 1.0) < 0.1
     assert share_compressed(25e6, 0.5) == 1
+    # On a slow link, one chunk sent plain in error costs more than many vain attempts.
+    assert share_compressed(25e6, 1.0) == 1
