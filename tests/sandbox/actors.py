@@ -20,12 +20,14 @@ async def eventually(check):
 
 
 class Actor:
-    def __init__(self, engine, directory):
-        self.engine, self.directory = engine, directory
+    def __init__(self, engine, directory, name="alice", **settings):
+        self.engine, self.directory, self.name = engine, directory, name
+        self.settings = {"slot": 0, "port": PORT} | settings  # fields of its next Launch
 
     def _launch(self, worker, argv=()):
         run_id = f"run-{next(_numbers)}"
-        return Launch(run_id, "alice", f"containerd://{worker.id}", 0, argv, self.directory / run_id, PORT)
+        container, home = f"containerd://{worker.id}", self.directory / run_id
+        return Launch(run_id, self.name, container, argv=argv, home=home, **self.settings)
 
     async def start(self, worker, *argv):
         self.run = await self.engine.start(self._launch(worker, argv or SERVER))

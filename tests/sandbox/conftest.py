@@ -1,4 +1,4 @@
-"""These tests need root, runc, a C compiler, UNPIN_TEST_CRIU and UNPIN_TEST_PYTHON_IMAGE."""
+"""These tests need root, runc, nft, a C compiler, UNPIN_TEST_CRIU and UNPIN_TEST_PYTHON_IMAGE."""
 
 import json
 import os
@@ -11,6 +11,7 @@ import pytest
 
 from tests.sandbox.actors import Actor
 from tests.sandbox.containers import Container
+from tests.sandbox.outside import Outside
 from unpin.sandbox.criu_engine import CriuEngine
 from unpin.sandbox.node import NodePaths
 
@@ -71,3 +72,11 @@ def worker(tmp_path, paths, python_image):
 @pytest.fixture
 def actor(engine, tmp_path):
     return Actor(engine, tmp_path)
+
+
+@pytest.fixture
+def outside():
+    made = []
+    yield lambda pod: made.append(Outside(pod)) or made[-1]
+    for each in made:
+        each.remove()

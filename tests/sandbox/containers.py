@@ -10,6 +10,7 @@ import secrets
 import shutil
 import subprocess
 import time
+from pathlib import Path
 
 DEFAULT_CAPABILITIES = [
     f"CAP_{name}"
@@ -70,6 +71,7 @@ class Container:
         volumes=None,
         image_volume=None,
         cgroups=True,
+        memory=None,
     ):
         self.id = secrets.token_hex(32)
         self.directory = directory = directory / self.id[:8]
@@ -118,6 +120,7 @@ class Container:
             },
             "linux": {
                 "cgroupsPath": f"/unpin-test-{self.id}",
+                "resources": {"memory": {"limit": memory}} if memory else {},
                 "namespaces": [{"type": kind} for kind in kinds],
                 "maskedPaths": masked,
                 "readonlyPaths": ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq"],
@@ -129,6 +132,7 @@ class Container:
             mount -t overlay overlay -o "lowerdir=$1,upperdir=$PWD/fs,workdir=$PWD/work,volatile" rootfs
             ip link set lo up; ip link add eth0 type veth peer name other
             ip address add "$2/24" dev eth0; ip link set eth0 up; ip link set other up
+            echo 80 > /proc/sys/net/ipv4/ip_unprivileged_port_start
             exec runc --root "$PWD/runc" run --pid-file pid "$3"
         """
         lower = ":".join(map(str, layers))
@@ -149,6 +153,10 @@ class Container:
             return False
         self.pid = int((self.directory / "pid").read_text())
         return os.readlink(f"/proc/{self.pid}/exe").endswith("unpin-idle")
+
+    def pids(self, slot):
+        root, own = Path("/sys/fs/cgroup"), f"unpin-test-{self.id}/{slot}/cgroup.procs"
+        return next(path for path in (root / "memory" / own, root / own) if path.exists()).read_text().split()
 
     def output(self):
         return (self.directory / "output").read_text()

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from unpin.sandbox import criu, files, held, images, linux
+from unpin.sandbox import criu, files, held, images, linux, storage
 from unpin.sandbox.engine import CheckpointFailed, SandboxError
 from unpin.sandbox.held import Held
 from unpin.sandbox.images import Image
@@ -43,6 +43,7 @@ def _write(paths: NodePaths, home: Path, record: RunRecord, init: Process, into:
     ]
     into.mkdir(mode=0o700, parents=True, exist_ok=True)
     holding = _dump(paths, home, record, init, into / "images", options)
+    used = _storage_used(home, record, init)
     held.save(holding, into / "held")
 
     listing = into / "images/files.img"
@@ -53,7 +54,13 @@ def _write(paths: NodePaths, home: Path, record: RunRecord, init: Process, into:
 
     files.copy_layer(home / "upper", into / "layer")
     output = os.readlink(init.proc / "fd/1")
-    SnapshotRecord(record.confinement, mounts, list(holding), output, log, status).write(into)
+    SnapshotRecord(record.confinement, mounts, list(holding), output, log, status, used).write(into)
+
+
+def _storage_used(home: Path, record: RunRecord, init: Process) -> int:
+    if (used := storage.used(home / "upper", init)) > record.storage_limit:
+        raise CheckpointFailed(storage.excess(used, record.storage_limit))
+    return used
 
 
 def _watchable(init: Process) -> list[str]:

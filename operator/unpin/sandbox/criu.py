@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -29,7 +30,9 @@ def run(
     options: Iterable[str],
     owner: tuple[int, int] = (0, 0),
     prepare: Callable[[], object] = lambda: None,
-) -> None:
+    spawn: linux.Spawner = linux.spawn,
+) -> float:
+    """Returns the seconds from CRIU's exec to its exit."""
     log = logs / f"{action}.log"
     log.unlink(missing_ok=True)
     can_set_limits = int(Process(os.getpid()).status["CapEff"][0], 16) >> _CAP_SYS_RESOURCE & 1
@@ -48,13 +51,15 @@ def run(
         except OSError as error:
             raise SandboxError(f"cannot run {paths.criu}: {error.strerror}") from None
 
-    child = Process(linux.spawn(become_criu))
+    child = Process(spawn(become_criu))
+    began = time.perf_counter()
     if not child.ended(LIMIT_SECONDS):
         child.kill()
         raise SandboxError(f"CRIU could not {action} the process within {LIMIT_SECONDS} s")
     if status := linux.exit_status(child.pid):
         cause = reason(log.read_text(errors="replace")) if log.exists() else ""
         raise SandboxError(f"CRIU could not {action} the process: {cause or f'it ended with {status}'}")
+    return time.perf_counter() - began
 
 
 def mount_key(path: str) -> str:

@@ -2,17 +2,29 @@
 
 import asyncio
 import errno
-import fcntl
 import os
 import socket
-import struct
+import time
 from collections.abc import AsyncIterator, Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
 from unpin.api.agent import Machine
-from unpin.sandbox import checkpoint, ending, files, launch, linux, log, machine, runs, selftest
+from unpin.sandbox import (
+    checkpoint,
+    ending,
+    files,
+    launch,
+    linux,
+    log,
+    machine,
+    network,
+    runs,
+    selftest,
+    storage,
+)
 from unpin.sandbox.engine import (
     CheckpointFailed,
     Ending,
@@ -26,13 +38,12 @@ from unpin.sandbox.engine import (
 from unpin.sandbox.footprint import footprint
 from unpin.sandbox.forkserver import ForkServer
 from unpin.sandbox.node import NodePaths
-from unpin.sandbox.process import Identity
+from unpin.sandbox.process import Identity, Process
 from unpin.sandbox.records import RunRecord
 from unpin.sandbox.session import CommandSession, Streams
 
 _KNOWN_WORKERS = 1024
 _FOLLOW_SECONDS = 0.1
-_SIOCGIFADDR = 0x8915
 _IPV6_SCOPE_GLOBAL = "00"
 
 
@@ -46,12 +57,14 @@ class CriuEngine:
         self._workers: dict[str, Identity] = {}  # by container id, to save a search of /proc
         self._commands: dict[asyncio.Task[Any], Run] = {}
         self._stopped: set[Path] = set()  # the homes of runs in or after a checkpoint
+        self._measuring = ThreadPoolExecutor(2, "storage")  # a large layer must delay nothing else
 
     async def __aenter__(self) -> Self:
         await self._server.start()
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._measuring.shutdown(wait=False, cancel_futures=True)
         await self._server.stop()
 
     async def self_test(self, scratch: Path) -> None:
@@ -127,11 +140,24 @@ class CriuEngine:
         if init := await asyncio.to_thread(runs.init_of, run.home):
             loop, ended = asyncio.get_running_loop(), asyncio.Event()
             loop.add_reader(init.fd, ended.set)
+            limiting = asyncio.create_task(self._limit_storage(run, init))
             try:
                 await ended.wait()
             finally:
+                limiting.cancel()
                 loop.remove_reader(init.fd)
         return await asyncio.to_thread(ending.explain, run)
+
+    async def _limit_storage(self, run: Run, init: Process) -> None:
+        if not (record := await asyncio.to_thread(RunRecord.read, run.home)):
+            return
+        loop, limit, used, took = asyncio.get_running_loop(), record.storage_limit, 0, 0.0
+        while True:
+            await asyncio.sleep(storage.seconds_to_next_look(limit - used, took))
+            with suppress(OSError, SandboxError):  # it has just ended, or else the next look may do better
+                used, took = await loop.run_in_executor(self._measuring, _measure, run, init)
+                if used > limit and run.home not in self._stopped:
+                    await self._server.call(runs.evict, self._paths, run.home, storage.excess(used, limit))
 
     def _refuse_if_stopped(self, run: Run) -> None:
         if run.home in self._stopped:
@@ -190,6 +216,11 @@ class CriuEngine:
         return connection
 
 
+def _measure(run: Run, init: Process) -> tuple[int, float]:
+    began = time.monotonic()
+    return storage.used(run.home / "upper", init), time.monotonic() - began
+
+
 def _socket_inside(run: Run, host: str | None) -> tuple[socket.socket, str]:
     if not (init := runs.init_of(run.home)):
         raise OSError(errno.ESRCH, "the actor has ended")
@@ -201,12 +232,8 @@ def _socket_inside(run: Run, host: str | None) -> tuple[socket.socket, str]:
 
 def _own_address() -> str:
     """The address that callers use, so that a server on loopback alone does not count as ready."""
-    interfaces = sorted((name for _, name in socket.if_nameindex() if name != "lo"), key="eth0".__ne__)
-    with socket.socket(type=socket.SOCK_DGRAM) as query:
-        for name in interfaces:
-            with suppress(OSError):  # it has no IPv4 address
-                answer = fcntl.ioctl(query, _SIOCGIFADDR, struct.pack("40s", os.fsencode(name)))
-                return socket.inet_ntoa(answer[20:24])
+    if interface := network.own_interface():
+        return interface[1]
     with suppress(FileNotFoundError):
         for fields in map(str.split, Path("/proc/thread-self/net/if_inet6").read_text().splitlines()):
             if fields[3] == _IPV6_SCOPE_GLOBAL:

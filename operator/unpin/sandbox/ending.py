@@ -26,17 +26,23 @@ def explain(run: Run) -> Ending:
     if note.isdigit():
         with suppress(ValueError, OverflowError):
             status = os.waitstatus_to_exitcode(int(note))
+    record = RunRecord.read(run.home)
+    shortage = record.memory.shortage() if record and record.memory else ""
+    if verdict := _tail(run.home / "verdict", _TAIL_BYTES):
+        return Ending(False, -signal.SIGKILL, verdict)
     if status is None or status == -signal.SIGKILL:
-        record = RunRecord.read(run.home)
         idle = Process.find(record.worker) if record else None
         # A runtime that kills a whole cgroup may reach the actor just before the idle process.
         if not idle or idle.ended(0.1) or idle.dying():
-            return Ending(True, None, "the worker's container ended under the actor")
-        message = "the actor was killed by SIGKILL, as happens when it runs out of memory"
+            cause = f", which {shortage}" if shortage else ""
+            return Ending(True, None, f"the worker's container ended under the actor{cause}")
+        message, shortage = f"the actor {shortage or 'was killed by SIGKILL'}", ""
         status = -signal.SIGKILL
     elif status < 0:
         message = f"the actor was killed by signal {-status} ({signal.strsignal(-status)})"
     else:
         message = f"the actor exited with status {status}"
+    if shortage:
+        message += f", after one of its processes {shortage}"
     output = _tail(run.log, _TAIL_BYTES)
     return Ending(False, int(status), f"{message}; its last output: {output}" if output else message)

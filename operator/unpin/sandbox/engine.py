@@ -12,7 +12,7 @@ Runs outlive the engine and the agent.
 
 import socket
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -50,7 +50,9 @@ class Launch:
     home: Path  # the run's own, made by the engine; on the node's disk and not on overlayfs
     port: int | None = None  # the actor's first port
     slots: int = 1  # how many actors share the worker
-    memory_limit: int | None = None  # bytes for this actor; if None, an equal share of the worker's limit
+    memory_limit: int | None = (
+        None  # bytes, in a shared worker; if None, an equal share of the worker's limit
+    )
     storage_limit: int = DEFAULT_STORAGE_LIMIT  # bytes of this actor's files; it is ended if it keeps more
 
 
@@ -61,6 +63,9 @@ class Run:
     run_id: str
     home: Path
     port: int | None  # where Launch.port is reached on the pod's IP
+    timings: dict[str, float] = field(
+        default_factory=dict, compare=False
+    )  # seconds for each step of the launch
 
     @property
     def log(self) -> Path:
@@ -164,7 +169,10 @@ class Engine(Protocol):
         """Whether the process exists, stopped or not."""
 
     async def wait(self, run: Run) -> Ending:
-        """Return when the run has ended, also by `kill`. It can be cancelled and repeated."""
+        """Return when the run has ended, also by `kill`. It can be cancelled and repeated.
+
+        Meanwhile it ends a run that is over its storage limit.
+        """
 
     async def execute(self, run: Run, argv: Sequence[str], timeout: float) -> ExecResult:
         """Run a command inside the run, confined as the actor is, with $(VAR) expanded.

@@ -4,29 +4,51 @@ import os
 import shutil
 import stat
 import subprocess
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from unpin.sandbox import linux
 from unpin.sandbox.engine import SandboxError
 from unpin.sandbox.linux import Flag
 
+# It keeps whiteouts, holes, hard links, owners and extended attributes.
+_COPY = ("cp", "--archive", "--preserve=xattr", "--reflink=auto", "-T", "--")
+
+
+@contextmanager
+def _running(*command: str | Path) -> Iterator[None]:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, errors="replace") as process:
+        try:
+            yield
+        except BaseException:
+            process.kill()
+            raise
+        complaint = process.communicate()[1]
+    if process.returncode:
+        raise SandboxError(complaint[:500].strip() or f"{command[0]} ended with {process.returncode}")
+
 
 def _run(*command: str | Path) -> None:
-    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-    if result.returncode:
-        raise SandboxError(result.stderr[:500].strip() or f"{command[0]} ended with {result.returncode}")
+    with _running(*command):
+        pass
 
 
 def copy_layer(source: Path, target: Path) -> None:
-    """Copy a writable layer with its whiteouts, holes, hard links, owners and extended attributes."""
+    """Copy a live actor's layer."""
 
     def copy() -> None:
         linux.private_mounts()
         # The kernel follows no link and opens no device there, even one swapped in under cp.
         linux.bind(source, source, Flag.RDONLY | Flag.INERT | Flag.NOSYMFOLLOW)
-        _run("cp", "--archive", "--preserve=xattr", "--reflink=auto", "-T", "--", source, target)
+        _run(*_COPY, source, target)
 
     linux.in_child(copy)
+
+
+def copying_layer(source: Path, target: Path) -> AbstractContextManager[None]:
+    """Copy a snapshot's layer, which nothing changes, while the block runs."""
+    return _running(*_COPY, source, target)
 
 
 def remove(directory: Path) -> None:

@@ -104,8 +104,9 @@ def _perform(connection: int, *passed: int) -> None:
         result = SandboxError(f"{type(error).__name__}: {error}")
     if isinstance(result, SandboxError):  # a file's name may be no valid text
         result = type(result)(str(result).encode(errors="replace").decode())
-    with open(0, "wb", closefd=False) as answer:
-        pickle.dump(result, answer)
+    with socket.socket(fileno=0) as caller:
+        caller.sendall(pickle.dumps(result))
+        caller.shutdown(socket.SHUT_WR)  # an exit takes long to undo this process's mounts
 
 
 def serve() -> None:

@@ -32,16 +32,16 @@ def portable(path: str) -> str:
     return GENERATION.sub("/..data", path.removesuffix(" (deleted)"))
 
 
-def _mount_id(fd: int) -> int:
+def mount_id(fd: int) -> int:
     return int(Path(f"/proc/self/fdinfo/{fd}").read_text().partition("mnt_id:")[2].split()[0])
 
 
 def external_key(link: Path) -> str:
     with linux.opened(link, os.O_PATH) as fd:
-        return f"file[{_mount_id(fd):x}:{os.fstat(fd).st_ino:x}]"
+        return f"file[{mount_id(fd):x}:{os.fstat(fd).st_ino:x}]"
 
 
-def _links(process: Process) -> Iterator[Path]:
+def links(process: Process) -> Iterator[Path]:
     with suppress(ProcessLookupError, FileNotFoundError):
         yield from (process.proc / name for name in ("cwd", "root", "exe"))
         yield from (process.proc / "fd").iterdir()
@@ -56,10 +56,10 @@ def survey(init: Process, stage_device: int) -> dict[Held, Path]:
     """What the actor's processes have open, mapped or as a working directory, with a link to each."""
     volumes = {m.id for m in borrowed(init) if m.path != "/dev" and not m.path.startswith("/proc/")}
     found = {}
-    for link in (link for process in init.family() for link in _links(process)):
+    for link in (link for process in init.family() for link in links(process)):
         with suppress(ProcessLookupError, FileNotFoundError), linux.opened(link, os.O_PATH) as fd:
             info, path = os.fstat(fd), os.readlink(link)
-            in_volume = _mount_id(fd) in volumes
+            in_volume = mount_id(fd) in volumes
             if stat.S_ISREG(info.st_mode) and (in_volume or info.st_dev == stage_device):
                 found[Held(external_key(link), portable(path), directory=False)] = link
             elif stat.S_ISDIR(info.st_mode) and in_volume:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from unpin.sandbox import criu, files, held, images, linux
+from unpin.sandbox import criu, files, held, images, linux, network, storage
 from unpin.sandbox.command import expand
 from unpin.sandbox.confinement import Confinement
 from unpin.sandbox.engine import Launch, LaunchFailed, SandboxError, WorkerUnusable
@@ -17,17 +17,21 @@ from unpin.sandbox.linux import Flag
 from unpin.sandbox.node import NodePaths
 from unpin.sandbox.process import Identity, Process
 from unpin.sandbox.records import RunRecord, SnapshotRecord
+from unpin.sandbox.slot import Slot
 from unpin.sandbox.stage import Stage
+from unpin.sandbox.stopwatch import Stopwatch
 from unpin.sandbox.worker import Worker
 
 INIT = "/.unpin-init"  # in the actor's layer, so that no upgrade of the agent changes it
 
 
 class _Attempt:
-    def __init__(self, launch: Launch, worker: Worker) -> None:
+    def __init__(
+        self, launch: Launch, worker: Worker, slot: Slot, confinement: Confinement, watch: Stopwatch
+    ) -> None:
         self._launch = launch
-        self.worker = worker
-        self.confinement = Confinement.of(worker.idle)
+        self.worker, self.slot, self.confinement, self.watch = worker, slot, confinement, watch
+        self.memory = slot.limit_memory()
         self.output = worker.output()
         self.log, self.status = (
             os.open(launch.home / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
@@ -36,48 +40,62 @@ class _Attempt:
 
     def make_stage(self) -> Stage:
         launch = self._launch
-        stage = Stage(self.worker, launch.home, launch.run_id, launch.actor)
+        self.slot.make_network()
+        self.watch.lap("network")
+        stage = Stage(self.worker, launch.home, launch.actor, shared=self.slot.shared)
         self.record = RunRecord(
             launch.run_id,
             launch.actor,
-            launch.port,
+            self.slot.port,
             self.worker.idle.identity,
             self.confinement,
             stage.device,
+            self.memory,
+            launch.storage_limit,
         )
         self.record.write(launch.home)
+        self.watch.lap("mounts")
         return stage
 
     def init(self) -> Process:
-        if not (init := self.worker.actors().get(self._launch.run_id)):
-            raise LaunchFailed("the actor was killed as it was launched; it may be out of memory")
+        if not (init := self.slot.actors().get(self._launch.run_id)):
+            raise LaunchFailed("the actor was killed as it was launched")
         return init
 
-    def release(self, init: Process, let_go: Callable[[], object]) -> None:
+    def release(self, init: Process, let_go: Callable[[], object]) -> RunRecord:
         for process in init.family():
             self.confinement.check_label(process)
         self.record.init = init.identity
         self.record.write(self._launch.home)
         let_go()
-        self.record.released = True
+        self.watch.lap("release")
+        self.record.released, self.record.timings = True, self.watch.laps
         self.record.write(self._launch.home)
+        return self.record
 
 
 @contextmanager
 def _attempt(paths: NodePaths, launch: Launch, known: Identity | None) -> Iterator[_Attempt]:
-    if launch.slot != 0:
+    watch = Stopwatch()
+    if not 0 <= launch.slot < min(launch.slots, network.MAX_SLOTS):
         raise WorkerUnusable(f"the worker has no slot {launch.slot}")
-    worker = Worker.find(launch.container_id, known, paths)
+    worker, attempt = Worker.find(launch.container_id, known, paths), None
     try:
+        if worker.idle.namespace("net") == os.readlink(paths.cgroup_namespace.with_name("net")):
+            raise LaunchFailed("the worker is in the node's network (hostNetwork), which is unsupported")
         launch.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         launch.home.chmod(0o700)  # the layer may hold set-uid programs
-        with linux.locked(launch.home), linux.locked(worker.cgroups[0]):
-            if others := worker.actors():
+        with linux.locked(launch.home), worker.locked(launch.slot):
+            with worker.locked():
+                slot, confinement = Slot(worker, launch), Confinement.of(worker.idle)
+            if others := slot.actors():
                 raise WorkerUnusable(f"the worker's slot is taken by run {min(others)}")
             try:
-                yield _Attempt(launch, worker)
+                attempt = _Attempt(launch, worker, slot, confinement, watch)
+                watch.lap("worker")
+                yield attempt
             except BaseException:
-                if init := worker.actors().get(launch.run_id):
+                if init := worker.actor(launch.run_id):
                     init.kill()
                 raise
     except WorkerUnusable:
@@ -86,7 +104,8 @@ def _attempt(paths: NodePaths, launch: Launch, known: Identity | None) -> Iterat
         record = RunRecord.read(launch.home)
         if not (record and record.init) and (worker.idle.ended(0.05) or worker.idle.dying()):
             raise WorkerUnusable("the worker's container ended during the launch") from None
-        raise LaunchFailed(str(error)) from None
+        shortage = attempt and attempt.memory.shortage()
+        raise LaunchFailed(f"the actor {shortage}: {error}" if shortage else str(error)) from None
 
 
 def start(paths: NodePaths, launch: Launch, known: Identity | None) -> RunRecord:
@@ -104,6 +123,7 @@ def start(paths: NodePaths, launch: Launch, known: Identity | None) -> RunRecord
         shutil.copyfile(paths.init, upper / INIT[1:])
         (upper / INIT[1:]).chmod(0o555)
         stage = attempt.make_stage()
+        stage.mount_root(launch.run_id)
         ours, theirs = socket.socketpair()
 
         def become_init() -> None:
@@ -116,24 +136,19 @@ def start(paths: NodePaths, launch: Launch, known: Identity | None) -> RunRecord
             os.execve(INIT, [INIT, "run", *argv], environment)
 
         def leave_an_orphan() -> None:  # for the idle process to adopt
+            attempt.confinement.prepare()
             os.unshare(os.CLONE_NEWPID | os.CLONE_NEWNS | os.CLONE_NEWIPC | os.CLONE_NEWUTS)
             if os.fork() == 0:
                 become_init()
-
-        def enter() -> None:
-            attempt.confinement.prepare()
-            attempt.worker.enter()
-            linux.in_child(leave_an_orphan)
 
         def run_command() -> None:
             ours.sendall(b"\n")
             if error := ours.makefile("rb").read(4096):
                 raise LaunchFailed(error.decode(errors="replace"))
 
-        linux.in_child(enter)
+        linux.in_child(leave_an_orphan, attempt.slot.spawn)
         theirs.close()
-        attempt.release(attempt.init(), run_command)
-        return attempt.record
+        return attempt.release(attempt.init(), run_command)
 
 
 def _fit_images(snapshot: Path, saved: SnapshotRecord, stage: Stage, by_path: dict[str, str]) -> Path:
@@ -173,11 +188,16 @@ def restore(paths: NodePaths, launch: Launch, known: Identity | None, snapshot: 
         confinement, saved = attempt.confinement, SnapshotRecord.read(snapshot)
         if excess := saved.confinement.excess_over(confinement):
             raise LaunchFailed(f"the snapshot has more privilege than this worker: {', '.join(excess)}")
-        files.copy_layer(snapshot / "layer", launch.home / "upper")
-        stage = attempt.make_stage()
-        inherited = held.reopen(saved.held, snapshot / "held", stage)
-        inherited |= {saved.output: attempt.output, saved.log: attempt.log, saved.status: attempt.status}
-        view = _fit_images(snapshot, saved, stage, held.by_path(saved.held, saved.mounts, stage))
+        if saved.storage_used > launch.storage_limit:
+            raise LaunchFailed(storage.excess(saved.storage_used, launch.storage_limit))
+        with files.copying_layer(snapshot / "layer", launch.home / "upper"):
+            stage = attempt.make_stage()
+            inherited = held.reopen(saved.held, snapshot / "held", stage)
+            inherited |= {saved.output: attempt.output, saved.log: attempt.log, saved.status: attempt.status}
+            view = _fit_images(snapshot, saved, stage, held.by_path(saved.held, saved.mounts, stage))
+            attempt.watch.lap("images")
+        stage.mount_root(launch.run_id)
+        attempt.watch.lap("layer")
         options = [
             "--restore-detached",
             "--leave-stopped",  # until it has been checked and recorded
@@ -195,18 +215,15 @@ def restore(paths: NodePaths, launch: Launch, known: Identity | None, snapshot: 
             os.unshare(os.CLONE_NEWNS)
             linux.mount("proc", "/proc", Flag.NONE)  # of the worker's PID namespace
 
-        def enter() -> None:
-            attempt.worker.enter()
-            criu.run(
-                paths, "restore", view, launch.home, options, (confinement.uid, confinement.gid), prepare
-            )
-
-        linux.in_child(enter)
+        owner = (confinement.uid, confinement.gid)
+        seconds = criu.run(paths, "restore", view, launch.home, options, owner, prepare, attempt.slot.spawn)
+        attempt.watch.lap("fork", criu=seconds)
         init = attempt.init()
         stage.complete(init)
+        with linux.visiting(init.fd, "uts"):
+            socket.sethostname(launch.actor)  # a fork's snapshot has another actor's
         family = init.family()
         _return_pipes(family, attempt.output)
         for process in family:
             confinement.cap_limits(process)
-        attempt.release(init, init.thaw)
-        return attempt.record
+        return attempt.release(init, init.thaw)

@@ -4,6 +4,7 @@ import ctypes
 import fcntl
 import os
 import signal
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from enum import IntFlag
@@ -15,8 +16,11 @@ from unpin.sandbox.engine import SandboxError
 CLONE_NEWTIME, CLONE_NEWCGROUP = 0x80, 0x2000000
 _SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN = 424, 434
 _SYS_OPEN_TREE, _SYS_MOVE_MOUNT = 428, 429
+_SYS_CLONE3, _CLONE_INTO_CGROUP, _F_OFD_SETLKW = 435, 1 << 33, 38
 _AT_FDCWD, _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH, _MNT_DETACH = -100, 1, 4, 2
 _SYS_KEYCTL, _KEYCTL_JOIN_SESSION_KEYRING = {"x86_64": 250, "aarch64": 219}, 1
+
+type Spawner = Callable[[Callable[[], object]], int]
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -102,8 +106,10 @@ def pivot_root(root: Path) -> None:
 
 @contextmanager
 def visiting(pidfd: int, kind: str) -> Iterator[None]:
-    """Be in a process's "mnt" or "net" namespace for a while. Import nothing meanwhile."""
-    flag = {"mnt": os.CLONE_NEWNS, "net": os.CLONE_NEWNET}[kind]
+    """Be in a process's namespace of one kind for a while. Import nothing meanwhile."""
+    flag = {"mnt": os.CLONE_NEWNS, "net": os.CLONE_NEWNET, "pid": os.CLONE_NEWPID, "uts": os.CLONE_NEWUTS}[
+        kind
+    ]
     with opened(f"/proc/thread-self/ns/{kind}", os.O_RDONLY) as ours:
         os.setns(pidfd, flag)
         try:
@@ -128,6 +134,13 @@ def locked(directory: Path) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def locked_byte(file: Path, offset: int) -> Iterator[None]:
+    with opened(file, os.O_WRONLY) as fd:
+        fcntl.fcntl(fd, _F_OFD_SETLKW, struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, offset, 1, 0))
+        yield
+
+
 def leave_keyring() -> None:
     """Swap the agent's session keyring, which children would share, for an empty one."""
     with suppress(OSError):  # the kernel has no keyrings
@@ -143,12 +156,19 @@ def hand_over(descriptors: Sequence[int]) -> None:
         signal.signal(each, signal.SIG_DFL)
 
 
-def spawn(function: Callable[[], object]) -> int:
+def _fork_into(cgroup: Path) -> int:
+    """Fork, with the child born in a v2 cgroup."""
+    with opened(cgroup, os.O_PATH) as fd:
+        arguments = struct.pack("Q24xQ40xQ", _CLONE_INTO_CGROUP, signal.SIGCHLD, fd)
+        return call("syscall", _SYS_CLONE3, arguments, len(arguments), about=f"clone3 into {cgroup}")
+
+
+def spawn(function: Callable[[], object], cgroup: Path | None = None) -> int:
     """Run a function in a child. Return its pid once it and its forks have exited or called exec."""
     reader, low_writer = os.pipe()
     writer = fcntl.fcntl(low_writer, fcntl.F_DUPFD_CLOEXEC, 16)  # clear of hand_over
     os.close(low_writer)
-    if (pid := os.fork()) == 0:
+    if (pid := _fork_into(cgroup) if cgroup else os.fork()) == 0:
         try:
             function()
             os._exit(0)
@@ -169,6 +189,6 @@ def exit_status(pid: int) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
-def in_child(function: Callable[[], object]) -> None:
-    if status := exit_status(spawn(function)):
+def in_child(function: Callable[[], object], spawner: Spawner = spawn) -> None:
+    if status := exit_status(spawner(function)):
         raise SandboxError(f"a process of the agent ended with status {status}")

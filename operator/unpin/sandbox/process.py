@@ -16,6 +16,7 @@ from unpin.sandbox.engine import SandboxError
 
 KILL_SECONDS = 30
 _PF_EXITING = 4
+_ESCAPE = re.compile(r"\\([0-7]{3})")
 
 
 class Identity(NamedTuple):
@@ -39,7 +40,7 @@ class Mount:
     @classmethod
     def parse(cls, line: str) -> Self:
         def unescape(text: str) -> str:
-            return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), text)
+            return _ESCAPE.sub(lambda match: chr(int(match[1], 8)), text) if "\\" in text else text
 
         fields = line.split(" ")
         kind, source, options = fields[-3:]
@@ -105,15 +106,20 @@ class Process:
     def namespace(self, kind: str) -> str:
         return os.readlink(self.proc / "ns" / kind)
 
+    def children(self) -> set[int]:
+        found: set[int] = set()
+        for thread in self.threads():
+            with suppress(ProcessLookupError, FileNotFoundError):
+                found.update(map(int, (thread / "children").read_bytes().split()))
+        return found
+
     def family(self) -> list["Process"]:
         """This process and all of its descendants."""
         found = [self]
         for parent in found:
-            for thread in parent.threads():
-                with suppress(ProcessLookupError, FileNotFoundError):
-                    for child in (thread / "children").read_text().split():
-                        with suppress(ProcessLookupError):
-                            found.append(Process(int(child)))
+            for child in parent.children():
+                with suppress(ProcessLookupError):
+                    found.append(Process(child))
         return found
 
     def open_files(self) -> Iterator[os.stat_result]:

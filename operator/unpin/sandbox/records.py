@@ -1,21 +1,23 @@
 """The two files that the engine stores: one in a run's home, and one in a snapshot."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+from unpin.sandbox.cgroups import oom_kills
 from unpin.sandbox.confinement import Confinement
-from unpin.sandbox.engine import Run, SandboxError
+from unpin.sandbox.engine import DEFAULT_STORAGE_LIMIT, Run, SandboxError
 from unpin.sandbox.held import Held
 from unpin.sandbox.process import Identity
+from unpin.sandbox.storage import size_text
 
 VERSION = 1
 
 
 def _write(path: Path, fields: dict[str, Any]) -> None:
     partial = path.with_suffix(".partial")
-    partial.write_text(json.dumps({"version": VERSION, **fields}))
+    partial.write_text(json.dumps({"version": VERSION, **fields}, default=vars))
     partial.replace(path)
 
 
@@ -26,6 +28,20 @@ def _read(path: Path) -> dict[str, Any]:
     return fields | {"confinement": Confinement(**fields["confinement"])}
 
 
+class MemoryRecord(NamedTuple):
+    events: str  # the cgroup's file that counts kills for lack of memory
+    earlier_kills: int
+    limit: int | None
+
+    def shortage(self) -> str:
+        """What the kernel has done to the run for lack of memory, if anything."""
+        if oom_kills(Path(self.events)) <= self.earlier_kills:
+            return ""
+        return "ran out of memory (OOMKilled)" + (
+            f" with a limit of {size_text(self.limit)}" if self.limit else ""
+        )
+
+
 @dataclass
 class RunRecord:
     run_id: str
@@ -34,14 +50,17 @@ class RunRecord:
     worker: Identity
     confinement: Confinement
     stage_device: int
+    memory: MemoryRecord | None = None
+    storage_limit: int = DEFAULT_STORAGE_LIMIT
     init: Identity | None = None  # recorded before the actor's code may run
     released: bool = False  # it is no longer held back by its launch
+    timings: dict[str, float] = field(default_factory=dict)
 
     def run(self, home: Path) -> Run:
-        return Run(self.run_id, home, self.port)
+        return Run(self.run_id, home, self.port, self.timings)
 
     def write(self, home: Path) -> None:
-        _write(home / "run.json", asdict(self))
+        _write(home / "run.json", vars(self))
 
     @classmethod
     def read(cls, home: Path) -> Self | None:
@@ -50,7 +69,7 @@ class RunRecord:
         except (FileNotFoundError, json.JSONDecodeError):  # torn only by a power cut, which ends the run
             return None
         identities = {name: fields[name] and Identity(*fields[name]) for name in ("worker", "init")}
-        fields.update(identities)
+        fields.update(identities, memory=fields.get("memory") and MemoryRecord(*fields["memory"]))
         return cls(**fields)
 
 
@@ -62,9 +81,10 @@ class SnapshotRecord:
     output: str  # CRIU's keys for the init's descriptors
     log: str
     status: str
+    storage_used: int = 0
 
     def write(self, snapshot: Path) -> None:
-        _write(snapshot / "sandbox.json", asdict(self))
+        _write(snapshot / "sandbox.json", vars(self))
 
     @classmethod
     def read(cls, snapshot: Path) -> Self:

@@ -6,14 +6,14 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
-from unpin.sandbox import files, linux
+from unpin.sandbox import cgroups, files, linux
 from unpin.sandbox.command import expand
 from unpin.sandbox.engine import ExecResult, Run, SandboxError
 from unpin.sandbox.linux import Flag
 from unpin.sandbox.node import NodePaths
 from unpin.sandbox.process import Process
 from unpin.sandbox.records import RunRecord
-from unpin.sandbox.worker import Worker
+from unpin.sandbox.worker import Worker, cgroups_of
 
 OUTPUT_LIMIT = 10 << 10
 CALLER = 0  # in an operation's process, this descriptor becomes readable when the caller gives up
@@ -47,9 +47,16 @@ def kill(paths: NodePaths, home: Path) -> None:
     init = Process.find(record.init)
     if not record.init and (idle := Process.find(record.worker)):  # its launch was cut short
         with suppress(ProcessLookupError, FileNotFoundError):
-            init = Worker(idle, paths).actors().get(record.run_id)
+            init = Worker(idle, paths).actor(record.run_id)
     if init:
         init.kill()  # the init of a PID namespace is the last to go
+
+
+def evict(paths: NodePaths, home: Path, verdict: str) -> None:
+    with suppress(FileNotFoundError), linux.locked(home):
+        if init_of(home):
+            (home / "verdict").write_text(verdict)
+            kill(paths, home)
 
 
 def discard(paths: NodePaths, home: Path) -> None:
@@ -63,7 +70,7 @@ def _begin(paths: NodePaths, home: Path, argv: list[str], streams: list[int], *,
     record = RunRecord.read(home)
     if not record or not (init := Process.find(record.init)) or not (idle := Process.find(record.worker)):
         raise SandboxError("the actor has ended")
-    worker = Worker(idle, paths)
+    places = cgroups_of(init, paths)
     environment = idle.environment() | {"HOSTNAME": record.actor}
     if os.isatty(streams[0]):
         environment.setdefault("TERM", "xterm")
@@ -80,13 +87,12 @@ def _begin(paths: NodePaths, home: Path, argv: list[str], streams: list[int], *,
         program = os.open(paths.init, os.O_PATH)
         clock = linux.CLONE_NEWTIME if (init.proc / "ns/time").exists() else 0
         record.confinement.prepare()
-        worker.join_cgroups()
         os.setns(init.fd, _NAMESPACES | linux.CLONE_NEWCGROUP | clock)
         record.confinement.apply()
         os.chdir(cwd)
         os.execve(program, ["unpin-init", "exec", *command], environment)
 
-    return Process(linux.spawn(join))
+    return Process(cgroups.spawn(places, join))
 
 
 def attach(paths: NodePaths, home: Path, argv: list[str], *streams: int) -> int:

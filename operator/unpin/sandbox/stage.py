@@ -24,6 +24,7 @@ _NOT_BORROWED = re.compile(
 # What containerd mounts for an image's VOLUME. The actor writes there in its own layer, which travels.
 _IMAGE_VOLUME = re.compile(r"/containers/[0-9a-f]{64}/volumes/[0-9a-f]{64}$")
 _POD_FILES = ("/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
+_LABEL = ".unpin-label"  # the init puts it before each line in the worker's log
 _FLAGS = {"nosuid": Flag.NOSUID, "nodev": Flag.NODEV, "noexec": Flag.NOEXEC}
 
 
@@ -56,9 +57,9 @@ def mount_overlay(home: Path, layers: Iterable[Path], target: Path, source: str)
 class Stage:
     """Mounts made ready for one launch, in a mount namespace that only this operation has."""
 
-    def __init__(self, worker: Worker, home: Path, run_id: str, actor: str) -> None:
+    def __init__(self, worker: Worker, home: Path, actor: str, *, shared: bool) -> None:
         self._idle = worker.idle
-        self._actor = actor
+        self._actor, self._shared = actor, shared
         self.directory = home / "stage"
         self.root = self.directory / "root"
         self.places: dict[str, Path] = {}  # where each borrowed mount waits, by its path in the actor
@@ -75,18 +76,23 @@ class Stage:
         linux.mount("tmpfs", self.directory, Flag.NOSUID, "size=256m,mode=755")
         self.device = self.directory.stat().st_dev
         self.root.mkdir()
-        lowers = [self.directory / str(index) for index in range(len(layers))]
-        for layer, lower in zip(layers, lowers, strict=True):
+        self._lowers = [self.directory / str(index) for index in range(len(layers))]
+        for layer, lower in zip(layers, self._lowers, strict=True):
             linux.attach(layer, lower)
-        mount_overlay(home, lowers, self.root, ROOT_SOURCE + run_id)
         for index, (mount, tree) in enumerate(trees.items()):
             self.places[mount.path] = self._borrow(mount, tree, self.directory / f"mount{index}")
+
+    def mount_root(self, run_id: str) -> None:
+        """Once the actor's layer is in its home."""
+        mount_overlay(self.directory.parent, self._lowers, self.root, ROOT_SOURCE + run_id)
 
     def _borrow(self, mount: Mount, tree: int, place: Path) -> Path:
         flags = reduce(or_, (_FLAGS.get(name, Flag.NONE) for name in mount.flags), Flag.RDONLY)
         if mount.path == "/dev":
             files.mirror(tree, place, devices=True)
             (place / "termination-log").unlink(missing_ok=True)
+            if self._shared:
+                (place / _LABEL).write_text(f"[{self._actor}] ")
             linux.bind(place, place, flags)
         elif mount.path in _POD_FILES or GENERATION.search(mount.root) or mount.root.endswith("//deleted"):
             # A subPath mount never changes, but an update unlinks it, and CRIU cannot restore that.

@@ -3,11 +3,11 @@
 import os
 import re
 import stat
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Self
 
-from unpin.sandbox import linux
+from unpin.sandbox import cgroups, linux
 from unpin.sandbox.engine import WorkerUnusable
 from unpin.sandbox.node import NodePaths
 from unpin.sandbox.process import Identity, Process
@@ -16,16 +16,10 @@ from unpin.sandbox.process import Identity, Process
 ROOT_SOURCE = "unpin:"
 
 
-def cgroup_directories(memberships: list[str], root: Path) -> list[Path]:
-    """The directories that the lines of /proc/PID/cgroup name, under cgroup v1, v2 or both."""
-    unified = root if (root / "cgroup.controllers").exists() else root / "unified"
-    directories = []
-    for line in memberships:
-        _, controllers, path = line.split(":", 2)
-        hierarchy = root / controllers.removeprefix("name=") if controllers else unified
-        if hierarchy.is_dir():
-            directories.append(hierarchy / path.lstrip("/"))
-    return directories
+def run_of(process: Process) -> str | None:
+    """The id of the run whose init this child of the idle process is."""
+    source = process.mounts["/"].source if process.status["NSpid"][-1] == "1" else ""
+    return source.removeprefix(ROOT_SOURCE) if source.startswith(ROOT_SOURCE) else None
 
 
 def _see_whole_cgroup_paths(paths: NodePaths) -> None:
@@ -33,11 +27,15 @@ def _see_whole_cgroup_paths(paths: NodePaths) -> None:
         os.setns(namespace, linux.CLONE_NEWCGROUP)
 
 
+def cgroups_of(process: Process, paths: NodePaths) -> list[Path]:
+    _see_whole_cgroup_paths(paths)
+    return cgroups.directories(process.lines("cgroup"), paths.cgroups)
+
+
 class Worker:
     def __init__(self, idle: Process, paths: NodePaths) -> None:
-        _see_whole_cgroup_paths(paths)
         self.idle = idle
-        self.cgroups = cgroup_directories(idle.lines("cgroup"), paths.cgroups)
+        self.cgroups = cgroups_of(idle, paths)
         if not self.cgroups:
             raise WorkerUnusable(f"the node's cgroups are not mounted at {paths.cgroups}")
 
@@ -63,27 +61,16 @@ class Worker:
                         return cls(process, paths)
         raise WorkerUnusable("the worker's container is not running on this node")
 
-    def actors(self) -> dict[str, Process]:
-        """The init of each run here, by run id."""
-        found = {}
-        for process in self.idle.family()[1:]:
+    def actor(self, run_id: str) -> Process | None:
+        for pid in self.idle.children():
             with suppress(OSError, KeyError):  # it is exiting
-                if process.status["PPid"] == [str(self.idle.pid)] and process.status["NSpid"][-1] == "1":
-                    source = process.mounts["/"].source
-                    if source.startswith(ROOT_SOURCE):
-                        found[source.removeprefix(ROOT_SOURCE)] = process
-        return found
+                if run_of(process := Process(pid)) == run_id:
+                    return process
+        return None
 
-    def join_cgroups(self) -> None:
-        for directory in self.cgroups:
-            (directory / "cgroup.procs").write_text("0")
-
-    def enter(self) -> None:
-        """Later children are in the worker's PID namespace, so the kernel ends them with the worker."""
-        self.join_cgroups()  # before a restore makes pages: a memory charge never moves
-        os.setns(self.idle.fd, os.CLONE_NEWNET | linux.CLONE_NEWCGROUP | os.CLONE_NEWPID)
-        # The pod's own setting. One actor's closed connections would bar the next from its port for a minute.
-        Path("/proc/sys/net/ipv4/tcp_max_tw_buckets").write_text("0")
+    def locked(self, slot: int | None = None) -> AbstractContextManager[None]:
+        """One launch at a time has a slot, and one at a time changes what the slots share."""
+        return linux.locked_byte(self.cgroups[0] / "cgroup.procs", 0 if slot is None else slot + 1)
 
     def output(self) -> int:
         """A pipe into the container's log, or into nothing if it has a terminal instead."""

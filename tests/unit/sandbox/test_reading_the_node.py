@@ -1,10 +1,10 @@
 import pytest
 
+from unpin.sandbox.cgroups import directories as cgroup_directories
 from unpin.sandbox.command import expand
 from unpin.sandbox.held import portable
 from unpin.sandbox.machine import describe
 from unpin.sandbox.process import Mount
-from unpin.sandbox.worker import cgroup_directories
 
 
 @pytest.mark.parametrize(
