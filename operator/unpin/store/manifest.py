@@ -1,6 +1,7 @@
 """The signed manifest: a signature line, a header line, and a body that the header pins by its hash."""
 
 import hmac
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,6 +32,7 @@ class Header(Addressed):
     size_bytes: int
     data_bytes: int  # in pages that are not zero: about what a copy takes on disk
     body_hash: str
+    sealed_at: int = 0  # Unix time; recovery goes by it when two actors had one name
 
 
 class _Body(msgspec.Struct, array_like=True):
@@ -80,6 +82,7 @@ class Keyring:
             size_bytes=sum(entry.size for entry in contents.entries),
             data_bytes=contents.data_bytes,
             body_hash=blake3(body).hexdigest(),
+            sealed_at=int(time.time()),
         )
         line = header.model_dump_json(by_alias=True, exclude_none=True).encode() + b"\n"
         encoded = self._signature(next(iter(self._keys)), line) + line + body

@@ -2,6 +2,7 @@
 
 import random
 import threading
+from io import BytesIO
 
 import pytest
 
@@ -181,14 +182,13 @@ async def test_the_throttle_sees_every_byte_off_the_event_loop(s3, prefix, sourc
     assert sum(counts) == pytest.approx(2 * sum(s3.objects(prefix).values()), abs=100)
 
 
-async def test_the_catalog_has_the_finished_and_authentic_uploads(s3, prefix, source):
-    access, client = s3.access(prefix), s3.client(prefix)
+async def test_the_catalog_has_the_headers_of_a_namespaces_finished_uploads(s3, prefix, source):
+    access = s3.access(prefix)
     _, whole = await stored(source, access, {f"{n:0200}": b"" for n in range(400)}, "whole")
     _, unfinished = await stored(source, access, {"a": b"a"}, "unfinished")
     await stored(source, access, {"a": b"a"}, "elsewhere", "team-2")
-    client.delete(unfinished.manifest)
-    client.copy(whole.manifest, (renamed := whole._replace(id="renamed")).manifest)
-    client.put("unpin-v1/team/notes.txt", b"")
-    catalog = await read_catalog(access, "team", Keyring([KEY]))
-    assert [(place, header.origin.actor) for place, header in catalog.headers.items()] == [(whole, "alice")]
-    assert list(catalog.unreadable) == [renamed]
+    s3.client(prefix).delete(unfinished.manifest)
+    s3.client(prefix).put("unpin-v1/team/notes.txt", b"")
+    [(place, start)] = (await read_catalog(access, "team")).items()
+    assert place == whole
+    assert Keyring([KEY]).read_header(BytesIO(start), "team", "whole")[1] == whole.digest

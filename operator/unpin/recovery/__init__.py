@@ -1,0 +1,1 @@
+"""`unpin recover`: paused actors, rebuilt from signed manifests. See docs/object-store.md."""

@@ -1,0 +1,78 @@
+"""Writes an actor's records again. Each step can be repeated, so a second run finishes an interrupted one."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from unpin.api import names
+from unpin.api.actor import ActorPhase, ActorSpec, PausedActor, WantedState
+from unpin.api.model import Json
+from unpin.api.object_store import ObjectStore
+from unpin.api.snapshot import SnapshotStatus, Stored, StoredState
+from unpin.core import manifests
+from unpin.core.lineage import snapshot_name
+from unpin.core.objects import Kind
+from unpin.kube.client import Kube
+from unpin.kube.errors import Conflict
+from unpin.recovery.choice import Candidate
+from unpin.recovery.cluster import RecoveryError
+
+RECOVERED_FROM = f"{names.GROUP}/recovered-from"
+
+_TRIES = 20
+
+
+def is_unfinished(actor: Json, candidate: Candidate) -> bool:
+    """Whether an earlier recovery made this actor for this snapshot, and nothing has happened to it since."""
+    metadata, status = actor["metadata"], actor.get("status", {})
+    ours = metadata.get("annotations", {}).get(RECOVERED_FROM) == candidate.header.id
+    return ours and not (status.get("snapshot") or status.get("runs") or metadata.get("deletionTimestamp"))
+
+
+async def rebuild(kube: Kube, candidate: Candidate, store: ObjectStore | None) -> None:
+    namespace, name = candidate.header.namespace, candidate.origin.actor
+    body = {
+        "apiVersion": names.API_VERSION,
+        "kind": Kind.ACTOR,
+        "metadata": {"name": name, "annotations": {RECOVERED_FROM: candidate.header.id}},
+        "spec": ActorSpec(pool=candidate.origin.pool, state=WantedState.PAUSED).to_json(),
+    }
+    with suppress(Conflict):
+        await kube.create(Kind.ACTOR, namespace, body)
+    if not is_unfinished(made := await kube.get(Kind.ACTOR, namespace, name), candidate):
+        raise RecoveryError("an actor of that name has just appeared")
+    actor = PausedActor.model_validate(made)
+
+    # Number 0 is before any run of the new actor, so its first pause supersedes this snapshot.
+    snapshot = snapshot_name(actor, 0)
+    with suppress(Conflict):
+        await kube.create(Kind.SNAPSHOT, namespace, manifests.snapshot(actor, snapshot).body)
+    status = SnapshotStatus(
+        id=candidate.header.id,
+        digest=candidate.digest,
+        size_bytes=candidate.header.size_bytes,
+        origin=candidate.origin,
+        object_store=store and Stored(url=store.url, secret_ref=store.secret_ref, state=StoredState.STORED),
+    )
+
+    def identified(now: Json) -> Json | None:
+        return None if now.get("status", {}).get("digest") else status.to_json()
+
+    def paused(now: Json) -> Json:
+        if now["metadata"]["uid"] != actor.metadata.uid or not is_unfinished(now, candidate):
+            raise RecoveryError("it was started or deleted meanwhile")
+        return {"phase": ActorPhase.PAUSED, "snapshot": snapshot}
+
+    await _write_status(kube, Kind.SNAPSHOT, namespace, snapshot, identified)
+    await _write_status(kube, Kind.ACTOR, namespace, name, paused)
+
+
+async def _write_status(
+    kube: Kube, kind: str, namespace: str, name: str, wanted: Callable[[Json], Json | None]
+) -> None:
+    for _ in range(_TRIES):
+        now = await kube.get(kind, namespace, name)
+        with suppress(Conflict):  # the operator writes too
+            if status := wanted(now):
+                await kube.replace_status(kind, namespace, name, now | {"status": status})
+            return
+    raise RecoveryError(f"the status of {kind} {name} keeps changing")
