@@ -24,7 +24,6 @@ class Reason(StrEnum):
     PROBE_FAILED = "ProbeFailed"
     CHECKPOINT_FAILED = "CheckpointFailed"
     NEVER_STARTED = "NeverStarted"
-    NOT_PAUSED = "NotPaused"
     RESUMABLE = "Resumable"
     NO_ROLLBACK = "NoRollback"
 

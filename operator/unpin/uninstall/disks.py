@@ -42,6 +42,12 @@ async def wipe(cluster: Cluster, image: str) -> None:
 
 async def _provide_namespace(cluster: Cluster) -> None:
     """Someone may have deleted it by hand, and left the data."""
+
+    async def terminating() -> list[Json]:
+        found = await cluster.named("Namespace", "", _HOME)
+        return [namespace for namespace in found if "deletionTimestamp" in namespace["metadata"]]
+
+    await cluster.insist("the old namespace to go", terminating)
     labels = {"pod-security.kubernetes.io/enforce": "privileged"}
     with suppress(Conflict):
         await cluster.kube.create("Namespace", "", {"metadata": {"name": _HOME, "labels": labels}})
