@@ -1,0 +1,112 @@
+"""A worker container's cgroups, v1 or v2, and the memory cgroup that each slot of a shared one has inside."""
+
+import errno
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from unpin.sandbox import linux
+from unpin.sandbox.engine import LaunchFailed
+
+# Under v2 a cgroup that limits its children may hold no process, so the container's own go here.
+_LEAF = "unpin-worker"
+_V1_UNLIMITED = 1 << 62
+_ATTEMPTS = 10
+
+
+def directories(memberships: list[str], root: Path) -> list[Path]:
+    """The directories that the lines of /proc/PID/cgroup name, under cgroup v1, v2 or both."""
+    unified = root if (root / "cgroup.controllers").exists() else root / "unified"
+    found = []
+    for line in memberships:
+        _, controllers, path = line.split(":", 2)
+        hierarchy = root / controllers.removeprefix("name=") if controllers else unified
+        if hierarchy.is_dir():
+            found.append(hierarchy / path.removesuffix(f"/{_LEAF}").lstrip("/"))
+    return found
+
+
+def spawn(cgroups: list[Path], function: Callable[[], object]) -> int:
+    """As `linux.spawn`, with the child in these cgroups.
+
+    Writing to cgroup.procs would wait for a lock over the whole node, for many milliseconds.
+    """
+    unified = next((each for each in cgroups if not os.path.exists(f"{each}/tasks")), None)
+
+    def join() -> None:
+        for directory in cgroups:
+            if directory is not unified:
+                with linux.opened(f"{directory}/tasks", os.O_WRONLY) as tasks:
+                    os.write(tasks, b"0")
+        function()
+
+    return linux.spawn(join, unified)
+
+
+@dataclass(frozen=True)
+class Memory:
+    directory: Path
+    v1: bool
+
+    @classmethod
+    def among(cls, cgroups: list[Path]) -> Self | None:
+        for name, v1 in (("memory.limit_in_bytes", True), ("memory.max", False)):
+            for directory in cgroups:
+                if os.path.exists(f"{directory}/{name}"):
+                    return cls(directory, v1)
+        return None
+
+    @property
+    def events(self) -> Path:
+        return self.directory / ("memory.oom_control" if self.v1 else "memory.events")
+
+    def limit(self) -> int | None:
+        text = (self.directory / ("memory.limit_in_bytes" if self.v1 else "memory.max")).read_text().strip()
+        return None if text == "max" or int(text) >= _V1_UNLIMITED else int(text)
+
+    def slot(self, number: int) -> "Memory":
+        """It stays for the slot's later runs, and the runtime removes it with the container's."""
+        child = Memory(self.directory / f"unpin-slot-{number}", self.v1)
+        if not self.v1 and "memory" not in (self.directory / "cgroup.subtree_control").read_text().split():
+            self._delegate()
+        child.directory.mkdir(exist_ok=True)
+        return child
+
+    def _delegate(self) -> None:
+        (self.directory / "memory.oom.group").write_text("0")  # the kubelet's 1 would end all the actors
+        (leaf := self.directory / _LEAF).mkdir(exist_ok=True)
+        for _ in range(_ATTEMPTS):
+            for pid in self.pids():
+                with suppress(ProcessLookupError):
+                    (leaf / "cgroup.procs").write_text(str(pid))
+            try:
+                (self.directory / "cgroup.subtree_control").write_text("+memory")
+                return
+            except OSError as error:
+                if error.errno != errno.EBUSY:  # a process came meanwhile
+                    raise
+        raise LaunchFailed("new processes keep arriving in the worker's cgroup, so it cannot be divided")
+
+    def pids(self) -> set[int]:
+        return set(map(int, (self.directory / "cgroup.procs").read_text().split()))
+
+    def set_limit(self, size: int | None) -> None:
+        if not self.v1:
+            (self.directory / "memory.max").write_text(str(size or "max"))
+            (self.directory / "memory.oom.group").write_text("1")  # as the kubelet does for a container
+        elif self.limit() != size:
+            with_swap = self.directory / "memory.memsw.limit_in_bytes"  # may never be the lower of the two
+            if counts_swap := with_swap.exists():
+                with_swap.write_text("-1")
+            (self.directory / "memory.limit_in_bytes").write_text(str(size or -1))
+            if counts_swap:
+                with_swap.write_text(str(size or -1))
+
+
+def oom_kills(events: Path) -> int:
+    with suppress(OSError):  # it went with the container
+        return int(dict(line.split() for line in events.read_text().splitlines())["oom_kill"])
+    return 0

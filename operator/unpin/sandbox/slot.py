@@ -1,0 +1,68 @@
+"""An actor's place in a worker: its cgroups and its network."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from unpin.sandbox import cgroups, linux, network, orphans
+from unpin.sandbox.cgroups import Memory
+from unpin.sandbox.engine import Launch, LaunchFailed
+from unpin.sandbox.process import Process
+from unpin.sandbox.records import MemoryRecord
+from unpin.sandbox.worker import Worker, run_of
+
+
+class Slot:
+    """Make it under the worker's lock, and use it under the slot's."""
+
+    def __init__(self, worker: Worker, launch: Launch) -> None:
+        self._worker, self._launch = worker, launch
+        self.shared = launch.slots > 1
+        self.port = launch.port and (network.FIRST_PORT + launch.slot if self.shared else launch.port)
+        if not (whole := Memory.among(worker.cgroups)):
+            raise LaunchFailed("the worker has no memory cgroup")
+        self._memory, self._limit = whole, whole.limit()
+        if self.shared:
+            self._memory = whole.slot(launch.slot)
+            self._limit = launch.memory_limit or (self._limit and self._limit // launch.slots)
+            with linux.visiting(worker.idle.fd, "net"):
+                network.prepare_pod(launch.port)
+        self.cgroups = [
+            self._memory.directory if each == whole.directory else each for each in worker.cgroups
+        ]
+
+    def actors(self) -> dict[str, Process]:
+        """The init of each run here, by run id."""
+        pids = self._worker.idle.children()
+        if self.shared:
+            pids &= self._memory.pids()
+        found = {}
+        for pid in pids:
+            with suppress(OSError, KeyError):  # it is exiting
+                if run_id := run_of(process := Process(pid)):
+                    found[run_id] = process
+        return found
+
+    def limit_memory(self) -> MemoryRecord:
+        if self.shared:
+            self._memory.set_limit(self._limit)
+        return MemoryRecord(str(self._memory.events), cgroups.oom_kills(self._memory.events), self._limit)
+
+    def make_network(self) -> None:
+        with linux.visiting(self._worker.idle.fd, "net"):
+            if self.shared:
+                self._network = network.create(self._launch.slot)
+            else:
+                self._network = self._worker.idle.fd
+                orphans.clear()
+
+    def spawn(self, function: Callable[[], object]) -> int:
+        """The child is in the worker's PID namespace, so the kernel ends its descendants with the worker."""
+
+        def enter() -> None:
+            os.setns(self._network, os.CLONE_NEWNET)
+            os.setns(self._worker.idle.fd, linux.CLONE_NEWCGROUP)
+            function()
+
+        with linux.visiting(self._worker.idle.fd, "pid"):
+            return cgroups.spawn(self.cgroups, enter)  # before a restore makes pages: a charge never moves

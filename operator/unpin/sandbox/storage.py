@@ -1,0 +1,47 @@
+"""The limit on an actor's files. As with the kubelet's, use is measured now and then, not capped."""
+
+import os
+import stat
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from unpin.sandbox import held, linux
+from unpin.sandbox.process import Process
+from unpin.sandbox.worker import ROOT_SOURCE
+
+_BLOCK = 512
+_FREE_OF_CHARGE = 1 << 20  # for the init, which is in the layer too
+_FAST_DISK = 500 << 20  # bytes a second
+_SOONEST, _LATEST = 1.0, 10.0
+_REST_FOR_EACH_SECOND = 20
+
+
+def used(layer: Path, init: Process) -> int:
+    """Bytes of disk in the layer, and in files that the actor has deleted but holds open or mapped."""
+    # du copes with any depth. It complains of files that vanish under it, and still gives the total.
+    du = subprocess.run(["du", "-sxB1", "."], cwd=layer, capture_output=True, check=False)
+    return max(0, int(du.stdout.split()[0] if du.stdout else 0) + _deleted(init) - _FREE_OF_CHARGE)
+
+
+def _deleted(init: Process) -> int:
+    layer = {mount.id for mount in init.mounts.values() if mount.source.startswith(ROOT_SOURCE)}
+    sizes = {}
+    for link in (link for process in init.family() for link in held.links(process)):
+        with suppress(OSError), linux.opened(link, os.O_PATH) as fd:
+            file = os.fstat(fd)
+            if stat.S_ISREG(file.st_mode) and not file.st_nlink and held.mount_id(fd) in layer:
+                sizes[file.st_dev, file.st_ino] = file.st_blocks * _BLOCK
+    return sum(sizes.values())
+
+
+def seconds_to_next_look(room: int, last_look_took: float = 0) -> float:
+    return max(min(room / _FAST_DISK, _LATEST), _SOONEST, last_look_took * _REST_FOR_EACH_SECOND)
+
+
+def excess(size: int, limit: int) -> str:
+    return f"the actor's files take {size_text(size)}, over its ephemeral-storage limit of {size_text(limit)}"
+
+
+def size_text(size: int) -> str:
+    return f"{size / 2**20:.1f}".removesuffix(".0") + " MiB"
