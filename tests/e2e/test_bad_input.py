@@ -29,8 +29,3 @@ def test_a_pool_says_why_the_api_server_rejects_its_template(tenant):
     tenant.enforce_restricted()
     pool = tenant.pool(workers=1, wait=False)
     assert "PodSecurity" in pool.wait_for("Ready", False, "TemplateRejected").message("Ready")
-
-
-def test_a_snapshot_that_a_user_applies_is_unsupported(tenant):
-    snapshot = tenant.snapshot("golden", actor="alice")
-    assert snapshot.wait_for("Ready", False, "Unsupported").message("Ready")

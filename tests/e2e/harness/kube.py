@@ -103,11 +103,11 @@ class Api:
     def __init__(self, socket_path):
         self._socket_path = socket_path
 
-    def request(self, method, path, body=None):
+    def request(self, method, path, body=None, headers=None):
         """Return the status and the text of the answer."""
         connection = _Connection(self._socket_path, timeout=30)
         try:
-            connection.request(method, path, body)
+            connection.request(method, path, body, headers or {})
             response = connection.getresponse()
             return response.status, response.read().decode()
         finally:
