@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from io import BytesIO
-from typing import BinaryIO, Literal
+from typing import Annotated, BinaryIO, Literal
 
 import msgspec
 from blake3 import blake3
@@ -36,7 +36,7 @@ class Header(Addressed):
 
 
 class _Body(msgspec.Struct, array_like=True):
-    entries: list[Entry]
+    entries: Annotated[list[Entry], msgspec.Meta(max_length=tree.MAX_ENTRIES)]
     chunk_hashes: bytes
 
 
@@ -130,7 +130,7 @@ class Keyring:
         header, raw = self.authenticate(encoded, namespace, id, digest)
         try:
             body = msgspec.msgpack.decode(raw, type=_Body)
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, RecursionError) as error:
             raise UnreadableError(f"this release cannot read the manifest's body: {error}") from error
         tree.check(body.entries)
         manifest = Manifest(header, digest, body.entries, body.chunk_hashes)

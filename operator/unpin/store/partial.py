@@ -1,9 +1,7 @@
 """A copy that is being put together from a manifest and its chunks, from whatever source."""
 
 import os
-import stat
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 
 import numpy as np
 from blake3 import blake3
@@ -12,7 +10,6 @@ from unpin.store import disk, tree
 from unpin.store.directory import CopyDirectory, share_chunks
 from unpin.store.manifest import Manifest
 from unpin.store.pages import ZERO_CHUNK_HASH, Hints, PageFiles, hints_of
-from unpin.store.tree import Entry
 
 
 class Partial:
@@ -55,8 +52,13 @@ class Partial:
         self.directory.hints.touch()
         for entry in self.manifest.entries:
             check_cancelled()
-            with suppress(FileExistsError):  # from an earlier attempt; `finish` checks what it is
-                _make(self.directory.root, entry)
+            try:
+                tree.make(self.directory.root, entry)
+            except FileExistsError:  # from an earlier attempt; `finish` checks what it is
+                if entry.size:  # which a crash may have lost
+                    path = self.directory.root + b"/" + entry.path
+                    with disk.opened(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK) as fd:
+                        os.ftruncate(fd, entry.size)
         if self.resumed:
             share_chunks(len(self._missing), find_arrived)
         else:
@@ -82,36 +84,9 @@ class Partial:
         for entry in reversed(entries):
             check_cancelled()
             if not entry.link:
-                _set_metadata(root + b"/" + entry.path, entry)
+                tree.set_metadata(root + b"/" + entry.path, entry)
         tree.compare(root, entries)
         disk.sync_tree(root, entries)
         disk.sync(self.directory.hints)
         disk.sync(self.directory.path)
         self.finished = True
-
-
-def _make(root: bytes, entry: Entry) -> None:
-    # tree.check has shown that each parent is a directory made here, so no symlink is on the way.
-    path = root + b"/" + entry.path
-    if entry.link:
-        os.link(root + b"/" + entry.link, path, follow_symlinks=False)
-    elif stat.S_ISDIR(entry.mode):
-        os.mkdir(path, 0o700)
-    elif stat.S_ISLNK(entry.mode):
-        os.symlink(entry.target, path)
-    elif stat.S_ISREG(entry.mode):
-        with disk.opened(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK) as fd:
-            os.ftruncate(fd, entry.size)
-    else:
-        os.mknod(path, stat.S_IFMT(entry.mode) | 0o600, entry.device)
-
-
-def _set_metadata(path: bytes, entry: Entry) -> None:
-    # The owner comes first, since changing it clears setuid bits and file capabilities.
-    os.lchown(path, entry.uid, entry.gid)
-    for name, value in entry.xattrs:
-        os.setxattr(path, name, value, follow_symlinks=False)
-    if not stat.S_ISLNK(entry.mode):
-        os.chmod(path, stat.S_IMODE(entry.mode))
-    atime, mtime = (seconds * 10**9 + nanoseconds for seconds, nanoseconds in (entry.atime, entry.mtime))
-    os.utime(path, ns=(atime, mtime), follow_symlinks=False)

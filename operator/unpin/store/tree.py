@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Sequence
 from itertools import zip_longest
+from typing import Annotated
 
 import msgspec
 
@@ -18,19 +19,27 @@ MAX_PATH_BYTES = 3584  # leaves room for the store's own prefix under PATH_MAX
 # Each node's kernel sets these for itself.
 _NODE_XATTRS = frozenset({"security.selinux", "security.ima", "security.evm", "security.SMACK64"})
 
+# What the system calls take. A manifest is held to these as it is decoded.
+type _Mode = Annotated[int, msgspec.Meta(ge=0, le=0xFFFF)]
+type _Owner = Annotated[int, msgspec.Meta(ge=0, lt=2**32 - 1)]
+type _Device = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+type _Time = tuple[
+    Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)], Annotated[int, msgspec.Meta(ge=0, lt=10**9)]
+]
+
 
 class Entry(msgspec.Struct, array_like=True, gc=False):
     path: bytes  # relative; empty for the root
-    mode: int  # type and permissions
-    uid: int = 0
-    gid: int = 0
+    mode: _Mode  # type and permissions
+    uid: _Owner = 0
+    gid: _Owner = 0
     size: int = 0  # of a regular file, on its first name only
-    device: int = 0
+    device: _Device = 0
     target: bytes = b""  # of a symlink
     link: bytes = b""  # the first name of the same inode
     xattrs: tuple[tuple[bytes, bytes], ...] = ()
-    atime: tuple[int, int] = (0, 0)  # seconds and nanoseconds
-    mtime: tuple[int, int] = (0, 0)
+    atime: _Time = (0, 0)  # seconds and nanoseconds
+    mtime: _Time = (0, 0)
 
 
 def shown(path: bytes) -> str:
@@ -121,6 +130,9 @@ def check(entries: Sequence[Entry]) -> None:
     """Refuse entries that are past a limit, or that could lead outside the root when they are made."""
     if not entries or entries[0].path or entries[0].link or not stat.S_ISDIR(entries[0].mode):
         raise RefusedError("a snapshot must be a directory")
+    for entry in entries:
+        if b"\0" in entry.target or (entry.xattrs and any(b"\0" in name for name, _ in entry.xattrs)):
+            raise RefusedError(f"{shown(entry.path)} has a NUL in its target or in an attribute's name")
     budget = Budget()
     budget.spend(entries[0])
     directories, previous = {b""}, b""

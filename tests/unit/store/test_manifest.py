@@ -10,7 +10,7 @@ from tests.unit.store.trees import KEY, ORIGIN
 from unpin.store import DamagedError, RefusedError, UnreadableError
 from unpin.store.manifest import Contents, Keyring
 from unpin.store.pages import PageMap
-from unpin.store.tree import Entry
+from unpin.store.tree import MAX_ENTRIES, Entry
 
 FILE, DIRECTORY, SYMLINK = stat.S_IFREG | 0o644, stat.S_IFDIR | 0o755, stat.S_IFLNK | 0o777
 ROOT = Entry(b"", DIRECTORY)
@@ -93,6 +93,30 @@ def test_an_unknown_version_is_refused_by_name():
 def test_even_a_signed_manifest_cannot_lead_outside(entries):
     with pytest.raises(RefusedError):
         decode(*encode([ROOT, *entries]))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"mode": -1},
+        {"mode": 1 << 32},
+        {"uid": -1},
+        {"gid": 1 << 32},
+        {"device": -1},
+        {"mtime": (1 << 63, 0)},
+        {"atime": (0, 10**9)},
+        {"mode": SYMLINK, "target": b"\0"},
+        {"xattrs": ((b"user.\0", b""),)},
+    ],
+)
+def test_a_value_that_no_system_call_takes_is_refused(fields):
+    with pytest.raises((UnreadableError, RefusedError), match=r"Expected `int`|NUL"):
+        decode(*encode([ROOT, Entry(b"a", **{"mode": FILE} | fields)]))
+
+
+def test_too_many_entries_are_refused_before_they_are_built():
+    with pytest.raises(UnreadableError, match=f"length <= {MAX_ENTRIES}"):
+        decode(*encode([ROOT] * (MAX_ENTRIES + 1)))
 
 
 def test_version_1_stays_readable():

@@ -80,6 +80,7 @@ async def test_an_interrupted_transfer_continues_after_a_restart(source, target)
     with pytest.raises(TransferError):
         await target.fetch(original, source)
     flip(target.root / "store/partial/team.s1/files/sparse", 4 * MIB)  # where there should be a hole
+    os.truncate(target.root / "store/partial/team.s1/files/image", 20 * MIB)  # as a power cut may leave it
     target.store, source.on_traffic = Store(target.root, [KEY]), lambda: None
     assert target.store.copies() == []
     source.sizes.clear()

@@ -1,6 +1,7 @@
 import socket
 import struct
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.unit.store.trees import MIB, put
+from tests.unit.store.trees import MIB, noise, put
 from unpin.transfer import SERVER_NAME
 from unpin.transfer.compression import CompressionChoice
 from unpin.transfer.wire import Ask, Connection, Frame, Hello, PeerError, Request
@@ -23,6 +24,18 @@ def fed(data):
         far.sendall(data)
         far.shutdown(socket.SHUT_WR)
         yield Connection(near)
+
+
+@contextmanager
+def connected(source, identity, copy):
+    plain = socket.create_connection(source.address.split(":"), 10)
+    plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    with identity.client.wrap_socket(plain, server_hostname=SERVER_NAME) as sock:
+        connection = Connection(sock)
+        connection.greet()
+        hello = Hello.model_construct(namespace=copy.namespace, id=copy.id, digest=copy.digest)
+        connection.send(hello.model_dump_json().encode())
+        yield connection
 
 
 def frame(kind, payload):
@@ -95,16 +108,41 @@ def test_an_unknown_version_is_refused_by_name(greeting, message):
 )
 def test_the_server_refuses_a_bad_request(source, identity, id, request_, message):
     copy = put(source.store, {"a": b"a"})
-    plain = socket.create_connection(source.address.split(":"), 10)
-    with identity.client.wrap_socket(plain, server_hostname=SERVER_NAME) as sock:
-        connection = Connection(sock)
-        connection.greet()
-        connection.send(
-            Hello.model_construct(namespace="team", id=id, digest=copy.digest).model_dump_json().encode()
-        )
+    with connected(source, identity, replace(copy, id=id)) as connection:
         connection.ask(request_)
         with pytest.raises(PeerError, match=message):
             connection.receive(MIB)
+    assert source.store.copies() == [copy]
+
+
+def test_any_requests_get_answers_or_a_refusal_and_mark_no_copy(source, identity):
+    copy = put(source.store, {"a": noise(MIB + 5000)})
+    padded = (copy.path / "a").read_bytes().ljust(258 * 4096, b"\0")
+    chunks = [np.frombuffer(each, "V4096") for each in (padded[:MIB], padded[MIB:])]
+    masks = st.binary(min_size=32, max_size=32).map(lambda bits: np.unpackbits(bytearray(bits)).view(bool))
+
+    @settings(seeded, max_examples=40)
+    @given(
+        st.lists(st.builds(Request, st.integers(0, 5), st.integers(0, 2), masks, st.booleans()), max_size=4)
+    )
+    def converse(requests):
+        with connected(source, identity, copy) as connection:
+            connection.ask(*requests)
+            for ask, chunk, wanted, _ in requests:
+                if ask not in Ask or (ask != Ask.MANIFEST and chunk == 2):
+                    with pytest.raises(PeerError, match=r"unknown|no chunk 2"):
+                        connection.receive(MIB)
+                    return
+                answer = bytes(connection.receive(MIB).data)
+                if ask == Ask.MANIFEST:
+                    assert answer == source.store.export_manifest(copy)
+                elif ask == Ask.HINTS:
+                    assert len(answer) == 8 * len(chunks[chunk])
+                else:
+                    pages = chunks[chunk]
+                    assert answer == pages[wanted[: len(pages)] | (ask == Ask.CHUNK)].tobytes()
+
+    converse()
     assert source.store.copies() == [copy]
 
 
