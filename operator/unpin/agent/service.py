@@ -12,6 +12,7 @@ import structlog
 from aiohttp import web
 
 from unpin import transfer
+from unpin.agent.console import Console
 from unpin.agent.copies import Copies
 from unpin.agent.fence import Fence
 from unpin.agent.inventory import Inventory
@@ -132,7 +133,8 @@ class Agent:
             copies,
             self._jobs,
         )
-        runner = web.AppRunner(server.application(), access_log=None, shutdown_timeout=2)
+        application = Console(self._engine, inventory, records).added_to(server.application())
+        runner = web.AppRunner(application, access_log=None, shutdown_timeout=2)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         stack.push_async_callback(self._wind_down, server)
