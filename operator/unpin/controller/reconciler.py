@@ -14,6 +14,7 @@ from unpin.api.object_store import ObjectStore
 from unpin.controller.mirror import Mirror
 from unpin.controller.ports import Agents, Api, Install
 from unpin.controller.queue import Queue, Urgency
+from unpin.controller.resume_timing import ResumeTimer
 from unpin.core import plan as plans
 from unpin.core.decisions import decide
 from unpin.core.feed import Feed
@@ -57,12 +58,14 @@ class Reconciler:
         self.on_deposed: Callable[[], None] = lambda: None
         self._api, self._agents, self._install, self._clock = api, agents, install, clock
         self._notify = notify
+        self._timer = ResumeTimer(self.view)
         self._serials = count(1)
         self._failures: Counter[Key] = Counter()
 
     def take_over(self) -> None:
         """Once every kind is listed. Each agent gets the full time to answer, and everything is looked at."""
         now = self.view.synced_at = self._clock()
+        self._timer.forget()
         for node, inventory in list(self.view.inventories.items()):
             inventory.lost_at = now
             self.feed.refresh_site(node, now)
@@ -71,6 +74,8 @@ class Reconciler:
             self.feed.wake(self.view.objects[kind])
 
     def wake(self, key: Key) -> None:
+        if self.leading():
+            self._timer.heard(key, self._clock())
         self.queue.add(key, self._urgency(key))
 
     def _urgency(self, key: Key) -> Urgency:
@@ -124,6 +129,7 @@ class Reconciler:
             self.feed.refresh_site(key.name, now)
         plan = decide(self.view, key, now)
         took = self._clock() - now
+        self._timer.decided(key, plan, now)
         self.queue.add_at(key, plan.again_at, self._urgency(key))
         self.feed.wake(plan.wakes)
         if plan.reservation:
@@ -195,6 +201,7 @@ class Reconciler:
 
     async def _write(self, key: Key, action: plans.Write) -> None:
         target = action.key if isinstance(action, plans.Create) else key_of(action.obj)
+        began = self._clock()
         try:
             await self._send(target, action)
         except (Conflict, NotFound) as error:
@@ -210,6 +217,8 @@ class Reconciler:
             raise
         if isinstance(action, plans.Create):
             self.view.rejections.pop(key, None)
+        elif isinstance(action, plans.WriteStatus):
+            self._timer.recorded(action, began, self._clock())
 
     async def _send(self, target: Key, action: plans.Write) -> None:
         log.debug("write", target=str(target), action=type(action).__name__)
