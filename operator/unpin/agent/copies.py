@@ -20,7 +20,7 @@ from unpin.agent.readers import StoreWithReaders
 from unpin.agent.scheduler import Scheduler
 from unpin.agent.threads import on_thread, to_the_end
 from unpin.api.agent import AdoptDirectory, CloneCopy, DeleteCopy, FetchCopy, Holding, Origin, UploadCopy
-from unpin.store import Copy, RefusedError, StoreError
+from unpin.store import Copy, RefusedError, StoreError, adoption, cloning
 from unpin.store.space import Reservation
 
 log = structlog.get_logger(__name__)
@@ -130,14 +130,14 @@ class Copies:
         key, original = (command.namespace, command.id), (command.namespace, command.original)
         with self._making(key):
             try:
-                await on_thread(partial(self._store.clone, *key, command.original))
+                await on_thread(partial(cloning.clone, self._store, *key, command.original))
             finally:
                 self.publish(original)  # it may have proved damaged
 
     async def adopt(self, command: AdoptDirectory) -> None:
         key = command.namespace, command.id
         with self._making(key):
-            await on_thread(partial(self._store.adopt, *key, command.path, command.max_bytes))
+            await on_thread(partial(adoption.adopt, self._store, *key, command.path, command.max_bytes))
 
     async def upload(self, command: UploadCopy, ticket: Ticket) -> None:
         from unpin.objectstore.upload import upload  # an agent with no object store stays small

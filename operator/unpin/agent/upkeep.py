@@ -9,7 +9,7 @@ import structlog
 from unpin.agent.copies import Copies
 from unpin.agent.limits import Limits
 from unpin.api.agent import Holding
-from unpin.store import Copy, Store
+from unpin.store import Copy, Store, StoreError, scrubbing
 
 log = structlog.get_logger(__name__)
 
@@ -50,9 +50,9 @@ async def _scrub(store: Store, copies: Copies, rate: int) -> None:
 
 
 async def _scrub_one(store: Store, copy: Copy, rate: int) -> None:
-    steps = store.scrub(copy)
+    steps = scrubbing.scrub(store, copy)
     try:
         while size := await asyncio.to_thread(next, steps, 0):  # noqa: ASYNC110
             await asyncio.sleep(size / rate)
-    except OSError as error:
+    except (StoreError, OSError) as error:
         log.warning("cannot scrub a copy", namespace=copy.namespace, snapshot=copy.id, error=str(error))

@@ -15,15 +15,30 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from unpin.store import disk, tree
+from unpin.store.copy import Copy
 from unpin.store.errors import RefusedError
+from unpin.store.store import Store
 from unpin.store.tree import Entry, shown
 
 _STEP_BYTES = 16 << 20
 _HANDLE = os.O_PATH | os.O_NOFOLLOW
 
 
+def adopt(
+    store: Store, namespace: str, id: str, path: str, max_bytes: int, check_cancelled: Callable[[], None]
+) -> Copy:
+    """Make a snapshot, never to be restored, of a directory in import/`namespace`, which stays."""
+    with _open_source(store.imports, namespace, path) as directory:
+        source = _Source(directory, check_cancelled)
+        source.survey(max_bytes)
+        with store.reserve(source.disk_bytes) as reservation, store.staging(namespace, id) as staged:
+            reservation.share_written = source.share_copied
+            source.copy_to(staged.root)
+            return store.commit(namespace, id, None)
+
+
 @contextmanager
-def open_source(imports: Path, namespace: str, path: str) -> Iterator[int]:
+def _open_source(imports: Path, namespace: str, path: str) -> Iterator[int]:
     relative = PurePosixPath(path)
     if relative.is_absolute() or not relative.parts or ".." in relative.parts or "\0" in path:
         raise RefusedError(
@@ -47,7 +62,7 @@ def open_source(imports: Path, namespace: str, path: str) -> Iterator[int]:
         yield fd
 
 
-class Source:
+class _Source:
     """`check_cancelled` is called often, and ends the work by raising."""
 
     def __init__(self, root: int, check_cancelled: Callable[[], None]) -> None:
@@ -88,7 +103,7 @@ class Source:
             raise RefusedError("the directory is empty: it holds no files")
 
     def copy_to(self, root: bytes) -> None:
-        """Fill an empty directory with inodes of its own. They are reflinks where the disk can make them."""
+        """Fill an empty directory with inodes of its own."""
         entries = []
         for directory, name, path in self._walk(self._root, b".", b""):
             with _unless_gone(path), disk.opened(name, _HANDLE, dir_fd=directory) as handle:
@@ -131,16 +146,11 @@ class Source:
             disk.opened(_named(handle), os.O_RDONLY | os.O_NONBLOCK) as source,
             disk.opened(path, os.O_WRONLY) as target,
         ):
-            same_disk = os.fstat(target).st_dev == self._device
             for start, end in _data(source, size):
                 os.lseek(target, start, os.SEEK_SET)
                 while start < end:
                     self._check_cancelled()
-                    length = min(end - start, _STEP_BYTES)
-                    if same_disk:
-                        count = os.copy_file_range(source, target, length, start)
-                    else:
-                        count = os.sendfile(target, source, start, length)
+                    count = os.sendfile(target, source, start, min(end - start, _STEP_BYTES))
                     if not count:
                         return  # it has shrunk, as the next check will find
                     start += count

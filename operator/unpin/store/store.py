@@ -5,7 +5,6 @@ import os
 import shutil
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -14,13 +13,12 @@ from pathlib import Path
 import structlog
 
 from unpin.api.agent import Holding, Origin
-from unpin.store import adoption, cloning, disk, tree
+from unpin.store import cache, disk
 from unpin.store.copy import Copy
-from unpin.store.directory import CopyDirectory, read_verified
+from unpin.store.directory import CopyDirectory
 from unpin.store.errors import CopyMissingError, DamagedError, DiskFullError, RefusedError, UnreadableError
 from unpin.store.layout import Layout, name_of, parse_name
 from unpin.store.manifest import Contents, Keyring, Manifest
-from unpin.store.pages import PAGE, PageFiles
 from unpin.store.partial import Partial
 from unpin.store.space import NO_WATERMARKS, Reservation, Reservations, Space, Watermarks
 from unpin.store.tree import explained
@@ -28,8 +26,6 @@ from unpin.store.tree import explained
 log = structlog.get_logger(__name__)
 
 DEFAULT_CACHE_BYTES = 2 << 30
-MAX_CACHED_COPIES = 1000
-MAX_CACHED_OF_AN_ACTOR = 2  # older ones share few pages with its next snapshot
 PRESSED_IDLE_SECONDS = 60  # how long a partial copy is kept when the disk is short of space
 
 # Other errors, such as a lack of memory or of descriptors, say nothing about the copy.
@@ -63,7 +59,7 @@ class Store:
             for name in os.listdir(self._layout.copies)
             if (address := parse_name(name))
         }
-        self.disk = self._layout.disk
+        self.disk, self.imports = self._layout.disk, self._layout.imports
 
     def copies(self) -> list[Copy]:
         return list(self._copies.values())
@@ -99,49 +95,28 @@ class Store:
             self._in_use.add(staged.path)
         return staged.files
 
-    def commit(self, namespace: str, id: str, origin: Origin | None) -> Copy:
+    @contextmanager
+    def staging(self, namespace: str, id: str) -> Iterator[CopyDirectory]:
+        """Like `stage`, but an error discards what was written."""
+        staged = CopyDirectory(self.stage(namespace, id).parent)
+        try:
+            yield staged
+        except BaseException:
+            self.discard(namespace, id)
+            raise
+
+    def commit(self, namespace: str, id: str, origin: Origin | None, known: Contents | None = None) -> Copy:
         """Seal what was staged and sync it to disk. With no origin it is adopted files.
 
         Nothing may write to the files any more. After an error they are still staged.
+        `known` is for files that the caller has already checked and synced.
         """
         staged = CopyDirectory(self._layout.staging / name_of(namespace, id))
         if not staged.path.exists():
             return self._require(namespace, id)  # a repeat
-        contents = staged.seal(outside_links=origin is not None)
+        contents = known or staged.seal(outside_links=origin is not None)
         disk.write_synced(staged.manifest, self._keyring.encode(namespace, id, origin, contents))
         return self._install(staged.path, namespace, id)
-
-    def clone(self, namespace: str, id: str, original: str, check_cancelled: Callable[[], None]) -> Copy:
-        """Make another snapshot with a copy's content and origin. Either outlives the other."""
-        copy = self._require(namespace, original)
-        if copy.state is Holding.CACHED:
-            raise CopyMissingError(f"this node's copy of {namespace}/{original} has been deleted")
-        self.verify(namespace, original, copy.digest, restorable=False)
-        source, manifest = CopyDirectory(copy.path.parent), self.read_manifest(copy)
-        with self._staging(namespace, id) as staged:
-            cloning.link_tree(source.root, staged.root, manifest.entries, check_cancelled)
-            tree.compare(staged.root, manifest.entries)
-            with suppress(FileNotFoundError):
-                os.link(source.hints, staged.hints)
-            disk.sync_tree(staged.root, manifest.entries)
-            contents = Contents(manifest.entries, manifest.chunk_hashes, manifest.header.data_bytes)
-            disk.write_synced(staged.manifest, self._keyring.encode(namespace, id, copy.origin, contents))
-            return self._install(staged.path, namespace, id)
-
-    def adopt(
-        self, namespace: str, id: str, path: str, max_bytes: int, check_cancelled: Callable[[], None]
-    ) -> Copy:
-        """Make a snapshot, never to be restored, of a directory in import/`namespace`, which stays."""
-        with (
-            self._staging(namespace, id) as staged,
-            adoption.open_source(self._layout.imports, namespace, path) as directory,
-        ):
-            source = adoption.Source(directory, check_cancelled)
-            source.survey(max_bytes)
-            with self.reserve(source.disk_bytes) as reservation:
-                reservation.share_written = source.share_copied
-                source.copy_to(staged.root)
-                return self.commit(namespace, id, None)
 
     @contextmanager
     def receive(self, namespace: str, id: str, digest: str, encoded_manifest: bytes) -> Iterator[Partial]:
@@ -193,24 +168,6 @@ class Store:
             raise DamagedError(copy.message)
         self._check(copy, digest, restorable=restorable)
         return copy
-
-    def scrub(self, copy: Copy) -> Iterator[int]:
-        """Check a copy in small steps, and yield the bytes that each has read. Damage marks the copy.
-
-        Between steps the copy may be deleted, which ends the check.
-        """
-        with suppress(DamagedError):
-            with self.reading(copy) as directory:
-                manifest = self.read_manifest(copy)
-                tree.compare(directory.root, manifest.entries)
-            yield len(manifest.entries) * PAGE
-            with PageFiles(directory.root, manifest.pages) as files:
-                for chunk in range(manifest.pages.chunk_count):
-                    if self.get(copy.namespace, copy.id) is not copy:
-                        return
-                    with self.reading(copy):
-                        size = len(read_verified(files, manifest, chunk))
-                    yield size
 
     def promote(self, namespace: str, id: str, digest: str) -> Copy:
         """Make a cached or damaged copy verified again, if every byte checks."""
@@ -265,14 +222,15 @@ class Store:
             if keep_cached and copy.state is not Holding.DAMAGED and copy.size_bytes <= self._cache_bytes:
                 with suppress(OSError):  # on a full disk, deleting is the better outcome
                     disk.write_synced(copy.path.parent / "cached", b"")
-                    self._record(replace(copy, state=Holding.CACHED))
-                    return self._drop(self._cached_beyond(self._cache_bytes), garbage)
+                    copy = self._record(replace(copy, state=Holding.CACHED))
+                if copy.state is Holding.CACHED:
+                    return self._drop(cache.surplus(self.copies(), self._cache_bytes), garbage)
             return self._drop([copy], garbage)
 
     def trim_cache(self, keep_bytes: int) -> list[Copy]:
         """Evict the oldest cached copies until the rest fit, and return them."""
         with self._changing() as garbage:
-            return self._drop(self._cached_beyond(keep_bytes), garbage)
+            return self._drop(cache.surplus(self.copies(), keep_bytes), garbage)
 
     def clean(self, idle_seconds: float = 3600) -> None:
         """Empty the trash, and remove staged and partial copies unused for so long. Safe at any time."""
@@ -286,15 +244,6 @@ class Store:
         for copy in self.trim_cache(0):
             self.on_evicted(copy)
         self.clean(PRESSED_IDLE_SECONDS)
-
-    @contextmanager
-    def _staging(self, namespace: str, id: str) -> Iterator[CopyDirectory]:
-        staged = CopyDirectory(self.stage(namespace, id).parent)
-        try:
-            yield staged
-        except BaseException:
-            self.discard(namespace, id)
-            raise
 
     @contextmanager
     def _changing(self) -> Iterator[list[Path]]:
@@ -373,26 +322,6 @@ class Store:
                 raise
             self._in_use.discard(source)
             return self._record(self._load(namespace, id))
-
-    def _cached_beyond(self, keep_bytes: int) -> list[Copy]:
-        def cached_at(copy: Copy) -> int:
-            with suppress(OSError):
-                return (copy.path.parent / "cached").stat().st_mtime_ns
-            return 0
-
-        cached = [copy for copy in self.copies() if copy.state is Holding.CACHED]
-        cached.sort(key=cached_at, reverse=True)
-        beyond, kept = [], Counter[str]()
-        room = MAX_CACHED_COPIES
-        for copy in cached:
-            actor = copy.origin.actor_uid if copy.origin else copy.id
-            if kept[actor] < MAX_CACHED_OF_AN_ACTOR:
-                keep_bytes, room = keep_bytes - max(copy.size_bytes, 1), room - 1
-                if keep_bytes >= 0 and room >= 0:
-                    kept[actor] += 1
-                    continue
-            beyond.append(copy)
-        return beyond
 
     def _drop(self, copies: list[Copy], garbage: list[Path]) -> list[Copy]:
         for copy in copies:
