@@ -40,11 +40,17 @@ def bytes_to_move(view: View, snapshot: Snapshot | None, node: str) -> float:
     )
 
 
-def has_turn(view: View, pool: Key, needs: Needs | None, waiter: Waiter, slots: int) -> bool:
-    """Whether a slot is left once everyone who has waited longer has one."""
-    earlier = takewhile(lambda other: other < waiter, view.ledger.waiters(pool).get(needs, ()))
-    unserved = (key for _, key in earlier if key != waiter[1] and key not in view.ledger.reservations)
-    return len(list(islice(unserved, slots))) < slots
+def has_turn(view: View, pool: Key, workers: Sequence[Worker], needs: Needs | None, waiter: Waiter) -> bool:
+    """Whether a slot is left once everyone who has waited longer, in any of the pool's queues, has one."""
+    left = sum(len(worker.free_slots) for worker in open_workers(workers, needs))
+    for theirs, queue in view.ledger.waiters(pool).items() if left else ():
+        usable = open_workers(workers, theirs)
+        slots = sum(len(worker.free_slots) for worker in usable)
+        elsewhere = sum(len(worker.free_slots) for worker in usable if not worker.fits(needs))
+        earlier = takewhile(lambda other: other < waiter, queue)
+        unserved = (key for _, key in earlier if key != waiter[1] and key not in view.ledger.reservations)
+        left -= len(list(islice(unserved, elsewhere, slots)))
+    return left > 0
 
 
 def choose(view: View, candidates: Sequence[Worker], snapshot: Snapshot | None, avoid: str) -> Worker:

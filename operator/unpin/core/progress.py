@@ -84,8 +84,7 @@ def _waiting(it: Situation) -> Step | None:
         return None
     candidates = placement.open_workers(it.workers, it.needs)
     waiter = queue_entry(it).since.timestamp(), key_of(it.actor)
-    slots = sum(len(worker.free_slots) for worker in candidates)
-    if not placement.has_turn(it.view, pool_key(it.actor), it.needs, waiter, slots):
+    if not placement.has_turn(it.view, pool_key(it.actor), it.workers, it.needs, waiter):
         return None
     worker = placement.choose(
         it.view, candidates, it.snapshot, it.status.setback.node if it.status.setback else ""

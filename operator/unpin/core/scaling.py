@@ -11,9 +11,9 @@ from unpin.api.pool import WorkerPool
 from unpin.core import autoscaler
 from unpin.core.ledger import By
 from unpin.core.objects import key_of
-from unpin.core.revisions import current_revision, find_revision, worker_class
+from unpin.core.revisions import current_revision, worker_class
 from unpin.core.view import View
-from unpin.core.workers import Standing, Worker
+from unpin.core.workers import Standing, Worker, needs_own_worker
 
 
 @dataclass(slots=True)
@@ -22,21 +22,6 @@ class Changes:
     start_for: list[Needs] = field(default_factory=list)  # for snapshots that the template no longer fits
     replace: list[Worker] = field(default_factory=list)  # never got ready
     remove: list[Worker] = field(default_factory=list)
-
-
-def _supplies(worker: Worker) -> bool:
-    return worker.standing in (Standing.USABLE, Standing.STARTING)
-
-
-def _needs_own_worker(pool: WorkerPool, workers: Sequence[Worker], needs: Needs | None) -> bool:
-    """Whether the template would make a worker that does not fit, and another kind of worker might."""
-    if needs is None or not find_revision(pool, needs.revision):
-        return False
-    made_for = (w for w in workers if w.pod.labels.get(names.MADE_FOR_LABEL) == worker_class(needs))
-    if any(_supplies(worker) and not worker.fits(needs) for worker in made_for):
-        return False  # tried already
-    moved_tag = any(worker.current and not worker.has_image(needs) for worker in workers)
-    return needs.revision != current_revision(pool).name or moved_tag
 
 
 def _claims(view: View, pool: WorkerPool, workers: Sequence[Worker]) -> tuple[set[str], list[Needs]]:
@@ -48,11 +33,11 @@ def _claims(view: View, pool: WorkerPool, workers: Sequence[Worker]) -> tuple[se
         for worker in workers:
             uid = worker.pod.metadata.uid
             tried = needs and worker.pod.labels.get(names.MADE_FOR_LABEL) == worker_class(needs)
-            vacant = worker.free_slots and _supplies(worker) and uid not in claimed
+            vacant = worker.free_slots and worker.supplies and uid not in claimed
             if short > 0 and vacant and (tried or worker.fits(needs)):
                 claimed.add(uid)
                 short -= len(worker.free_slots)
-        if needs and short > 0 and _needs_own_worker(pool, workers, needs):
+        if needs and short > 0 and needs_own_worker(pool, workers, needs):
             lacking += [needs] * ceil(short / pool.spec.actors_per_worker)
     return claimed, lacking
 
@@ -77,6 +62,7 @@ def _cheapest(view: View, pool: WorkerPool, candidates: Sequence[Worker], count:
             worker.actors > 0,
             pod.ready,
             worker.standing is Standing.USABLE,
+            worker.irreplaceable,
             worker.current,
             worker.actors,
             running + stored[node],
@@ -102,14 +88,10 @@ def plan_changes(view: View, pool: WorkerPool, workers: Sequence[Worker], now: f
             staying.append(worker)
 
     claimed, lacking = _claims(view, pool, staying)
-    revision = current_revision(pool).name
-    # A running actor of an older revision could resume in nothing newer, so its worker stays.
     stale = [
         worker
         for worker in staying
-        if not worker.current
-        and worker.pod.metadata.uid not in claimed
-        and not (worker.actors and (worker.pod.revision != revision or _was_made_for(worker)))
+        if not (worker.current or worker.irreplaceable or worker.pod.metadata.uid in claimed)
     ]
     surge = max(1, wanted // 4) if stale and wanted else 0
     room = wanted - len(staying)
@@ -157,16 +139,16 @@ def will_supply(
     view: View, pool: WorkerPool, workers: Sequence[Worker], needs: Needs | None, now: float, joining: int
 ) -> bool:
     """Whether the pool is about to start a worker that an actor with these needs could use."""
-    wanted = autoscaler.target(view, pool, workers, now, joining).workers
+    wanted = autoscaler.target(view, pool, workers, now, [needs] * joining).workers
     staying = [worker for worker in workers if not worker.pod.finished]
     if len(staying) < wanted:
         return (
             needs is None
             or needs.revision == current_revision(pool).name
-            or _needs_own_worker(pool, workers, needs)
+            or needs_own_worker(pool, workers, needs)
         )
     idle = [worker for worker in staying if not worker.actors]
-    if _needs_own_worker(pool, workers, needs):
+    if needs_own_worker(pool, workers, needs):
         return bool(wanted and idle)
     return (
         bool(wanted)

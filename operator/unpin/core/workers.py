@@ -1,5 +1,6 @@
 """What each of a pool's workers is good for just now."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -10,7 +11,7 @@ from unpin.api.reasons import Reason
 from unpin.core.ledger import By
 from unpin.core.manifests import template_hash
 from unpin.core.objects import Pod, key_of
-from unpin.core.revisions import current_revision, image_digest, runs_on
+from unpin.core.revisions import current_revision, find_revision, image_digest, runs_on, worker_class
 from unpin.core.site import Link, Site
 from unpin.core.view import View
 
@@ -31,6 +32,11 @@ class Worker:
     current: bool  # made from the template as it is now
     actors: int
     free_slots: tuple[int, ...]
+    irreplaceable: bool  # it has actors that no worker made from the template could resume
+
+    @property
+    def supplies(self) -> bool:
+        return self.standing in (Standing.USABLE, Standing.STARTING)
 
     def fits(self, needs: Needs | None) -> bool:
         """What is not known yet, of a worker that is starting, is taken to fit."""
@@ -98,7 +104,19 @@ def workers_of(view: View, pool: WorkerPool, now: float, leaver: PausedActor | N
         labels = pod.revision, pod.labels.get(names.TEMPLATE_LABEL), pod.labels.get(names.MADE_FOR_LABEL)
         free = tuple(slot for slot in range(pod.slots) if slot not in taken)
         standing, obstacle = judge(view, pod, now)
-        workers.append(
-            Worker(pod, view.site(pod.node), standing, obstacle, labels == made_from, len(taken), free)
-        )
+        site, current = view.site(pod.node), labels == made_from
+        irreplaceable = bool(taken) and (pod.revision != made_from[0] or names.MADE_FOR_LABEL in pod.labels)
+        workers.append(Worker(pod, site, standing, obstacle, current, len(taken), free, irreplaceable))
     return workers
+
+
+def needs_own_worker(pool: WorkerPool, workers: Sequence[Worker], needs: Needs | None) -> bool:
+    """Whether the template would make a worker that does not fit, and another kind of worker might."""
+    if needs is None or not find_revision(pool, needs.revision):
+        return False
+    kind = worker_class(needs)
+    made_for = (worker for worker in workers if worker.pod.labels.get(names.MADE_FOR_LABEL) == kind)
+    if any(worker.supplies and not worker.fits(needs) for worker in made_for):
+        return False  # tried already
+    moved_tag = any(worker.current and not worker.has_image(needs) for worker in workers)
+    return needs.revision != current_revision(pool).name or moved_tag
