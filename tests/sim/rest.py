@@ -154,7 +154,10 @@ def _disks(world):
         for address, copy in machine.disk.copies.items():
             if copy.state is not Holding.CACHED and address not in known and not machine.disk.given_up:
                 yield 8, f"{machine.name} has a copy of {address[1]} that no Snapshot stands for"
-    for _, *address in world.store.objects:
-        # A namespace's deletion takes the Secret with it.
-        if tuple(address) not in known and address[0] not in world.api.closed_namespaces:
-            yield 8, f"the object store has {address[1]}, which no Snapshot stands for"
+    # Nothing can be removed from a store whose Secret is gone, or that failed and was given up. That must be said.
+    warnings = [event for event in world.events if event.reason == "LeftInObjectStore"]
+    for url, namespace, id_ in world.store.objects:
+        snapshot = next((s for s in world.api.all(SNAPSHOT) if address_of(s) == (namespace, id_)), None)
+        on_record = snapshot and snapshot.status.get("objectStore", {}).get("url") == url
+        if not on_record and not any(e.obj.status.id == id_ and url in e.message for e in warnings):
+            yield 8, f"{url} has {id_}, which no Snapshot stands for"

@@ -114,8 +114,7 @@ def purge(view: View, snapshot: Snapshot, now: float, plan: Plan) -> stored.Uplo
         keys.deleted
         and now >= (metadata.deletion_timestamp or moment(now)).timestamp() + _GIVE_UP_PURGE_AFTER
     ):
-        message = f"Its objects may be left in {record.url}, as Secret {record.secret_ref.name} is gone."
-        plan.add(Notify(snapshot, "LeftInObjectStore", message, warning=True))
+        plan.add(stored.left_behind(snapshot, record, f"Secret {record.secret_ref.name} is gone"))
         return stored.Upload(None)
     if keys.access is None or (keys.refusal and not keys.deleted):
         return stored.Upload(record, refusal=keys.refusal)

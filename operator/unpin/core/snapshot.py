@@ -79,7 +79,7 @@ def _maintain(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) 
         return
     _recall_deletions(view, snapshot, status, copies, evidence, plan)
     sources = retention.verified_on(view, snapshot, list(copies.values()))
-    upload = stored.upload(view, namespace, status, sources, evidence, now, plan)
+    upload = stored.upload(view, snapshot, status, sources, evidence, now, plan)
     status = status.but(object_store=upload.record, taking=None)
     layout = lay_out(view, snapshot, status, copies)
     fetches = _start_transfers(view, snapshot, status, copies, evidence, layout, now, plan)

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from unpin.api.agent import CopyReport, JobKind, Priority, UploadCopy
+from unpin.api.agent import CopyReport, JobKind, JobState, Priority, UploadCopy
 from unpin.api.object_store import ObjectStore
-from unpin.api.snapshot import Errand, SnapshotStatus, Stored, StoredState
+from unpin.api.snapshot import Errand, Snapshot, SnapshotStatus, Stored, StoredState
 from unpin.core import errands
 from unpin.core.conditions import moment
 from unpin.core.lineage import pool_of
-from unpin.core.plan import Plan, Tell
+from unpin.core.plan import Notify, Plan, Tell
 from unpin.core.view import Keys, View
 
 _READ_SECRET_EVERY = 60.0
@@ -38,8 +38,13 @@ def keys_to(view: View, namespace: str, store: ObjectStore, now: float, plan: Pl
     return keys
 
 
-def _placed(view: View, namespace: str, status: SnapshotStatus) -> Stored | None:
+def left_behind(snapshot: Snapshot, record: Stored, why: str) -> Notify:
+    return Notify(snapshot, "LeftInObjectStore", f"Its objects may be left in {record.url}, as {why}.", True)
+
+
+def _placed(view: View, snapshot: Snapshot, status: SnapshotStatus, now: float, plan: Plan) -> Stored | None:
     """A stored snapshot stays where it is. One that is not there yet follows the pool."""
+    namespace = snapshot.metadata.namespace
     record, pool = status.object_store, view.pool(pool_of(namespace, status))
     if pool is None:
         return record
@@ -48,6 +53,13 @@ def _placed(view: View, namespace: str, status: SnapshotStatus) -> Stored | None
         return record.but(secret_ref=wanted.secret_ref)
     if is_stored(status):
         return record
+    if record and (errand := record.errand):
+        # The record is all that leads to what an upload has written, so one that may succeed is seen through.
+        job = view.job_on(errand.node, (namespace, status.id or ""))
+        failed = job and (job.attempt, job.state) == (errand.attempt, JobState.FAILED)
+        if not failed and not keys_to(view, namespace, record, now, plan).refusal:
+            return record
+        plan.add(left_behind(snapshot, record, "the upload failed and the pool no longer uses that store"))
     if wanted is None:
         return None
     return Stored(url=wanted.url, secret_ref=wanted.secret_ref, state=StoredState.UPLOADING)
@@ -55,14 +67,14 @@ def _placed(view: View, namespace: str, status: SnapshotStatus) -> Stored | None
 
 def upload(
     view: View,
-    namespace: str,
+    snapshot: Snapshot,
     status: SnapshotStatus,
     sources: Sequence[str],
     evidence: Mapping[str, CopyReport],
     now: float,
     plan: Plan,
 ) -> Upload:
-    record = _placed(view, namespace, status)
+    namespace, record = snapshot.metadata.namespace, _placed(view, snapshot, status, now, plan)
     if record is None:
         return Upload(None)
     if record.state is StoredState.STORED:
