@@ -20,7 +20,7 @@ START_SECONDS = 120
 
 @contextmanager
 def control_plane(directory: Path) -> Iterator[Path]:
-    """Yield an administrator's kubeconfig. State and logs go in `directory`.
+    """Yield an administrator's kubeconfig. State, logs and the file `etcd-url` go in `directory`.
 
     RBAC is on. No controller runs, so nothing schedules pods, collects garbage or empties a namespace.
     """
@@ -29,6 +29,7 @@ def control_plane(directory: Path) -> Iterator[Path]:
     client_port, peer_port, api_port = _free_ports(3)
     etcd_url, server = f"http://127.0.0.1:{client_port}", f"https://127.0.0.1:{api_port}"
     token = secrets.token_hex(16)
+    (directory / "etcd-url").write_text(etcd_url)
     (directory / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
     (directory / "service-account.key").write_bytes(_new_key())
     authority = directory / "apiserver.crt"  # the API server makes it, with its issuer appended

@@ -47,6 +47,14 @@ from unpin.core.settings import Settings
     help="An endpoint that pools may use, besides the providers' own. Repeat it for more.",
 )
 @click.option(
+    "--write-rate",
+    envvar="UNPIN_WRITE_RATE",
+    type=click.IntRange(min=10),
+    default=200,
+    show_envvar=True,
+    help="The most writes a second to the API server. Resumes go first.",
+)
+@click.option(
     "--idle-program",
     type=click.Path(dir_okay=False, path_type=Path),
     default=names.IDLE_PROGRAM,
@@ -61,6 +69,7 @@ def operator(
     worker_start_deadline: float,
     namespace_cap: int,
     object_store_endpoint: tuple[str, ...],
+    write_rate: int,
     idle_program: Path,
 ) -> None:
     """Run the operator, in a cluster or against KUBECONFIG."""
@@ -73,6 +82,6 @@ def operator(
         leaving_taint, termination_taint, worker_start_deadline, namespace_cap, object_store_endpoint
     )
     try:
-        asyncio.run(replica.run(identity, settings, idle_program, health_port, console_port))
+        asyncio.run(replica.run(identity, settings, idle_program, health_port, console_port, write_rate))
     except KubeError as error:
         raise click.ClickException(str(error)) from error

@@ -8,6 +8,8 @@ import structlog
 
 from unpin.api import names
 from unpin.api.model import Json
+from unpin.controller.budget import WriteBudget
+from unpin.controller.queue import Urgency
 from unpin.core.objects import Kind, key_of
 from unpin.core.plan import Notify
 from unpin.kube.client import Kube
@@ -20,8 +22,9 @@ _SECONDS_BETWEEN = 0.05
 
 
 class EventPoster:
-    def __init__(self, kube: Kube) -> None:
+    def __init__(self, kube: Kube, budget: WriteBudget) -> None:
         self._kube = kube
+        self._budget = budget
         self._backlog: deque[Json] = deque(maxlen=_BACKLOG)
         self._pending = asyncio.Event()
 
@@ -52,6 +55,8 @@ class EventPoster:
         while await self._pending.wait():
             # Waiting first keeps an Event out of the way of the resume that caused it.
             await asyncio.sleep(_SECONDS_BETWEEN)
+            if self._budget.closed_for(Urgency.NORMAL):
+                continue
             body = self._backlog.popleft()
             if not self._backlog:
                 self._pending.clear()

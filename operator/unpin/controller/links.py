@@ -71,11 +71,11 @@ class Links:
 
     async def _poll(self, node: str, host: str) -> None:
         header = self._view.inventory(node, time.time()).header
-        # After a break, a whole report answers at once, where a delta may wait for a change.
-        if header and self._view.site(node).connected:
-            report = await self._client.watch(host, self._reconciler.epoch, header.session, header.sequence)
-        else:
-            report = await self._client.watch(host, self._reconciler.epoch, None, None)
+        session, since = (header.session, header.sequence) if header else (None, None)
+        if not self._view.site(node).connected:
+            # After a break, ask for the last change again: that is answered at once, and is still a delta.
+            since = since - 1 if since else None
+        report = await self._client.watch(host, self._reconciler.epoch, session, since)
         if report.node != node:
             raise AgentRefused(f"the agent at {host} belongs to node {report.node}")
         self._reconciler.feed.report(report, time.time(), watched=True)

@@ -1,5 +1,6 @@
 """The one queue of keys to decide for. It knows no clock, so that it runs on virtual time too."""
 
+from collections import OrderedDict
 from collections.abc import Callable
 from enum import IntEnum
 from heapq import heappop, heappush
@@ -14,12 +15,44 @@ class Urgency(IntEnum):
     BACKGROUND = 2
 
 
+class _Line:
+    """Namespaces take turns, so that one with many keys does not hold up another. Each is first in, first out."""
+
+    def __init__(self) -> None:
+        # A plain dict takes ever longer to find its first key as keys are removed from the front.
+        self._namespaces: OrderedDict[str, OrderedDict[Key, None]] = OrderedDict()
+
+    def __len__(self) -> int:
+        return sum(map(len, self._namespaces.values()))
+
+    def __contains__(self, key: Key) -> bool:
+        return key in self._namespaces.get(key.namespace, ())
+
+    def add(self, key: Key) -> None:
+        self._namespaces.setdefault(key.namespace, OrderedDict())[key] = None
+
+    def discard(self, key: Key) -> None:
+        if key in self:
+            del self._namespaces[key.namespace][key]
+            if not self._namespaces[key.namespace]:
+                del self._namespaces[key.namespace]
+
+    def pop(self) -> Key | None:
+        if not self._namespaces:
+            return None
+        namespace, keys = self._namespaces.popitem(last=False)
+        key, _ = keys.popitem(last=False)
+        if keys:
+            self._namespaces[namespace] = keys
+        return key
+
+
 class Queue:
     """A key is in it at most once, and is never handed to two workers at a time."""
 
     def __init__(self) -> None:
         self.on_work: Callable[[], None] = lambda: None
-        self._ready: list[dict[Key, None]] = [{} for _ in Urgency]
+        self._ready = [_Line() for _ in Urgency]
         self._active: dict[Key, Urgency | None] = {}  # how it was woken meanwhile
         self._timers: list[tuple[float, Key]] = []
         self._due: dict[Key, tuple[float, Urgency]] = {}
@@ -40,8 +73,8 @@ class Queue:
             self.add_at(key, self._resting[key], urgency)
         elif not any(key in ready for ready in self._ready[: urgency + 1]):
             for ready in self._ready[urgency + 1 :]:
-                ready.pop(key, None)
-            self._ready[urgency][key] = None
+                ready.discard(key)
+            self._ready[urgency].add(key)
             self.on_work()
 
     def add_at(self, key: Key, at: float, urgency: Urgency) -> None:
@@ -60,14 +93,13 @@ class Queue:
                 del self._resting[key]
             if self._due.get(key, (inf,))[0] == at:
                 self.add(key, self._due.pop(key)[1])
-        for urgency in list(Urgency)[: least + 1]:
-            if ready := self._ready[urgency]:
-                key = next(iter(ready))
-                del ready[key]
-                self._active[key] = None
-                self._due.pop(key, None)  # the decision says anew when to look again
-                return key
-        return None
+        return next(filter(None, (self.take_of(urgency) for urgency in Urgency if urgency <= least)), None)
+
+    def take_of(self, urgency: Urgency) -> Key | None:
+        if key := self._ready[urgency].pop():
+            self._active[key] = None
+            self._due.pop(key, None)  # the decision says anew when to look again
+        return key
 
     def done(self, key: Key, rest_until: float | None = None) -> None:
         """Until `rest_until`, news of the key waits."""

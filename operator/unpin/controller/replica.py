@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import cast
 
@@ -15,7 +14,9 @@ from unpin.agentclient import AgentClient
 from unpin.api import names
 from unpin.api.model import Json
 from unpin.controller import handlers
+from unpin.controller.budget import WriteBudget
 from unpin.controller.console import Console
+from unpin.controller.dispatch import Dispatcher
 from unpin.controller.events import EventPoster
 from unpin.controller.gateway_links import GatewayLinks
 from unpin.controller.handlers import lifecycle
@@ -40,13 +41,17 @@ _RENEW_CERTIFICATES_EVERY = 60.0
 
 
 class Operator:
-    def __init__(self, kube: Kube, identity: str, settings: Settings, idle_program: Path) -> None:
-        self._installation = Installation(kube, idle_program, settings.store_endpoints)
-        self._events = EventPoster(kube)
+    def __init__(
+        self, kube: Kube, identity: str, settings: Settings, idle_program: Path, write_rate: float
+    ) -> None:
+        self._budget = WriteBudget(write_rate)
+        paced = kube.paced(self._budget.spend)  # for all but the Lease, whose renewal must never wait
+        self._installation = Installation(paced, idle_program, settings.store_endpoints)
+        self._events = EventPoster(paced, self._budget)
         self._agents = AgentClient(self._installation.tls)
         self._leadership = Leadership(kube, names.SYSTEM_NAMESPACE, names.LEASE, identity)
         self.reconciler = Reconciler(
-            kube, self._agents, self._installation, self._events.notify, settings, time.time
+            paced, self._agents, self._installation, self._events.notify, settings, time.time
         )
         self.reconciler.leading = lambda: self._leadership.leading
         self._listed_at = dict.fromkeys(Kind, 0.0)
@@ -125,21 +130,7 @@ class Operator:
             group.create_task(_persist(self._installation.renew_certificates, _RENEW_CERTIFICATES_EVERY))
             await links.first_reports()
             log.info("reconciling")
-            await self._work(group)
-
-    async def _work(self, group: asyncio.TaskGroup) -> None:
-        queue, news = self.reconciler.queue, asyncio.Event()
-        queue.on_work = news.set
-        while True:
-            open_to = [urgency for urgency, places in _PLACES.items() if queue.active < places]
-            if open_to and (key := queue.take(time.time(), least=max(open_to))):
-                group.create_task(self.reconciler.reconcile(key)).add_done_callback(lambda _: news.set())
-                await asyncio.sleep(0)
-                continue
-            news.clear()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(5.0, queue.next_timer() - time.time()) if open_to else None):
-                    await news.wait()
+            await Dispatcher(self.reconciler.queue, self._budget, _PLACES, self.reconciler.reconcile).run()
 
 
 async def _persist(work: Callable[[], Awaitable[None]], pause: float) -> None:
@@ -154,7 +145,12 @@ async def _persist(work: Callable[[], Awaitable[None]], pause: float) -> None:
 
 
 async def run(
-    identity: str, settings: Settings, idle_program: Path, health_port: int, console_port: int
+    identity: str,
+    settings: Settings,
+    idle_program: Path,
+    health_port: int,
+    console_port: int,
+    write_rate: float,
 ) -> None:
     kube = await Kube.connect()
     try:
@@ -165,7 +161,7 @@ async def run(
                 raise KubeError(
                     f"the cluster has no CRD for {kind}: run `unpin crds | kubectl apply -f -`"
                 ) from None
-        operator = Operator(kube, identity, settings, idle_program)
+        operator = Operator(kube, identity, settings, idle_program, write_rate)
         async with Console(kube, operator.reconciler.mirror.view).serving(console_port):
             await kopf.operator(
                 registry=handlers.registry(),

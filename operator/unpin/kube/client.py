@@ -1,8 +1,9 @@
 """A small client for the API server."""
 
 import asyncio
+import copy
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from typing import Self
 
 import aiohttp
@@ -38,6 +39,7 @@ class Kube:
         self._configuration = configuration
         self._tls = tls
         self._credentials_refused = False
+        self._before_write: Callable[[], Awaitable[None]] | None = None
         self._session = aiohttp.ClientSession(
             # Callers limit their own concurrency: a Lease's renewal must never queue for a connection.
             connector=aiohttp.TCPConnector(limit=0),
@@ -48,6 +50,12 @@ class Kube:
     @classmethod
     async def connect(cls, context: str | None = None) -> Self:
         return cls(context, *await config.load(context))
+
+    def paced(self, before_write: Callable[[], Awaitable[None]]) -> Self:
+        """A client on the same connections, each of whose writes first waits for `before_write`."""
+        paced = copy.copy(self)
+        paced._before_write = before_write
+        return paced
 
     async def close(self) -> None:
         await self._session.close()
@@ -127,6 +135,8 @@ class Kube:
     async def _call(
         self, method: str, path: str, body: Json | None = None, query: dict[str, str] | None = None
     ) -> Json:
+        if self._before_write and method != "GET":
+            await self._before_write()
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
                 for tries in range(1, THROTTLED_TRIES + 1):
