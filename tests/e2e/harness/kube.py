@@ -28,7 +28,16 @@ PREFIXES = dict.fromkeys(UNPIN_KINDS, f"/apis/{API_VERSION}") | {
 
 
 def run(*command, stdin=""):
-    done = subprocess.run(command, input=stdin, capture_output=True, text=True, errors="replace", timeout=180)
+    # In a session of its own, as is the proxy, so that Ctrl-C does not break what cleans up.
+    done = subprocess.run(
+        command,
+        input=stdin,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=180,
+        start_new_session=True,
+    )
     assert done.returncode == 0, f"{command} ended with {done.returncode}:\n{done.stdout}{done.stderr}"
     return done.stdout
 
@@ -103,9 +112,9 @@ class Api:
     def __init__(self, socket_path):
         self._socket_path = socket_path
 
-    def request(self, method, path, body=None, headers=None):
+    def request(self, method, path, body=None, headers=None, timeout=30):
         """Return the status and the text of the answer."""
-        connection = _Connection(self._socket_path, timeout=30)
+        connection = _Connection(self._socket_path, timeout)
         try:
             connection.request(method, path, body, headers or {})
             response = connection.getresponse()
@@ -124,6 +133,37 @@ class Api:
         status, text = self.request("GET", f"{_collection(kind, namespace)}?{query}")
         assert status == HTTPStatus.OK, text
         return [Object(item) for item in json.loads(text)["items"]]
+
+    def create(self, kind, manifest, namespace=None):
+        return self._change("POST", _collection(kind, namespace), manifest)
+
+    def patch(self, kind, name, patch, namespace=None):
+        path = f"{_collection(kind, namespace)}/{name}"
+        return self._change("PATCH", path, patch, "application/merge-patch+json")
+
+    def delete(self, kind, name, namespace=None, grace=None):
+        return self._change("DELETE", f"{_collection(kind, namespace)}/{name}", {"gracePeriodSeconds": grace})
+
+    def _change(self, method, path, body, content_type="application/json"):
+        """Return the answer, or None if there is no such object."""
+        status, text = self.request(method, path, json.dumps(body), {"Content-Type": content_type})
+        assert HTTPStatus(status).is_success or status == HTTPStatus.NOT_FOUND, text
+        return None if status == HTTPStatus.NOT_FOUND else Object(json.loads(text))
+
+    def watch(self, kind, namespace, version, seconds=60):
+        """Yield the type and the object of each event after a resourceVersion."""
+        query = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version}
+        connection = _Connection(self._socket_path, timeout=seconds + 10)
+        try:
+            connection.request(
+                "GET", f"{_collection(kind, namespace)}?{urlencode(query)}&timeoutSeconds={seconds}"
+            )
+            response = connection.getresponse()
+            assert response.status == HTTPStatus.OK, response.read()
+            for event in map(json.loads, response):
+                yield event["type"], Object(event["object"])
+        finally:
+            connection.close()
 
     @contextmanager
     def record(self, kind, name, namespace=None):
@@ -162,7 +202,8 @@ class Api:
 def connect(directory):
     """The proxy has an administrator's rights, so it listens on a socket in a private directory."""
     path = directory / "api"
-    with subprocess.Popen(["kubectl", "proxy", f"--unix-socket={path}"], stdout=subprocess.PIPE) as proxy:
+    command = ["kubectl", "proxy", f"--unix-socket={path}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as proxy:
         try:
             assert proxy.stdout.readline(), "kubectl proxy did not start"
             yield Api(path)
