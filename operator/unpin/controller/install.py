@@ -2,7 +2,7 @@
 
 import ssl
 from base64 import b64decode, b64encode
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,6 +18,8 @@ from unpin.core import manifests
 from unpin.kube.client import Kube
 from unpin.kube.errors import Conflict, NotFound, Rejected
 from unpin.objectstore.access import AccessRefused, resolve
+from unpin.pki.certificates import from_pem
+from unpin.pki.secrets import CERTIFICATE
 
 log = structlog.get_logger(__name__)
 
@@ -30,6 +32,7 @@ class Installation:
         self._store_endpoints = store_endpoints
         self._idle_program = idle_program
         self._tls: ssl.SSLContext | None = None
+        self.expiries: dict[str, float] = {}  # of the certificate in each Secret
 
     async def _find(self, kind: str, name: str) -> Json | None:
         try:
@@ -54,6 +57,7 @@ class Installation:
             for name, secret in secrets.items()
             if secret
         }
+        self._note_expiries(present)  # a renewal may fail
         wanted = pki.renew(present, datetime.now(UTC))
         for name, data in wanted.items():
             if data == present.get(name):
@@ -65,6 +69,12 @@ class Installation:
                 await self._kube.create("Secret", _HOME, {"metadata": {"name": name}} | encoded)
             log.info("issued certificates", object=f"Secret/{_HOME}/{name}")
         self._tls = pki.operator_context(wanted[pki.AUTHORITY_SECRET])
+        self._note_expiries(wanted)
+
+    def _note_expiries(self, secrets: Mapping[str, Mapping[str, bytes]]) -> None:
+        for name, data in secrets.items():
+            for certificate in from_pem(data.get(CERTIFICATE, b"")):
+                self.expiries[name] = certificate.not_valid_after_utc.timestamp()
 
     def tls(self) -> ssl.SSLContext:
         assert self._tls is not None  # a leader renews before it calls an agent

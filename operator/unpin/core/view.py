@@ -11,6 +11,7 @@ from unpin.api.object_store import ObjectStore, StoreAccess
 from unpin.api.pool import WorkerPool
 from unpin.api.snapshot import Snapshot
 from unpin.core import site as sites
+from unpin.core.census import Census
 from unpin.core.drain_machine import DrainState
 from unpin.core.inventory import Address, Changes, Inventory
 from unpin.core.ledger import By, Ledger
@@ -61,6 +62,7 @@ class View:
         self.settings = settings
         self.objects: dict[Kind, dict[Key, Object]] = {kind: {} for kind in Kind}
         self.ledger = Ledger()
+        self.census = Census()
         self.inventories: dict[str, Inventory] = {}
         self.sites: dict[str, Site] = {}
         self.notes: dict[str, NodeNotes] = {}
@@ -150,11 +152,13 @@ class View:
             self._bury(old, now)
         self.objects[key.kind][key] = new
         self.ledger.replace(key, old, new)
+        self.census.replace(old, new)
 
     def remove(self, old: Object, now: float) -> None:
         key = key_of(old)
         del self.objects[key.kind][key]
         self.ledger.replace(key, old, None)
+        self.census.replace(old, None)
         self._bury(old, now)
 
     def remember_deletion(self, uid: str) -> None:
