@@ -10,6 +10,8 @@ spec:
       annotations:
         # The agent moves a node's snapshots away, so it must be the last to leave.
         cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "8080"
     spec:
       serviceAccountName: unpin-agent
       priorityClassName: system-node-critical

@@ -19,6 +19,8 @@ spec:
       labels: {app.kubernetes.io/name: unpin, app.kubernetes.io/component: gateway, unpin.dev/role: gateway}
       annotations:
         cluster-autoscaler.kubernetes.io/safe-to-evict: "true"
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "8080"
     spec:
       serviceAccountName: unpin-gateway
       priorityClassName: system-cluster-critical

@@ -11,5 +11,7 @@ resources:
 - agent.yaml
 - gateway-rbac.yaml
 - gateway.yaml
+- tenant-roles.yaml
+- network-policies.yaml
 labels:
 - pairs: {app.kubernetes.io/part-of: unpin}
