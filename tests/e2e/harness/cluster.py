@@ -58,9 +58,9 @@ class Cluster:
         self.wait_until_whole()
 
     def wait_until_whole(self):
-        eventually("the nodes, agents and operator to be ready", self._faults, lambda faults: not faults)
+        eventually("the nodes, agents and operator to be ready", self.ailments, lambda faults: not faults)
 
-    def _faults(self):
+    def ailments(self):
         faults = []
         for name in self.nodes:
             node = self.api.get("nodes", name)
