@@ -14,6 +14,7 @@ from yarl import URL
 from unpin.api.model import Json
 from unpin.kube import config
 from unpin.kube.errors import Conflict, Expired, KubeError, NotFound, Rejected, Unavailable
+from unpin.kube.metrics import count_writes
 from unpin.kube.paths import RESOURCES, collection_path, object_path
 
 TIMEOUT_SECONDS = 20.0  # for a whole call, with its waits after being throttled
@@ -44,7 +45,7 @@ class Kube:
             # Callers limit their own concurrency: a Lease's renewal must never queue for a connection.
             connector=aiohttp.TCPConnector(limit=0),
             headers={"Accept": "application/json", "User-Agent": "unpin"},
-            middlewares=(_never_resend_writes,),
+            middlewares=(count_writes, _never_resend_writes),
         )
 
     @classmethod
