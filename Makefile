@@ -17,6 +17,7 @@ demo: venv ## Pause an actor, drain and kill its node, resume it on another; the
 test: venv ## Run the tests that need no nodes
 	@hack/setup tools
 	@hack/setup s3
+	@hack/setup helm
 	@$(WITH_TOOLS) pytest --ignore=tests/e2e --ignore=tests/sandbox $(ARGS)
 
 simulate: venv ## Run the simulator; ARGS='--seed 7 --steps 1000000', or --help
