@@ -105,7 +105,7 @@ class Console:
             return web.json_response({"message": str(error)}, status=409)
 
     async def _check_up(self) -> Checkup:
-        secrets = {name: await self._secret(name) for name in (pki.AUTHORITY_SECRET, pki.AGENT_SECRET)}
+        secrets = {name: await self._secret(name) for name in pki.SECRETS}
         tls = pki.operator_context(secrets[pki.AUTHORITY_SECRET])
         hosts = {
             key.name: host for key in self._view.objects[Kind.NODE] if (host := self._agent_on(key.name))

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 from unpin.api import names
 from unpin.api.actor import ActorPhase, PausedActor, WantedState
@@ -12,7 +11,7 @@ from unpin.api.resource import Status
 from unpin.api.snapshot import Snapshot
 from unpin.core.objects import Kind
 from unpin.kube.paths import object_path
-from unpin.plugin.cluster import Cluster, deadline_in, if_visible, parsed, wait_until
+from unpin.plugin.cluster import Cluster, deadline_in, parsed, wait_until
 from unpin.plugin.errors import Failure
 from unpin.plugin.output import Progress, say, say_json, warn
 
@@ -88,15 +87,30 @@ async def fork(
         await cluster.create(Kind.ACTOR, {"name": name}, spec, dry_run=True)
 
     snapshot = existing or await _take(cluster, origin, keep_as, deadline)
-    bodies = [await cluster.create(Kind.ACTOR, {"name": n}, spec | {"fromSnapshot": snapshot}) for n in forks]
-    if not (existing or keep_as):
-        owner = {"apiVersion": names.API_VERSION, "kind": Kind.ACTOR}
-        owners = [owner | {key: body["metadata"][key] for key in ("name", "uid")} for body in bodies]
-        if not await if_visible(
-            cluster.patch(Kind.SNAPSHOT, snapshot, {"metadata": {"ownerReferences": owners}})
-        ):
-            warn(f"warning: snapshot {snapshot} stays until it is deleted, as you may not patch it")
+    bodies: list[Json] = []
+    try:
+        for name in forks:
+            bodies.append(await cluster.create(Kind.ACTOR, {"name": name}, spec | {"fromSnapshot": snapshot}))
+    except Failure as failure:  # such as a quota that had room for each, but not for all
+        made = ", ".join(forks[: len(bodies)]) or "none"
+        raise Failure(f"{failure} (forks made: {made})") from None
+    finally:
+        if not (existing or keep_as):
+            await _hand_over(cluster, snapshot, bodies)
     await _conclude(cluster, bodies, deadline, wait=True, as_json=as_json)
+
+
+async def _hand_over(cluster: Cluster, snapshot: str, forks: Sequence[Json]) -> None:
+    """So that the snapshot goes with the last of its forks, or now if there are none."""
+    owner = {"apiVersion": names.API_VERSION, "kind": Kind.ACTOR}
+    owners = [owner | {key: body["metadata"][key] for key in ("name", "uid")} for body in forks]
+    try:
+        if owners:
+            await cluster.patch(Kind.SNAPSHOT, snapshot, {"metadata": {"ownerReferences": owners}})
+        else:
+            await cluster.call("DELETE", object_path(Kind.SNAPSHOT, cluster.namespace, snapshot))
+    except Failure as failure:
+        warn(f"warning: snapshot {snapshot} stays until it is deleted: {failure}")
 
 
 async def _take(cluster: Cluster, actor: str, keep_as: str | None, deadline: float) -> str:
@@ -105,8 +119,7 @@ async def _take(cluster: Cluster, actor: str, keep_as: str | None, deadline: flo
     try:
         await _until_taken(cluster, name, deadline)
     except BaseException:  # or it would be taken later, for nobody
-        with suppress(Failure):
-            await cluster.call("DELETE", object_path(Kind.SNAPSHOT, cluster.namespace, name))
+        await _hand_over(cluster, name, forks=())
         raise
     return name
 

@@ -75,10 +75,8 @@ async def undrain(cluster: Cluster, target: str, timeout: float, as_json: bool) 
                 Kind.NODE, name, {"metadata": unchanged, "spec": {"unschedulable": None}}
             )
         if (node := parsed(Node, body)).cordoned:
-            who = f" ({listed(cordoners)})" if cordoners else ""
-            raise Failure(
-                f"someone else{who} cordoned {name}, so it stays. To lift that: kubectl uncordon {name}"
-            )
+            who = f"someone else ({listed(cordoners)})" if cordoners else "there is no record of who"
+            raise Failure(f"{who} cordoned {name}, so it stays. To lift that: kubectl uncordon {name}")
         if cause := why_leaving(node):
             raise Failure(f"node {name} is still leaving, as {cause}")
 

@@ -45,7 +45,14 @@ class Kubectl:
         ):
             return _POD_NAMESPACE.read_text().strip()
         path = "jsonpath={.contexts[0].context.namespace}"
-        return self.run("config", "view", "--minify", "-o", path) or "default"
+        try:
+            return self.run("config", "view", "--minify", "-o", path) or "default"
+        except Failure as failure:
+            if "current-context must exist" not in str(failure):
+                raise
+            raise Failure(
+                "no cluster is chosen: check KUBECONFIG or --kubeconfig, or give --context"
+            ) from None
 
     def log_in(self) -> None:
         """On the user's terminal, where a credential plugin can ask its questions. It caches the answers."""

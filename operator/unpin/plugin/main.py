@@ -32,7 +32,10 @@ def _bare(_context: click.Context, _parameter: click.Parameter, given: Any) -> A
 
     def bare(name: str) -> str:
         kind, _, rest = name.partition("/")
-        return rest if rest and kind.partition(".")[0] in ("pausedactor", "pausedactors", "actor") else name
+        kind = kind.partition(".")[0].lower().removesuffix("s")
+        if rest and kind in ("snapshot", "snap"):
+            return f"snapshot/{rest}"
+        return rest if rest and kind in ("pausedactor", "actor") else name
 
     return bare(given) if isinstance(given, str) else tuple(map(bare, given or ()))
 
@@ -143,14 +146,15 @@ def fork(**given: Any) -> int:
 )
 @click.option(
     "--rate",
-    type=click.FloatRange(0.01, 1e6),
+    type=click.IntRange(1, 10**6),
+    metavar="MIB",
     default=100,
     show_default=True,
     help="The MiB/s that --dry-run assumes.",
 )
 @options.timeout("30m")
 @options.output
-def drain(target: str, dry_run: bool, rate: float, timeout: float, as_json: bool) -> int:
+def drain(target: str, dry_run: bool, rate: int, timeout: float, as_json: bool) -> int:
     """Move the actors off a node or a worker.
 
     TARGET is NODE or worker/NAME. A node is cordoned, and gives up its only copies and its workers too.
