@@ -1,0 +1,25 @@
+"""A short soak. `make soak` is the long one."""
+
+import json
+import subprocess
+import sys
+
+from tests.e2e.harness.kube import ROOT
+
+
+def test_nothing_is_lost_under_overlapping_faults(cluster, tmp_path):
+    # This seed begins by draining a node, rebooting one, and killing a worker, the leader and an agent.
+    options = [
+        "--seed=150",
+        "--minutes=0.4",
+        "--faults=8",
+        "--pace=3",
+        "--patience=120",
+        f"--output={tmp_path}",
+    ]
+
+    ended = subprocess.run([sys.executable, "-m", "tests.soak", *options], cwd=ROOT)
+
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert (summary["violations"], ended.returncode) == ([], 0), f"the evidence is in {tmp_path}"
+    assert summary["pauses"] > 0 and summary["rollbacks"] > 0

@@ -1,0 +1,80 @@
+"""The actor. Its memory is a function of its name and its count, so the checker knows what it must hash to."""
+
+import hashlib
+import json
+import mmap
+import socket
+import sys
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+PAGE, PAGES = 4096, 512
+STRIDE = 64  # a step rewrites every 64th page, so that consecutive snapshots share most of them
+FRESH = "fresh"
+
+
+def written_at(index, count):
+    return max(0, count - (count - index) % STRIDE)
+
+
+def page(name, index, count):
+    """Some are zero and some repeat, as transfers treat those differently."""
+    kind = zlib.crc32(f"{name}/{index}/{count}".encode()) % 8
+    seed = f"{count % 5}" if kind == 1 else f"{name}/{index}/{count}"
+    return hashlib.shake_128(seed.encode()).digest(PAGE) if kind else bytes(PAGE)
+
+
+class State:
+    def __init__(self, name, file):
+        self.name, self.file = name, file
+        self.memory = mmap.mmap(-1, PAGE * PAGES, mmap.MAP_PRIVATE)
+        self.count = 0
+        self._write(range(PAGES), FRESH)
+
+    def _write(self, indexes, mark):
+        for index in indexes:
+            self.memory[index * PAGE : (index + 1) * PAGE] = page(self.name, index, self.count)
+        self.mark = mark
+        self.file.write_text(mark)
+
+    def step(self, old, new):
+        """Only from the state that the caller expects, so that a late request cannot surprise it."""
+        if old == self.mark:
+            self.count += 1
+            self._write(range(self.count % STRIDE, PAGES, STRIDE), new)
+
+    def describe(self):
+        digest = sum(zlib.crc32(self.memory[i * PAGE : (i + 1) * PAGE], i) for i in range(PAGES))
+        file = self.file.read_text() if self.file.exists() else None
+        return {"count": self.count, "mark": self.mark, "digest": digest, "file": file}
+
+
+def answer(client, state):
+    """POST /NAME/OLD/NEW. The address may have passed to another actor, hence the name."""
+    client.settimeout(2)
+    with client.makefile("rb") as lines:
+        name, old, new = lines.readline().decode().split()[1].split("/")[-3:]
+        while lines.readline().strip():
+            pass
+    if name != socket.gethostname():
+        client.sendall(b"HTTP/1.0 421 Another actor\r\n\r\n")
+        return
+    state.step(old, new)
+    body = json.dumps(state.describe()).encode()
+    client.sendall(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
+
+
+def serve(tag):
+    name = socket.gethostname()
+    Path("/proc/self/comm").write_text(f"{tag}:{name}")  # how the checker finds it among a node's processes
+    state = State(name, Path("/tmp/mark"))
+    listener = socket.create_server(("", 8080))
+    while True:
+        # A probe only connects, and a pause closes the connection.
+        with suppress(OSError, IndexError, ValueError), listener.accept()[0] as client:
+            answer(client, state)
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1])

@@ -1,0 +1,39 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.soak import census
+from tests.soak.census import Process
+from tests.soak.violation import Kind
+
+HERE, THERE = Process("alice", "node1", 10, 500), Process("alice", "node2", 10, 600)
+
+
+def test_two_processes_of_an_actor_in_two_looks_fail():
+    look = {HERE, THERE, Process("bob", "node1", 11, 500)}
+    assert [each[:2] for each in census.twins(look, look)] == [(Kind.TWO_INSTANCES, "alice")]
+
+
+def test_two_on_one_node_fail():
+    look = {HERE, HERE._replace(pid=11)}
+    assert [each.kind for each in census.twins(look, look)] == [Kind.TWO_INSTANCES]
+
+
+def test_a_move_during_a_look_passes():
+    assert not list(census.twins({HERE}, {HERE, THERE}))
+    assert not list(census.twins({HERE, THERE}, {THERE}))
+
+
+def test_a_stopped_process_counts_and_a_dead_one_does_not():
+    source = "import os; open('/proc/self/comm', 'w').write('tag:alice'); os.kill(os.getpid(), 19)"
+    with subprocess.Popen([sys.executable, "-c", source]) as child:
+
+        def seen_once(event):
+            os.waitid(os.P_PID, child.pid, event | os.WNOWAIT)
+            return [each[:3] for each in census.parse("node", Path(f"/proc/{child.pid}/stat").read_text())]
+
+        stopped = seen_once(os.WSTOPPED)
+        os.kill(child.pid, signal.SIGKILL)
+        assert (stopped, seen_once(os.WEXITED)) == ([("alice", "node", child.pid)], [])
