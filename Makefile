@@ -1,7 +1,7 @@
 # Each target sets up what it needs. See docs/development.md.
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
-.PHONY: simulate help demo test e2e bench lint up down reload lock venv
+.PHONY: soak simulate help demo test e2e bench lint up down reload lock venv
 
 # More arguments for pytest or, with "make lock", for uv: make test ARGS='-k drain'
 ARGS ?=
@@ -26,6 +26,9 @@ simulate: venv ## Run the simulator; ARGS='--seed 7 --steps 1000000', or --help
 e2e: venv ## Run the cluster suite; a cluster that is already up is used and kept
 	@hack/setup s3
 	@$(WITH_TOOLS) hack/with-cluster --keep-existing hack/e2e $(ARGS)
+
+soak: venv ## Run real actors under faults for 30 minutes; ARGS='--seed 7 --minutes 5 --faults 50'
+	@$(WITH_TOOLS) hack/with-cluster --keep-existing .venv/bin/python -m tests.soak $(ARGS)
 
 bench: venv ## Measure speed and memory against baselines: all benchmarks, or those named in ARGS
 	@hack/bench $(ARGS)
