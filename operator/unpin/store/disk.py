@@ -5,6 +5,7 @@ import os
 import stat
 import subprocess
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from unpin.store.tree import Entry
 # Past this, one sync of the whole file system is quicker than one for each file.
 MAX_SINGLE_SYNCS = 200
 
+_SYNC_THREADS = 8  # syncs that wait together share one flush of the disk
 _SYNC_FILE_RANGE_WRITE = 2
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -42,9 +44,11 @@ def sync_tree(root: bytes, entries: Sequence[Entry]) -> None:
         sync_file_system(root)
         return
     # Links and special files must not be opened. They reach the disk with their directory.
-    for entry in reversed(entries):
-        if stat.S_ISREG(entry.mode) or stat.S_ISDIR(entry.mode):
-            sync(root + b"/" + entry.path)
+    paths = [
+        root + b"/" + each.path for each in entries if stat.S_ISREG(each.mode) or stat.S_ISDIR(each.mode)
+    ]
+    with ThreadPoolExecutor(_SYNC_THREADS, "unpin-sync") as pool:
+        list(pool.map(sync, paths))
 
 
 def start_writeback(fd: int) -> None:
