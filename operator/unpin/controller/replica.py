@@ -101,6 +101,7 @@ class Operator:
                 await self._list(kind)
 
     async def _stand_for_leader(self) -> None:
+        log.info("standing by")
         self.reconciler.epoch = await self._leadership.acquire()
         log.info("leading", epoch=self.reconciler.epoch)
         deposed = asyncio.Event()
