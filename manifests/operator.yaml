@@ -11,6 +11,8 @@ spec:
       labels: {app.kubernetes.io/name: unpin, app.kubernetes.io/component: operator}
       annotations:
         cluster-autoscaler.kubernetes.io/safe-to-evict: "true"
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9090"
     spec:
       serviceAccountName: unpin-operator
       priorityClassName: system-cluster-critical
@@ -36,7 +38,7 @@ spec:
       - name: operator
         image: unpin.local/unpin:0.1.0
         imagePullPolicy: IfNotPresent
-        command: [tini, --, unpin, operator, --console-port=10250]
+        command: [tini, --, unpin, operator, --console-port=10250, --metrics-port=9090]
         env:
         - name: POD_NAME
           valueFrom: {fieldRef: {fieldPath: metadata.name}}
@@ -44,6 +46,7 @@ spec:
         - {name: TMPDIR, value: /dev/shm}
         ports:
         - {name: health, containerPort: 8080}
+        - {name: metrics, containerPort: 9090}
         # The kubelets' number: firewalls tend to let the API server reach no other.
         - {name: console, containerPort: 10250}
         startupProbe:

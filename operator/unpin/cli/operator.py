@@ -10,6 +10,7 @@ from unpin.core.settings import Settings
 @click.command()
 @click.option("--health-port", default=names.HEALTH_PORT, help="The port of /healthz, or 0 for none.")
 @click.option("--console-port", default=0, help="The port for kubectl unpin logs and exec, or 0 for none.")
+@click.option("--metrics-port", default=0, help="The port of /metrics, or 0 for none.")
 @click.option(
     "--identity", envvar="POD_NAME", default=socket.gethostname, help="This replica's name in the Lease."
 )
@@ -63,6 +64,7 @@ from unpin.core.settings import Settings
 def operator(
     health_port: int,
     console_port: int,
+    metrics_port: int,
     identity: str,
     leaving_taint: tuple[str, ...],
     termination_taint: tuple[str, ...],
@@ -82,6 +84,8 @@ def operator(
         leaving_taint, termination_taint, worker_start_deadline, namespace_cap, object_store_endpoint
     )
     try:
-        asyncio.run(replica.run(identity, settings, idle_program, health_port, console_port, write_rate))
+        asyncio.run(
+            replica.run(identity, settings, idle_program, health_port, console_port, metrics_port, write_rate)
+        )
     except KubeError as error:
         raise click.ClickException(str(error)) from error

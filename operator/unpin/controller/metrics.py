@@ -30,7 +30,14 @@ _WHY_WAITING = (
     Reason.NO_COMPATIBLE_WORKER,
     Reason.POOL_NOT_FOUND,
 )
-_WHY_UNPROTECTED = (Reason.COPYING, Reason.COPY_FAILED, Reason.NOT_ENOUGH_NODES, Reason.SNAPSHOT_LOST)
+_WHY_UNPROTECTED = (
+    Reason.COPYING,
+    Reason.COPY_FAILED,
+    Reason.NOT_ENOUGH_NODES,
+    Reason.SNAPSHOT_UNAVAILABLE,
+    Reason.SNAPSHOT_DAMAGED,
+    Reason.SNAPSHOT_LOST,
+)
 
 
 class _Drain(NamedTuple):

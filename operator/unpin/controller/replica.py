@@ -22,6 +22,7 @@ from unpin.controller.gateway_links import GatewayLinks
 from unpin.controller.handlers import lifecycle
 from unpin.controller.install import Installation
 from unpin.controller.links import Links
+from unpin.controller.metrics import Metrics
 from unpin.controller.queue import Urgency
 from unpin.controller.reconciler import Reconciler
 from unpin.core.objects import Kind
@@ -54,6 +55,7 @@ class Operator:
             paced, self._agents, self._installation, self._events.notify, settings, time.time
         )
         self.reconciler.leading = lambda: self._leadership.leading
+        self.metrics = Metrics(self.reconciler, self._installation.expiries, time.time)
         self._listed_at = dict.fromkeys(Kind, 0.0)
         self._watched: set[Kind] = set()
         self._tasks: list[asyncio.Task[None]] = []
@@ -151,6 +153,7 @@ async def run(
     idle_program: Path,
     health_port: int,
     console_port: int,
+    metrics_port: int,
     write_rate: float,
 ) -> None:
     kube = await Kube.connect()
@@ -163,7 +166,10 @@ async def run(
                     f"the cluster has no CRD for {kind}: run `unpin crds | kubectl apply -f -`"
                 ) from None
         operator = Operator(kube, identity, settings, idle_program, write_rate)
-        async with Console(kube, operator.reconciler.mirror.view).serving(console_port):
+        async with (
+            Console(kube, operator.reconciler.mirror.view).serving(console_port),
+            operator.metrics.serving(metrics_port),
+        ):
             await kopf.operator(
                 registry=handlers.registry(),
                 settings=lifecycle.settings(),
