@@ -185,6 +185,7 @@ class Copies:
             self._deleting.remove(key)
             self.publish(key)
         self._publish_each(evicted)
+        await self.check_space()  # on a full disk, a copy that was just cached goes too
         log.info("copy deleted", namespace=command.namespace, snapshot=command.id)
 
     async def reserve(self, size_bytes: int, *, vital: bool) -> Reservation:
@@ -194,6 +195,7 @@ class Copies:
         self._inventory.set_disk_full(await asyncio.to_thread(self._store.is_full))
 
     async def tidy(self) -> None:
+        self._publish_each(await asyncio.to_thread(self._store.trim_cache))
         await asyncio.to_thread(self._store.clean)
         self._publish_all()
 

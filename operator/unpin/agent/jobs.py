@@ -64,10 +64,10 @@ class Jobs:
 
     async def start(self, command: JobCommand) -> None:
         key, kind = (command.namespace, command.id), _kind(command)
-        priority = command.priority if isinstance(command, UploadCopy) else Priority.BACKGROUND
+        priority = command.priority if isinstance(command, UploadCopy) else None
         if last := self._jobs.get(key):
             if (last.report.kind, last.report.attempt) == (kind, command.attempt):
-                return last.ticket.reprioritize(priority)
+                return self._reprioritize(key, last, priority)
             # First, or a purge could be followed by the last writes of an upload.
             await self._abort(key, last, "a newer job replaced it")
         report = JobReport(
@@ -76,8 +76,9 @@ class Jobs:
             kind=kind,
             attempt=command.attempt,
             state=JobState.WORKING,
+            priority=priority,
         )
-        job = self._jobs[key] = _Job(report, Ticket(priority))
+        job = self._jobs[key] = _Job(report, Ticket(Priority.BACKGROUND if priority is None else priority))
         job.task = asyncio.create_task(self._see_through(key, job, command))
         return self._inventory.set_job(key, report)
 
@@ -96,6 +97,12 @@ class Jobs:
         for job in jobs:
             job.cancel()
         await asyncio.gather(*(job.ended() for job in jobs))
+
+    def _reprioritize(self, key: Key, job: _Job, priority: Priority | None) -> None:
+        if priority is not None:
+            job.ticket.reprioritize(priority)
+            job.report = job.report.but(priority=priority)
+            self._inventory.set_job(key, job.report)
 
     async def _abort(self, key: Key, job: _Job, reason: str) -> None:
         job.cancel()

@@ -26,12 +26,16 @@ class Ticket:
 
 
 class Queue:
-    """Resumes have places of their own, so that they never wait behind a drain or a background copy."""
+    """Resumes have places of their own, so that they never wait behind a drain or a background copy.
+
+    A transfer that becomes a resume while it runs keeps the place that it has until one of those is free.
+    """
 
     def __init__(self, resumes: int, others: int) -> None:
-        self._resumes, self._others = resumes, others
+        self._resume_places, self._other_places = resumes, others
         self._waiting = {priority: OrderedDict[Ticket, asyncio.Event]() for priority in Priority}
-        self._active: set[Ticket] = set()
+        self._resuming: list[Ticket] = []
+        self._others: list[Ticket] = []
 
     @asynccontextmanager
     async def turn(self, ticket: Ticket) -> AsyncIterator[None]:
@@ -43,7 +47,9 @@ class Queue:
             yield
         finally:
             ticket.queues.remove(self)
-            self._active.discard(ticket)
+            for active in (self._resuming, self._others):
+                if ticket in active:
+                    active.remove(ticket)
             self._waiting[ticket.priority].pop(ticket, None)
             self._admit()
 
@@ -54,15 +60,18 @@ class Queue:
         self._admit()
 
     def _admit(self) -> None:
+        for ticket in list(self._others):
+            if ticket.priority == Priority.RESUME and self._has_room(Priority.RESUME):
+                self._others.remove(ticket)
+                self._resuming.append(ticket)
         for priority in Priority:
             while self._waiting[priority] and self._has_room(priority):
                 ticket, admitted = self._waiting[priority].popitem(last=False)
-                self._active.add(ticket)
+                (self._resuming if priority == Priority.RESUME else self._others).append(ticket)
                 admitted.set()
 
     def _has_room(self, priority: Priority) -> bool:
-        resumes = sum(ticket.priority == Priority.RESUME for ticket in self._active)
         if priority == Priority.RESUME:
-            return resumes < self._resumes
+            return len(self._resuming) < self._resume_places
         # Background transfers leave a place for a drain.
-        return len(self._active) - resumes < max(self._others - (priority == Priority.BACKGROUND), 1)
+        return len(self._others) < max(self._other_places - (priority == Priority.BACKGROUND), 1)

@@ -100,6 +100,12 @@ class CopyReport(Model):
     store_lacks_it: bool = False  # of a failed transfer: the object store answered, and has no whole copy
 
 
+class Priority(IntEnum):
+    RESUME = 0
+    DRAIN = 1
+    BACKGROUND = 2
+
+
 class JobKind(StrEnum):
     TAKE = "Take"  # CheckpointRun, CloneCopy or AdoptDirectory
     UPLOAD = "Upload"
@@ -124,6 +130,7 @@ class JobReport(Model):
     kind: JobKind
     attempt: int
     state: JobState
+    priority: Priority | None = None  # of an upload
     message: str = ""
 
 
@@ -192,12 +199,6 @@ class ForgetRun(Addressed):
     kind: Literal["ForgetRun"] = "ForgetRun"
 
 
-class Priority(IntEnum):
-    RESUME = 0
-    DRAIN = 1
-    BACKGROUND = 2
-
-
 class FetchCopy(Addressed):
     """Get a verified copy. A repeat updates the sources and priority, and retries a failure."""
 
@@ -244,7 +245,7 @@ class AdoptDirectory(Job):
 
 
 class UploadCopy(Job):
-    """Put a verified local copy in an object store, unless it is there."""
+    """Put a verified local copy in an object store, unless it is there. A repeat updates the priority."""
 
     kind: Literal["UploadCopy"] = "UploadCopy"
     store: StoreAccess

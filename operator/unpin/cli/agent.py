@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from unpin.agent.limits import Limits
+from unpin.agent.limits import MIB, Limits
 from unpin.agent.quantity import format_bytes, parse_bytes
 from unpin.api.names import HEALTH_PORT
 
@@ -17,13 +17,21 @@ def size(text: str) -> int:
     return parse_bytes(text)
 
 
+def bandwidth(text: str) -> int:
+    if 0 < (rate := parse_bytes(text)) < MIB:
+        raise ValueError(
+            f"{text} bytes a second would time transfers out: give at least 1Mi, or 0 for no limit"
+        )
+    return rate
+
+
 def _limit[F: Callable[..., Any]](name: str, kind: Any, help: str) -> Callable[[F], F]:
     field = name.replace("-", "_")
     default = getattr(Limits(), field)
     return click.option(
         f"--{name}",
         type=kind,
-        default=format_bytes(default) if kind is size else default,
+        default=format_bytes(default) if kind in (size, bandwidth) else default,
         envvar=f"UNPIN_{field.upper()}",
         show_default=True,
         show_envvar=True,
@@ -48,9 +56,9 @@ def _limit[F: Callable[..., Any]](name: str, kind: Any, help: str) -> Callable[[
 @_limit("concurrent-copies", _COUNT, "Fetches for drains and in the background.")
 @_limit("concurrent-uploads", _COUNT, "Uploads to one object store.")
 @_limit("concurrent-checkpoints", _COUNT, "Pauses and checkpoints.")
-@_limit("drain-bandwidth", size, "Bytes a second for drains; 0 is no limit.")
-@_limit("background-bandwidth", size, "Bytes a second in the background; 0 is no limit.")
-@_limit("yield-bandwidth", size, "Bytes a second while more urgent bytes move; 0 is no limit.")
+@_limit("drain-bandwidth", bandwidth, "Bytes a second for drains; 0 is no limit.")
+@_limit("background-bandwidth", bandwidth, "Bytes a second in the background; 0 is no limit.")
+@_limit("yield-bandwidth", bandwidth, "Bytes a second while more urgent bytes move; 0 is no limit.")
 @_limit("scrub-rate", size, "Bytes a second that the scrub reads; 0 turns it off.")
 @_limit("scrub-interval", click.FloatRange(1), "Seconds between two passes of the scrub.")
 def agent(node: str, root: Path, **limits: Any) -> None:

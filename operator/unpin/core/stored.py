@@ -95,9 +95,14 @@ def upload(
     if progress.done:
         return Upload(record.but(state=StoredState.STORED, errand=None))
     record = record.but(errand=progress.errand)
-    if not (progress.send and progress.errand):
+    if progress.errand is None or progress.errand.node not in nodes:
         return Upload(record)
     frees_a_node = all(view.site(node).leaving for node in nodes)
+    job = view.job_on(progress.errand.node, address)
+    # A drain may begin while the upload is queued or held back.
+    hurry = frees_a_node and job and (job.state, job.priority) == (JobState.WORKING, Priority.BACKGROUND)
+    if not (progress.send or hurry):
+        return Upload(record)
     command = UploadCopy(
         namespace=namespace,
         id=address[1],

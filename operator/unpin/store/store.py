@@ -227,8 +227,9 @@ class Store:
                     return self._drop(cache.surplus(self.copies(), self._cache_bytes), garbage)
             return self._drop([copy], garbage)
 
-    def trim_cache(self, keep_bytes: int) -> list[Copy]:
-        """Evict the oldest cached copies until the rest fit, and return them."""
+    def trim_cache(self, keep_bytes: int | None = None) -> list[Copy]:
+        """Evict the oldest cached copies until the rest fit, by default in the cache's size, and return them."""
+        keep_bytes = self._cache_bytes if keep_bytes is None else keep_bytes
         with self._changing() as garbage:
             return self._drop(cache.surplus(self.copies(), keep_bytes), garbage)
 
