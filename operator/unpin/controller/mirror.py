@@ -5,7 +5,8 @@ from collections.abc import Callable
 import structlog
 
 from unpin.api import names
-from unpin.api.model import Json
+from unpin.api.compact import compact
+from unpin.api.model import Json, Model
 from unpin.controller.ports import Api
 from unpin.core.feed import Feed
 from unpin.core.objects import Key, Kind, parse
@@ -35,6 +36,8 @@ class Mirror:
                 # Its last readable version stays in the view, and the others go on.
                 log.warning("unreadable object", object=str(key), cause=str(error))
             else:
+                if isinstance(parsed, Model):
+                    compact(parsed)
                 self.feed.observe(parsed, self._clock())
         return key
 

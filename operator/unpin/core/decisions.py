@@ -1,7 +1,7 @@
 """The one way into the core."""
 
 from unpin.core import actor, node, pool, retention, snapshot
-from unpin.core.objects import Key, Kind, upkeep_key
+from unpin.core.objects import Key, Kind, cache_key, upkeep_key
 from unpin.core.plan import Plan
 from unpin.core.view import View
 
@@ -16,5 +16,7 @@ def decide(view: View, key: Key, now: float) -> Plan:
             return pool.decide(view, key, now)
         case _ if key == upkeep_key(key.name):
             return retention.upkeep(view, key, now)
+        case _ if key == cache_key(key.name):
+            return retention.clear_cache(view, key.name)
         case _:
             return node.decide(view, key, now)

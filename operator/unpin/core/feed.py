@@ -4,14 +4,15 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
 from unpin.api.actor import ActorPhase, PausedActor
-from unpin.api.agent import Holding, Report
+from unpin.api.agent import Holding, Machine, Report
 from unpin.api.gateway import GatewayReport
 from unpin.api.pool import WorkerPool
 from unpin.api.snapshot import CopyState, Snapshot
 from unpin.core import retention
 from unpin.core.ledger import By
 from unpin.core.lineage import origin_pool, pool_key
-from unpin.core.objects import Key, Kind, Node, Object, Pod, Role, key_of, node_key, upkeep_key
+from unpin.core.objects import Key, Kind, Node, Object, Pod, Role, cache_key, key_of, node_key, upkeep_key
+from unpin.core.revisions import runs_on_any
 from unpin.core.site import Site
 from unpin.core.view import NodeNotes, View
 
@@ -21,6 +22,7 @@ class Feed:
         self.view = view
         self._wake = wake
         self._find = view.ledger.find
+        self._machines: frozenset[Machine] = frozenset()
 
     def wake(self, keys: Iterable[Key]) -> None:
         for key in list(keys):
@@ -69,7 +71,7 @@ class Feed:
             for snapshot in self._find(By.SNAPSHOT_WITH_ID, (copy.namespace, copy.id)):
                 self.wake([*self._find(By.USERS_OF_SNAPSHOT, snapshot), snapshot])
             if retention.is_useless_cache(self.view, copy):
-                self._wake(upkeep_key(report.node))
+                self._wake(cache_key(copy.origin.actor_uid if copy.origin else ""))
         for job in changes.jobs:
             self.wake(self._find(By.SNAPSHOT_WITH_ID, (job.namespace, job.id)))
         for run in changes.runs:
@@ -103,12 +105,29 @@ class Feed:
         self.wake([*old.remaining, *notes.remaining])
 
     def refresh_site(self, name: str, now: float) -> None:
-        old, machines = self.view.site(name), self.view.machines()
+        old = self.view.site(name)
         new = self.view.refresh_site(name, now)
         if old != new:
             self.wake(self._after_site(old, new))
-        if self.view.machines() != machines:
-            self.wake(self.view.objects[Kind.ACTOR])  # rare: a kind of processor came or went
+        if (old.machine, old.uid) != (new.machine, new.uid):
+            self.wake(self._after_machines())
+
+    def _after_machines(self) -> Iterator[Key]:
+        """The actors that no node could resume and now one can, or the reverse."""
+        before, self._machines = self._machines, self.view.machines()
+        for needed in self.view.ledger.taken_on:
+            if runs_on_any(needed, before) != runs_on_any(needed, self._machines):
+                yield from self._users_of(self._find(By.SNAPSHOTS_TAKEN_ON, needed))
+
+    def _users_of(self, snapshots: Iterable[Key]) -> Iterator[Key]:
+        for snapshot in snapshots:
+            yield from self._find(By.USERS_OF_SNAPSHOT, snapshot)
+
+    def _away_from(self, homes: Collection[str], pool: Key) -> Iterator[Key]:
+        """The pool's snapshots with a copy on any other node. The rest are where they should be already."""
+        for node in self.view.sites:
+            if node not in homes:
+                yield from self._find(By.SNAPSHOTS_OF_POOL_ON_NODE, (pool, node))
 
     def _change(self, old: Object | None, new: Object | None, now: float) -> None:
         versions = [obj for obj in (old, new) if obj is not None]
@@ -136,8 +155,8 @@ class Feed:
         if isinstance(versions[0], WorkerPool):
             self.wake(self._after_pool(key_of(versions[0]), old, new))
         for pool, before in homes.items():
-            if self.view.homes(pool) != before:
-                self.wake(self._find(By.SNAPSHOTS_OF_POOL, pool))
+            if (after := self.view.homes(pool)) != before:
+                self.wake(self._away_from(before & after, pool))
 
     def _pool_and_heads(self, pool: Key) -> Iterator[Key]:
         """The longest waiters hear of a free slot at once. The pool's own decision wakes the others."""
@@ -169,7 +188,7 @@ class Feed:
             yield from self._find(By.SNAPSHOTS_UNPROTECTED)
         if _takes_copies(new) and not _takes_copies(old):
             for pool in {worker.pool: None for worker in self.view.pods(By.WORKERS_ON_NODE, name)}:
-                yield from self._find(By.SNAPSHOTS_OF_POOL, pool)
+                yield from self._away_from(self.view.homes(pool), pool)
 
     def _after_pod(self, pod: Pod, now: float) -> Iterator[Key]:
         if pod.role is Role.WORKER:
@@ -193,8 +212,8 @@ class Feed:
             yield node_key(actor.status.run.node)
         if gone:
             self.view.requests.last_used.pop(key_of(actor), None)
-            inventories = self.view.inventories.items()
-            yield from (upkeep_key(node) for node, held in inventories if actor.metadata.uid in held.cached)
+            if any(actor.metadata.uid in held.cached for held in self.view.inventories.values()):
+                yield cache_key(actor.metadata.uid)
 
     def _after_snapshot(self, snapshot: Snapshot) -> Iterator[Key]:
         status = snapshot.status
@@ -212,8 +231,12 @@ class Feed:
 
     def _after_pool(self, key: Key, old: Object | None, new: Object | None) -> Iterator[Key]:
         before, after = (pool if isinstance(pool, WorkerPool) else None for pool in (old, new))
-        if _what_actors_see(before) != _what_actors_see(after):
+        if _identity(before) != _identity(after):
             yield from self._find(By.ACTORS_OF_POOL, key)
+        elif before and after and (known := _revisions(before)) != (now_known := _revisions(after)):
+            yield from (*self._find(By.PENDING_IN_POOL, key), *self._find(By.PLACED_IN_POOL, key))
+            for revision in sorted({*known} ^ {*now_known}):
+                yield from self._users_of(self._find(By.USERS_OF_REVISION, (key, revision)))
         if (before and before.spec.idle_timeout) != (after and after.spec.idle_timeout):
             yield from self._find(By.AUTO_IN_POOL, key)
         if (before and before.spec.durability) != (after and after.spec.durability):
@@ -225,7 +248,9 @@ def _takes_copies(site: Site) -> bool:
     return site.connected and not site.leaving and not site.disk_full
 
 
-def _what_actors_see(pool: WorkerPool | None) -> object:
-    if pool is None:
-        return None
-    return pool.metadata.uid, pool.metadata.deleting, [revision.name for revision in pool.status.revisions]
+def _identity(pool: WorkerPool | None) -> tuple[str, bool] | None:
+    return (pool.metadata.uid, pool.metadata.deleting) if pool else None
+
+
+def _revisions(pool: WorkerPool) -> list[str]:
+    return [revision.name for revision in pool.status.revisions]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from unpin.api.agent import CopyReport, Holding, JobReport, Report, RunReport
+from unpin.api.compact import compact
 
 type Address = tuple[str, str]  # namespace and id
 
@@ -44,6 +45,9 @@ class Inventory:
         jobs |= {(job.namespace, job.id): job for job in report.jobs}
         runs |= {(run.namespace, run.id): run for run in report.runs}
         copies |= {(copy.namespace, copy.id): copy for copy in report.copies}
+
+        for reported in report.copies:
+            compact(reported)
 
         changes = Changes()
         for address, run in runs.items():

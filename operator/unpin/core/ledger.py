@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from unpin.api.actor import ActorPhase, Needs, PausedActor, WantedState
+from unpin.api.agent import Machine
 from unpin.api.snapshot import Snapshot
 from unpin.core.lineage import made_by_a_pause, origin_pool, pool_key, snapshot_id
 from unpin.core.objects import Key, Kind, Object, Pod, Role, key_of, node_key
@@ -30,7 +31,9 @@ class By(Enum):
     SNAPSHOT_WITH_ID = auto()  # by (namespace, id)
     SNAPSHOTS_OF_ACTOR = auto()  # by the actor's UID
     SNAPSHOTS_OF_POOL = auto()
+    SNAPSHOTS_OF_POOL_ON_NODE = auto()  # by (pool, node)
     SNAPSHOTS_ON_NODE = auto()
+    SNAPSHOTS_TAKEN_ON = auto()  # by the kind of processor
     SNAPSHOTS_KEPT_BY = auto()
     SNAPSHOTS_TO_BE_KEPT_BY = auto()
     SNAPSHOTS_TO_TAKE = auto()  # by the key of the actor or node that they come from
@@ -85,6 +88,8 @@ def _snapshot_tags(snapshot: Snapshot) -> Iterator[Tag]:
         yield By.SNAPSHOTS_TO_TAKE, source
     if status.origin:
         yield By.SNAPSHOTS_OF_POOL, origin_pool(snapshot)
+        yield from ((By.SNAPSHOTS_OF_POOL_ON_NODE, (origin_pool(snapshot), c.node)) for c in status.copies)
+        yield By.SNAPSHOTS_TAKEN_ON, status.origin.machine
         yield By.USERS_OF_REVISION, (origin_pool(snapshot), status.origin.revision)
     yield from ((By.SNAPSHOTS_ON_NODE, copy.node) for copy in status.copies)
     if status.keeper:
@@ -117,8 +122,10 @@ def _tags(obj: Object | None) -> set[Tag]:
     return set()
 
 
-def _size(obj: Object | None) -> int:
-    return (obj.status.size_bytes or 0) if isinstance(obj, Snapshot) else 0
+def _count[T](counts: Counter[T], item: T, growth: int) -> None:
+    counts[item] += growth
+    if not counts[item]:
+        del counts[item]
 
 
 class Ledger:
@@ -129,6 +136,8 @@ class Ledger:
         self.reservations: dict[Key, Reservation] = {}
         self.doubts: dict[Key, tuple[int, Key]] = {}
         self.stored_bytes = Counter[str]()  # by namespace
+        self.pool_bytes = Counter[tuple[Key | None, str]]()  # by pool and node
+        self.taken_on = Counter[Machine]()  # snapshots
         self._ticks = 0
 
     def find(self, by: By, value: Hashable = None) -> Collection[Key]:
@@ -146,15 +155,22 @@ class Ledger:
                 del self.index[tag]
         for tag in after - before:
             self.index.setdefault(tag, {})[key] = None
-        if growth := _size(new) - _size(old):
-            self.stored_bytes[key.namespace] += growth
-            if not self.stored_bytes[key.namespace]:
-                del self.stored_bytes[key.namespace]
+        for obj, sign in ((old, -1), (new, 1)):
+            if isinstance(obj, Snapshot):
+                self._count_snapshot(obj, sign)
         if isinstance(old, PausedActor):
             self._leave_queue(old)
         if isinstance(new, PausedActor) and (waiting := new.status.waiting):
             queue = self.queues.setdefault(pool_key(new), {}).setdefault(waiting.needs, [])
             insort(queue, (waiting.since.timestamp(), key))
+
+    def _count_snapshot(self, snapshot: Snapshot, sign: int) -> None:
+        status, growth = snapshot.status, sign * (snapshot.status.size_bytes or 0)
+        _count(self.stored_bytes, snapshot.metadata.namespace, growth)
+        if status.origin:
+            _count(self.taken_on, status.origin.machine, sign)
+            for copy in status.copies:
+                _count(self.pool_bytes, (origin_pool(snapshot), copy.node), growth)
 
     def _leave_queue(self, actor: PausedActor) -> None:
         if waiting := actor.status.waiting:

@@ -40,6 +40,11 @@ def upkeep_key(node: str) -> Key:
     return Key(Kind.NODE, "upkeep", node)
 
 
+def cache_key(actor_uid: str) -> Key:
+    """Stands for the look at one actor's cached copies, on every node."""
+    return Key(Kind.NODE, "cache", actor_uid)
+
+
 class Role(StrEnum):
     WORKER = "worker"
     GUARD = "guard"

@@ -152,6 +152,16 @@ def is_useless_cache(view: View, copy: CopyReport) -> bool:
     return copy.state is Holding.CACHED and _actor_of(view, copy) is None
 
 
+def clear_cache(view: View, actor_uid: str) -> Plan:
+    """Of an actor that is gone. A node that is not connected catches up at its next upkeep."""
+    plan = Plan()
+    for node, inventory in view.inventories.items():
+        for address in inventory.cached.get(actor_uid, ()):
+            if (copy := view.copy_on(node, *address)) and is_useless_cache(view, copy):
+                plan.add(Tell(node, DeleteCopy(namespace=copy.namespace, id=copy.id)))
+    return plan
+
+
 def _was_superseded(view: View, copy: CopyReport) -> bool:
     """Its actor's record names a later snapshot, which is whole: this is what a node that was gone brings back."""
     actor = _actor_of(view, copy)

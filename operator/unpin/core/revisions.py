@@ -66,9 +66,12 @@ def worker_class(needs: Needs) -> str:
 
 
 def can_be_met(pool: WorkerPool, needs: Needs, machines: Collection[Machine]) -> bool:
+    return runs_on_any(needs.machine, machines) and find_revision(pool, needs.revision) is not None
+
+
+def runs_on_any(needed: Machine, machines: Collection[Machine]) -> bool:
     """With no node at all, the one that comes may fit."""
-    fits = not machines or any(runs_on(needs.machine, machine) for machine in machines)
-    return fits and find_revision(pool, needs.revision) is not None
+    return not machines or any(runs_on(needed, machine) for machine in machines)
 
 
 def runs_on(needed: Machine, machine: Machine) -> bool:

@@ -46,9 +46,6 @@ def _cheapest(view: View, pool: WorkerPool, candidates: Sequence[Worker], count:
     """Not usable, then idle, then the fewest bytes to move, emptying one node before the next."""
     if count <= 0 or not candidates:
         return []
-    stored: Counter[str] = Counter()
-    for snapshot in view.snapshots(By.SNAPSHOTS_OF_POOL, key_of(pool)):
-        stored.update({copy.node: snapshot.status.size_bytes or 0 for copy in snapshot.status.copies})
     peers = Counter(
         pod.node for pod in view.pods(By.WORKERS_OF_POOL, key_of(pool)) if not pod.metadata.deleting
     )
@@ -65,7 +62,7 @@ def _cheapest(view: View, pool: WorkerPool, candidates: Sequence[Worker], count:
             worker.irreplaceable,
             worker.current,
             worker.actors,
-            running + stored[node],
+            running + view.ledger.pool_bytes[key_of(pool), node],
             peers[node],
             node,
             pod.metadata.name,

@@ -9,10 +9,25 @@ from unpin.core.objects import Kind
 from unpin.kube import config
 
 
+class _NoDiffs(kopf.DiffBaseStorage):
+    """Kopf would copy each event's whole object for a diff, which no handler here reads."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+    def fetch(self, **_: Any) -> None:
+        return None
+
+    def store(self, **_: Any) -> None:
+        return None
+
+
 def settings() -> kopf.OperatorSettings:
     chosen = kopf.OperatorSettings()
     chosen.posting.enabled = False  # Events come from decisions, not from log lines
     chosen.scanning.disabled = True  # it would need the right to list CRDs and namespaces
+    chosen.persistence.diffbase_storage = _NoDiffs()
+    chosen.queueing.idle_timeout = 0.05  # each object's task holds its last event for this long
     chosen.networking.connect_timeout = 5
     chosen.networking.request_timeout = 60
     chosen.watching.chunk_size = 500
