@@ -24,13 +24,13 @@ class Actor:
         self.engine, self.directory, self.name = engine, directory, name
         self.settings = {"slot": 0, "port": PORT} | settings  # fields of its next Launch
 
-    def _launch(self, worker, argv=()):
+    def launch(self, worker, argv=()):
         run_id = f"run-{next(_numbers)}"
         container, home = f"containerd://{worker.id}", self.directory / run_id
         return Launch(run_id, self.name, container, argv=argv, home=home, **self.settings)
 
     async def start(self, worker, *argv):
-        self.run = await self.engine.start(self._launch(worker, argv or SERVER))
+        self.run = await self.engine.start(self.launch(worker, argv or SERVER))
         return self
 
     async def pause(self):
@@ -41,7 +41,7 @@ class Actor:
         return snapshot
 
     async def resume(self, worker, snapshot):
-        self.run = await self.engine.restore(self._launch(worker), snapshot)
+        self.run = await self.engine.restore(self.launch(worker), asyncio.sleep(0, snapshot))
 
     async def move(self, worker):
         await self.resume(worker, await self.pause())

@@ -121,3 +121,18 @@ async def test_a_guard_ignores_signals(paths):
         await asyncio.wait_for(guard.wait(), 0.2)
     guard.kill()
     assert await guard.wait() == -signal.SIGKILL
+
+
+async def test_a_snapshot_that_fails_its_check_leaves_the_slot_free(engine, actor, worker):
+    async def damaged():
+        await eventually(lambda: asyncio.to_thread((launch.home / "run.json").exists))  # the worker is ready
+        raise ValueError("a flipped byte")
+
+    pod = worker()
+    await (await actor.start(pod)).ask("kept = 7\nkept")
+    snapshot, launch = await actor.pause(), actor.launch(pod)
+    with pytest.raises(ValueError, match="a flipped byte"):
+        await engine.restore(launch, damaged())
+    assert await engine.find(launch.home) is None
+    await actor.resume(pod, snapshot)
+    assert await actor.ask("kept") == 7

@@ -5,13 +5,24 @@ import itertools
 import shutil
 import socket
 from collections import defaultdict
-from dataclasses import dataclass, field
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from unpin.agent.limits import Limits
 from unpin.agent.service import Agent, Settings
 from unpin.agentclient import AgentClient
-from unpin.api.agent import Envelope, FetchCopy, Machine, Origin, PauseRun, Priority, StartRun
+from unpin.api.agent import (
+    DeleteCopy,
+    Envelope,
+    FetchCopy,
+    ForgetRun,
+    Machine,
+    Origin,
+    PauseRun,
+    Priority,
+    StartRun,
+)
 from unpin.pki import AGENT_SECRET, AUTHORITY_SECRET, operator_context, renew
 from unpin.pki.tls import AgentIdentity
 from unpin.sandbox.engine import Ending, ExecResult, Run
@@ -58,6 +69,10 @@ def fetch_copy(copy, *sources, priority=Priority.BACKGROUND):
         sources=sources,
         priority=priority,
     )
+
+
+def delete_copy(id="one", **changes):
+    return DeleteCopy(namespace=NAMESPACE, id=id, **changes)
 
 
 def flip_a_byte(path):
@@ -129,8 +144,9 @@ class FakeEngine:
         return await self._launch("start", launch, b"new")
 
     async def restore(self, launch, snapshot):
+        directory = await snapshot
         await self._step("read snapshot")
-        return await self._launch("restore", launch, (snapshot / "pages.img").read_bytes())
+        return await self._launch("restore", launch, (directory / "pages.img").read_bytes())
 
     async def _launch(self, step, launch, memory):
         await self._step(step)
@@ -214,7 +230,8 @@ class LoopbackNode:
             self.root.name, self.root, self.boot, HOST, 0, 0, self_test_retry_seconds=0.05, limits=self.limits
         )
 
-    async def up(self):
+    async def up(self, **limits):
+        self.limits = replace(self.limits, **limits)
         identity = AgentIdentity.load(self.secrets[AGENT_SECRET])
         self.agent = await Agent(self.settings(), self.engine, identity).__aenter__()
         await self.connect(self.agent.port)
@@ -231,9 +248,9 @@ class LoopbackNode:
             self.agent = None
             await agent.__aexit__()
 
-    async def restart(self):
+    async def restart(self, **limits):
         await self.down()
-        await self.up()
+        await self.up(**limits)
 
     async def reboot(self):
         await self.down()
@@ -291,6 +308,18 @@ class LoopbackNode:
         await self.run_is(id, state="Paused")
         return self.copies[id]
 
+    async def forget(self, id):
+        await self.send(ForgetRun(namespace=NAMESPACE, id=id))
+
+    async def fetched(self, copy, *peers, **changes):
+        await self.send(fetch_copy(copy, *(node.source for node in peers)).but(**changes))
+        return await self.copy_is(copy.id, state="Verified")
+
+    def on_disk(self):
+        """The store's directories of snapshots, whole or not."""
+        store = self.root / "store"
+        return sorted(str(path.relative_to(store)) for path in store.glob("*/*"))
+
     async def _until_fields(self, find, fields):
         try:
             await self.until(lambda: find() and all(getattr(find(), k) == v for k, v in fields.items()))
@@ -313,3 +342,20 @@ class LoopbackNode:
             for _, id in removed:
                 view.pop(id, None)
         return report
+
+
+@asynccontextmanager
+async def loopback_nodes(directory):
+    """A function that makes nodes of one install. They are not up yet."""
+    secrets, nodes = new_secrets(), []
+
+    def make():
+        nodes.append(LoopbackNode(directory / f"node{len(nodes)}", secrets))
+        return nodes[-1]
+
+    try:
+        yield make
+    finally:
+        for node in nodes:
+            node.engine.release_all()
+            await node.down()

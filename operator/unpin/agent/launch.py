@@ -38,10 +38,9 @@ def plan(command: StartRun, home: Path, default_storage_limit: int) -> Launch:
     )
 
 
-async def restorable_files(command: StartRun, copies: Copies, machine: Machine) -> Path | None:
-    """The snapshot to restore, if any. A CRIU image is as good as root, so every byte is checked first."""
-    if command.snapshot is None:
-        return None
+async def restorable_files(command: StartRun, copies: Copies, machine: Machine) -> Path:
+    """A CRIU image is as good as root, so every byte is checked first."""
+    assert command.snapshot
     name = f"snapshot {command.snapshot}"
     try:
         copy = await copies.verify((command.namespace, command.snapshot), command.digest)

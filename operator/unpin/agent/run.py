@@ -6,8 +6,7 @@ expects, `_recover` compares it with the engine and the store, and goes on from 
 
 import asyncio
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -25,12 +24,14 @@ from unpin.agent.probes import Prober
 from unpin.agent.records import Record, Records
 from unpin.agent.threads import to_the_end
 from unpin.api.agent import EndCause, Origin, RunReport, RunState, StartRun
-from unpin.sandbox.engine import CheckpointFailed, Engine, Run, SandboxError, WorkerUnusable
+from unpin.sandbox.engine import CheckpointFailed, Engine, Launch, Run, SandboxError, WorkerUnusable
 from unpin.store import StoreError
 
 log = structlog.get_logger(__name__)
 
 RETRY_SECONDS = 1.0
+# Most restored actors pass their first probe. A report of "not ready yet" would hold up the one that says so.
+QUIET_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,8 @@ class Supervisor:
         self._checkpoints: list[_Checkpoint] = []  # asked for, and not begun
         self._stop_if_pause_fails = ""
         self._leaving = False
-        self._launched_at: float | None = None  # monotonic, until the first readiness
+        self._stage_began: float | None = None  # monotonic, from the launch to the first readiness
+        self._quiet: asyncio.TimerHandle | None = None
         node.inventory.set_run(record.key, record.report.but(ready=False))
 
     @property
@@ -161,24 +163,17 @@ class Supervisor:
 
     async def _launch(self, clearing: Sequence[asyncio.Task[None]]) -> None:
         command, engine = self._command, self._node.engine
+        self._stage_began = time.monotonic()
         try:
             plan = launch.plan(command, self._home, self._node.limits.default_storage_limit)
-            with self._node.copies.in_use((command.namespace, command.snapshot or command.id)):
-                # The one sync before a launch. Without it, a power cut could hide that the actor had run.
-                saving = asyncio.create_task(self._node.records.save(self.record))
-                try:
-                    with self._timed("verify") if command.snapshot else nullcontext():
-                        files = await launch.restorable_files(command, self._node.copies, engine.machine())
-                finally:
-                    await asyncio.wait([saving, *clearing])
-                if unsaved := saving.exception():
-                    raise WorkerUnusable(f"cannot record the run: {unsaved}")
-                if self._stop:
-                    return None
-                self._update(ran=True)
-                with self._timed("restore" if files else "start"):
-                    self._process = await (engine.restore(plan, files) if files else engine.start(plan))
-                self._launched_at = time.monotonic()
+            if command.snapshot:
+                with self._node.copies.in_use((command.namespace, command.snapshot)):
+                    self._process = await self._restore(plan, clearing)
+            else:
+                await self._record_launch(clearing)
+                self._commit_to_launch()
+                self._process = await engine.start(plan)
+                self._end_stage("start")
         except launch.CannotLaunch as error:
             return await self._end(error.cause, str(error))
         except WorkerUnusable as error:
@@ -188,16 +183,45 @@ class Supervisor:
             return await self._end(EndCause.LAUNCH_FAILED, str(error), ran=ran)
         return self._launched(self._process)
 
-    @contextmanager
-    def _timed(self, stage: str) -> Iterator[None]:
-        began = time.monotonic()
-        yield
-        self._note_timing(stage, began)
+    async def _restore(self, plan: Launch, clearing: Sequence[asyncio.Task[None]]) -> Run:
+        """The copy is checked while the run is recorded and the engine makes the worker ready."""
+        engine = self._node.engine
+        checking = asyncio.create_task(
+            launch.restorable_files(self._command, self._node.copies, engine.machine())
+        )
 
-    def _note_timing(self, stage: str, began: float) -> None:
-        """It is reported with the next change."""
-        timings = self.report.timings | {stage: round(time.monotonic() - began, 6)}
-        self.record = self.record.but(report=self.report.but(timings=timings))
+        async def checked() -> Path:
+            files = await checking
+            self._end_stage("verify")
+            self._commit_to_launch()
+            return files
+
+        try:
+            await self._record_launch(clearing)
+            process = await engine.restore(plan, checked())
+        finally:
+            await asyncio.gather(checking, return_exceptions=True)
+        self._end_stage("restore")
+        self._quiet = asyncio.get_running_loop().call_later(QUIET_SECONDS, self._publish)
+        return process
+
+    async def _record_launch(self, clearing: Sequence[asyncio.Task[None]]) -> None:
+        """The one sync before a launch. Without it, a power cut could hide that the actor had run."""
+        saving = asyncio.create_task(self._node.records.save(self.record))
+        await asyncio.wait([saving, *clearing])
+        if unsaved := saving.exception():
+            raise WorkerUnusable(f"cannot record the run: {unsaved}")
+
+    def _commit_to_launch(self) -> None:
+        if self._stop:
+            raise launch.CannotLaunch(*self._stop)
+        self._note(ran=True)
+
+    def _end_stage(self, stage: str) -> None:
+        """Each begins where the last one ended, and only a launch by this agent has any."""
+        if (began := self._stage_began) is not None:
+            self._stage_began = time.monotonic()
+            self._note(timings=self.report.timings | {stage: round(self._stage_began - began, 6)})
 
     def _launched(self, process: Run) -> None:
         state = RunState.PAUSING if self.record.pause_when_launched else RunState.RUNNING
@@ -272,9 +296,9 @@ class Supervisor:
         if self.report.state is RunState.RUNNING:
             if ready != self.report.ready:
                 self._wake.set()  # to be saved, so that a restart of the agent does not show in `ready`
-            if ready and self._launched_at is not None:
-                self._note_timing("ready", self._launched_at)
-                self._launched_at = None
+            if ready:
+                self._end_stage("ready")
+                self._stage_began = None
             self._update(ready=ready, was_ready=ready or self.report.was_ready, message=message)
 
     async def _ended_by_itself(self, process: Run) -> None:
@@ -372,8 +396,19 @@ class Supervisor:
         record = self.record.but(report=self.report.but(**changes))
         await self._node.records.try_to_save(record)
 
-    def _update(self, **changes: Any) -> None:
+    def _note(self, **changes: Any) -> None:
+        """It is reported with the next update."""
         self.record = self.record.but(report=self.report.but(**changes))
+
+    def _update(self, **changes: Any) -> None:
+        self._note(**changes)
+        if not self._quiet or self.report.ready or self.report.state is not RunState.RUNNING:
+            self._publish()
+
+    def _publish(self) -> None:
+        if self._quiet:
+            self._quiet.cancel()
+            self._quiet = None
         self._node.inventory.set_run(self.record.key, self.report)
 
     @property

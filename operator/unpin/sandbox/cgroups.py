@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from unpin.sandbox.engine import LaunchFailed
 
 # Under v2 a cgroup that limits its children may hold no process, so the container's own go here.
 _LEAF = "unpin-worker"
+_SHELTER = "unpin-checkpoints"
+_POD = re.compile(r"pod[-_0-9a-f]{36}")
 _V1_UNLIMITED = 1 << 62
 _ATTEMPTS = 10
 
@@ -44,6 +47,16 @@ def spawn(cgroups: list[Path], function: Callable[[], object]) -> int:
         function()
 
     return linux.spawn(join, unified)
+
+
+def leave_container(cgroups: list[Path]) -> None:
+    """Move this process from its container's cgroups to its pod's, where the container's end spares it."""
+    for pod in (each.parent for each in cgroups if _POD.search(each.parent.name)):
+        if (pod / "tasks").exists():
+            (pod / "tasks").write_text("0")
+        else:
+            (pod / _SHELTER).mkdir(exist_ok=True)  # the kubelet removes it with the pod's
+            (pod / _SHELTER / "cgroup.procs").write_text("0")
 
 
 @dataclass(frozen=True)

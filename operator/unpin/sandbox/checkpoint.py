@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from unpin.sandbox import criu, files, held, images, linux, storage
+from unpin.sandbox import cgroups, criu, files, held, images, linux, storage
 from unpin.sandbox.engine import CheckpointFailed, SandboxError
 from unpin.sandbox.held import Held
 from unpin.sandbox.images import Image
@@ -11,11 +11,15 @@ from unpin.sandbox.node import NodePaths
 from unpin.sandbox.process import Process
 from unpin.sandbox.records import RunRecord, SnapshotRecord
 from unpin.sandbox.stage import borrowed
+from unpin.sandbox.worker import cgroups_of
 
 _ATTEMPTS = 5
 
 
 def checkpoint(paths: NodePaths, home: Path, into: Path) -> None:
+    # A CRIU that is killed in a dump can take the actor with it, so this must outlive a crash of the agent.
+    # The next agent waits for the lock.
+    cgroups.leave_container(cgroups_of(Process(os.getpid()), paths))
     with linux.locked(home):
         record = RunRecord.read(home)
         if not record or not (init := Process.find(record.init)):

@@ -5,7 +5,7 @@ import errno
 import os
 import socket
 import time
-from collections.abc import AsyncIterator, Coroutine, Sequence
+from collections.abc import AsyncIterator, Awaitable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -38,6 +38,7 @@ from unpin.sandbox.engine import (
 from unpin.sandbox.footprint import footprint
 from unpin.sandbox.forkserver import ForkServer
 from unpin.sandbox.node import NodePaths
+from unpin.sandbox.operations import Descriptor
 from unpin.sandbox.process import Identity, Process
 from unpin.sandbox.records import RunRecord
 from unpin.sandbox.session import CommandSession, Streams
@@ -77,15 +78,25 @@ class CriuEngine:
     async def start(self, launch: Launch) -> Run:
         return await self._launch(launch, None)
 
-    async def restore(self, launch: Launch, snapshot: Path) -> Run:
-        return await self._launch(launch, snapshot)
+    async def restore(self, launch: Launch, snapshot: Awaitable[Path]) -> Run:
+        reader, writer = os.pipe()
+        launching = asyncio.create_task(self._launch(launch, Descriptor(reader)))
+        launching.add_done_callback(lambda _: os.close(reader))
+        try:
+            path = await snapshot
+            with suppress(BrokenPipeError):  # the launch has failed already
+                os.write(writer, os.fsencode(path))
+        finally:
+            os.close(writer)
+            await asyncio.gather(launching, return_exceptions=True)
+        return launching.result()
 
-    async def _launch(self, request: Launch, snapshot: Path | None) -> Run:
+    async def _launch(self, request: Launch, snapshot_pipe: Descriptor | None) -> Run:
         known = self._workers.pop(request.container_id, None)
         record: RunRecord
         try:
-            if snapshot:
-                record = await self._server.call(launch.restore, self._paths, request, known, snapshot)
+            if snapshot_pipe is not None:
+                record = await self._server.call(launch.restore, self._paths, request, known, snapshot_pipe)
             else:
                 record = await self._server.call(launch.start, self._paths, request, known)
         except SandboxError as error:

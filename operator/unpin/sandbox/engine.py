@@ -11,7 +11,7 @@ Runs outlive the engine and the agent.
 """
 
 import socket
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -132,9 +132,10 @@ class Engine(Protocol):
         Raises WorkerUnusable or LaunchFailed, and then leaves no process.
         """
 
-    async def restore(self, launch: Launch, snapshot: Path) -> Run:
-        """Resume from a directory that `checkpoint` filled. Raises as `start` does.
+    async def restore(self, launch: Launch, snapshot: Awaitable[Path]) -> Run:
+        """Resume from a directory that `checkpoint` filled. Raises as `start` does, or as `snapshot` does.
 
+        The worker is made ready while the caller checks the directory, and `snapshot` is always awaited.
         The directory is only read, and is not needed after the return.
         """
 

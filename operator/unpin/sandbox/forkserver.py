@@ -5,10 +5,7 @@ each would double the time of a resume. Both ends of every socket here are the a
 """
 
 import asyncio
-import importlib
-import os
 import pickle
-import signal
 import socket
 import sys
 from collections.abc import Callable
@@ -16,14 +13,9 @@ from contextlib import suppress
 from typing import cast
 
 from unpin.sandbox.engine import SandboxError
+from unpin.sandbox.operations import Descriptor
 
-_OPERATIONS = ("checkpoint", "launch", "runs", "selftest")
-_MAX_DESCRIPTORS = 8
-_SERVE = f"import {__name__} as server; server.serve()"
-
-
-class Descriptor(int):
-    """As a positional argument, it reaches the operation as a descriptor of the same open file."""
+_SERVE = "from unpin.sandbox.operations import serve; serve()"
 
 
 class ForkServer:
@@ -84,43 +76,3 @@ class ForkServer:
                 return
             except BlockingIOError:
                 await asyncio.sleep(0.01)
-
-
-def _perform(connection: int, *passed: int) -> None:
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    os.dup2(connection, 0, inheritable=False)
-    os.close(connection)
-    with open(0, "rb", closefd=False) as request:
-        operation, args, kwargs = pickle.load(request)
-    received = iter(passed)
-    args = [next(received) if isinstance(each, Descriptor) else each for each in args]
-    for fd in passed:
-        os.set_inheritable(fd, False)
-    try:
-        result = operation(*args, **kwargs)
-    except SandboxError as error:
-        result = error
-    except Exception as error:
-        result = SandboxError(f"{type(error).__name__}: {error}")
-    if isinstance(result, SandboxError):  # a file's name may be no valid text
-        result = type(result)(str(result).encode(errors="replace").decode())
-    with socket.socket(fileno=0) as caller:
-        caller.sendall(pickle.dumps(result))
-        caller.shutdown(socket.SHUT_WR)  # an exit takes long to undo this process's mounts
-
-
-def serve() -> None:
-    for name in _OPERATIONS:
-        importlib.import_module(f"unpin.sandbox.{name}")
-    os.umask(0o022)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    control = socket.socket(fileno=0)
-    while descriptors := socket.recv_fds(control, 1, _MAX_DESCRIPTORS)[1]:
-        with suppress(BlockingIOError):  # out of pids: the caller sees its socket close
-            if os.fork() == 0:
-                try:
-                    _perform(*descriptors)
-                finally:
-                    os._exit(0)
-        for fd in descriptors:
-            os.close(fd)

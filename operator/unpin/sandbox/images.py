@@ -136,6 +136,12 @@ def unbind_pod_addresses(files: Image) -> None:
             )
 
 
+def has_watches(files: bytes) -> bool:
+    return any(
+        number == _FILE_INOTIFY for entry in Image.parse(files).entries for number, _, _ in entry.fields
+    )
+
+
 def move_watches(files: Image, move: Callable[[str], str]) -> None:
     """Change the path of every inotify watch."""
     for inotify in files.edit(_FILE_INOTIFY):

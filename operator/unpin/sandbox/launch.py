@@ -163,9 +163,10 @@ def _fit_images(snapshot: Path, saved: SnapshotRecord, stage: Stage, by_path: di
         (edited := stage.directory / original.name).write_bytes(bytes(image))
         linux.bind(edited, original, Flag.RDONLY | Flag.INERT)
 
-    with editing(view / "files.img") as image:
-        images.place_held(image, {each.key for each in saved.held}, by_path)
-        images.move_watches(image, partial(held.nearest, stage=stage))
+    if saved.held or images.has_watches((view / "files.img").read_bytes()):
+        with editing(view / "files.img") as image:
+            images.place_held(image, {each.key for each in saved.held}, by_path)
+            images.move_watches(image, partial(held.nearest, stage=stage))
     if lacking := set(saved.mounts) - set(stage.places):
         for path in view.glob("mountpoints-*.img"):
             with editing(path) as image:
@@ -183,15 +184,25 @@ def _return_pipes(family: list[Process], output: int) -> None:
                 os.chown(link, int(process.status["Uid"][0]), int(process.status["Gid"][0]))
 
 
-def restore(paths: NodePaths, launch: Launch, known: Identity | None, snapshot: Path) -> RunRecord:
+def _await_snapshot(pipe: int) -> Path:
+    """Its path comes only once every byte has been checked, so nothing can be read too early."""
+    with open(pipe, "rb") as stream:
+        if not (path := stream.read()):
+            raise WorkerUnusable("the restore was called off")
+    return Path(os.fsdecode(path))
+
+
+def restore(paths: NodePaths, launch: Launch, known: Identity | None, snapshot_pipe: int) -> RunRecord:
     with _attempt(paths, launch, known) as attempt:
+        stage = attempt.make_stage()
+        snapshot = _await_snapshot(snapshot_pipe)
+        attempt.watch.lap("wait")
         confinement, saved = attempt.confinement, SnapshotRecord.read(snapshot)
         if excess := saved.confinement.excess_over(confinement):
             raise LaunchFailed(f"the snapshot has more privilege than this worker: {', '.join(excess)}")
         if saved.storage_used > launch.storage_limit:
             raise LaunchFailed(storage.excess(saved.storage_used, launch.storage_limit))
         with files.copying_layer(snapshot / "layer", launch.home / "upper"):
-            stage = attempt.make_stage()
             inherited = held.reopen(saved.held, snapshot / "held", stage)
             inherited |= {saved.output: attempt.output, saved.log: attempt.log, saved.status: attempt.status}
             view = _fit_images(snapshot, saved, stage, held.by_path(saved.held, saved.mounts, stage))

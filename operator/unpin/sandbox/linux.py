@@ -86,9 +86,18 @@ def attach(tree: int, target: str | Path) -> None:
     if not os.path.exists(target):
         os.makedirs(os.path.dirname(target), exist_ok=True)
         (os.mkdir if os.path.isdir(tree) else os.mknod)(target)
-    place = os.path.realpath(target)
-    call("syscall", _SYS_MOVE_MOUNT, tree, "", _AT_FDCWD, place, _MOVE_MOUNT_F_EMPTY_PATH, about=target)
-    call("mount", None, place, None, Flag.PRIVATE, None, about=target)
+    _move_mount(tree, os.path.realpath(target))
+
+
+def attach_new(tree: int, target: Path) -> None:
+    """The same, at a new name in a directory of the agent's own."""
+    (os.mkdir if os.path.isdir(tree) else os.mknod)(target)
+    _move_mount(tree, str(target))
+
+
+def _move_mount(tree: int, place: str) -> None:
+    call("syscall", _SYS_MOVE_MOUNT, tree, "", _AT_FDCWD, place, _MOVE_MOUNT_F_EMPTY_PATH, about=place)
+    call("mount", None, place, None, Flag.PRIVATE, None, about=place)
 
 
 def private_mounts() -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from unpin.sandbox import linux, runs
 from unpin.sandbox.engine import SandboxError
-from unpin.sandbox.forkserver import Descriptor
+from unpin.sandbox.operations import Descriptor
 
 _TIOCSPTLCK, _TIOCGPTPEER = 0x40045431, 0x5441
 _END_OF_INPUT = b"\x04"

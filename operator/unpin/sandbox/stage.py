@@ -78,7 +78,7 @@ class Stage:
         self.root.mkdir()
         self._lowers = [self.directory / str(index) for index in range(len(layers))]
         for layer, lower in zip(layers, self._lowers, strict=True):
-            linux.attach(layer, lower)
+            linux.attach_new(layer, lower)
         for index, (mount, tree) in enumerate(trees.items()):
             self.places[mount.path] = self._borrow(mount, tree, self.directory / f"mount{index}")
 
@@ -100,7 +100,7 @@ class Stage:
             self._name_the_actor(mount.path, place)
             linux.bind(place, place, flags)
         else:
-            linux.attach(tree, place)
+            linux.attach_new(tree, place)
             linux.restrict(place, flags)
         return place
 

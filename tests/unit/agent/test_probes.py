@@ -130,3 +130,12 @@ async def test_a_slow_checkpoint_does_not_fail_the_liveness_probe(node):
 async def test_a_probe_that_cannot_run_fails_the_launch_by_name(node, probe, named):
     await node.send(start_run(container=container(readinessProbe=probe)))
     assert named in (await node.run_is("one", cause="LaunchFailed", ran=False)).message
+
+
+async def test_a_restored_actor_that_is_slow_to_accept_is_reported_as_running(node, actor):
+    ports = [{"containerPort": actor.port}]
+    await node.send(restore_run(await node.snapshot(), container=container(ports=ports)))
+    waiting = f"waiting for port {actor.port} to accept: Connection refused"
+    await node.run_is("two", state="Running", ready=False, message=waiting)
+    await actor.listen()
+    await node.run_is("two", ready=True)
