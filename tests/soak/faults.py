@@ -14,6 +14,7 @@ from tests.soak.world import POOLS
 OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 SPOT_NOTICE = "cloud.google.com/impending-node-termination"
 ABANDON, DRAIN = "unpin.dev/abandon", "unpin.dev/drain"
+CHECKPOINTS_END_WITHIN = 3  # seconds; they outlive an agent's container, but not its pod
 
 
 class Lane(NamedTuple):
@@ -208,6 +209,7 @@ class Saboteur:
         self._hit(f"{pod.name} on {pod['spec']['nodeName']}")
         # The kubelet restarts a container at once only the first time.
         if pod.status["containerStatuses"][0]["restartCount"]:
+            time.sleep(CHECKPOINTS_END_WITHIN)
             self._api.delete("pods", pod.name, SYSTEM, grace=1)
 
     def _stop(self, pod):

@@ -1,6 +1,7 @@
 import pytest
 
 from unpin.sandbox.cgroups import directories as cgroup_directories
+from unpin.sandbox.cgroups import leave_container
 from unpin.sandbox.command import expand
 from unpin.sandbox.held import portable
 from unpin.sandbox.machine import describe
@@ -32,6 +33,13 @@ def test_cgroup_v1_has_one_for_each_mounted_hierarchy(tmp_path):
         (tmp_path / name).mkdir()
     lines = ["3:cpu,cpuacct:/a", "2:name=systemd:/b", "1:rdma:/c", "0::/d"]
     assert cgroup_directories(lines, tmp_path) == [tmp_path / "cpu,cpuacct/a", tmp_path / "systemd/b"]
+
+
+def test_under_cgroup_v2_a_container_is_left_for_a_sibling_and_only_inside_a_pod(tmp_path):
+    pod = tmp_path / "kubepods-burstable-pod11c45509_0655_4c4f_888a_f1b7f66f43bf.slice"
+    pod.mkdir()
+    leave_container([pod / "cri-containerd-1.scope", tmp_path / "session.scope"])
+    assert list(tmp_path.rglob("cgroup.procs")) == [pod / "unpin-checkpoints/cgroup.procs"]
 
 
 def test_a_mount_point_may_hold_spaces():
