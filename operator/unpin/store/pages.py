@@ -27,6 +27,7 @@ ZERO_CHUNK_HASH = blake3(ZEROS).digest()
 HINT = np.dtype("<u8")
 
 _WRITEBACK_BYTES = 2 << 20
+_MAX_SINGLE_READS = 6  # more cost more than reading the pages between them too
 
 type Mask = NDArray[np.bool_]
 type Hints = NDArray[np.uint64]
@@ -121,8 +122,13 @@ class PageFiles:
 
     def read_some(self, chunk: int, wanted: Mask) -> memoryview:
         """Some of a chunk's pages, end to end, which are good until the next read."""
-        at = 0
-        for start, end in runs(wanted):
+        found, at = runs(wanted), 0
+        if len(found) > _MAX_SINGLE_READS:
+            start, end = found[0][0], found[-1][1]
+            span = self._buffer[: (end - start) * PAGE]
+            self.read_into(chunk * CHUNK_PAGES + start, span)
+            return rows(span)[wanted[start:end]].data.cast("B")
+        for start, end in found:
             length = (end - start) * PAGE
             self.read_into(chunk * CHUNK_PAGES + start, self._buffer[at : at + length])
             at += length

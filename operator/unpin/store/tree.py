@@ -128,13 +128,14 @@ def scan(root: bytes, *, outside_links: bool = True) -> list[Entry]:
 
 def check(entries: Sequence[Entry]) -> None:
     """Refuse entries that are past a limit, or that could lead outside the root when they are made."""
-    if not entries or entries[0].path or entries[0].link or not stat.S_ISDIR(entries[0].mode):
+    root = entries[0] if entries else None
+    if not root or root.path or root.link or root.size or not stat.S_ISDIR(root.mode):
         raise RefusedError("a snapshot must be a directory")
     for entry in entries:
         if b"\0" in entry.target or (entry.xattrs and any(b"\0" in name for name, _ in entry.xattrs)):
             raise RefusedError(f"{shown(entry.path)} has a NUL in its target or in an attribute's name")
     budget = Budget()
-    budget.spend(entries[0])
+    budget.spend(root)
     directories, previous = {b""}, b""
     targets = {entry.link for entry in entries}
     linkable: dict[bytes, int] = {}

@@ -12,11 +12,11 @@ from itertools import batched
 from unpin.api.agent import Holding
 from unpin.store import Copy, DamagedError, Store, StoreError
 from unpin.store.manifest import MAX_MANIFEST_BYTES
-from unpin.store.pages import CHUNK_PAGES
+from unpin.store.pages import CHUNK, CHUNK_PAGES, ZERO_CHUNK_HASH
 from unpin.store.partial import Partial
 from unpin.store.tree import explained
 from unpin.transfer.bases import Base, choose_bases
-from unpin.transfer.meter import Meter, count_saved, unmetered
+from unpin.transfer.meter import Counted, Meter, count_saved, unmetered
 from unpin.transfer.stream import Stream
 from unpin.transfer.wire import (
     SERVER_NAME,
@@ -147,12 +147,18 @@ class _Fetch:
         with self._discarding_if_spoilt():
             partial.prepare(self._check_cancelled)
         self._bases = choose_bases(self.store, partial.manifest.header, self.base_ids)
-        manifest = partial.manifest
-        for chunk in set(range(manifest.pages.chunk_count)).difference(partial.missing()):
-            hints = partial.directory.read_hints(chunk * CHUNK_PAGES, manifest.pages.pages_in(chunk))
-            count_saved(self.meter, hints, fetched_pages=0)
+        self._count_present(partial)
         self.partial = partial
         return partial
+
+    def _count_present(self, partial: Partial) -> None:
+        manifest = partial.manifest
+        for chunk in set(range(manifest.pages.chunk_count)).difference(partial.missing()):
+            if manifest.hash_of(chunk) == ZERO_CHUNK_HASH:  # of which a sparse file has very many
+                self.meter(Counted.ZERO, CHUNK)
+            else:
+                hints = partial.directory.read_hints(chunk * CHUNK_PAGES, manifest.pages.pages_in(chunk))
+                count_saved(self.meter, hints, fetched_pages=0)
 
     def _pull(self, source: str, partial: Partial) -> None:
         batches = list(batched(partial.missing(), BATCH_CHUNKS))

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from unpin.store.pages import CHUNK, HINT, PAGE, PageFiles, hints_of, rows
+from unpin.store.pages import CHUNK, HINT, PAGE, ZEROS, PageFiles, hints_of, rows, runs
 from unpin.store.partial import Partial
 from unpin.transfer.bases import Base, Match, match, read_local
 from unpin.transfer.compression import CompressionChoice
@@ -68,7 +68,8 @@ class Stream:
             if len(frame.data) == len(data):
                 return memoryview(frame.data)
             rows(data)[found.wanted] = rows(frame.data)
-        rows(data)[found.hints == 0] = 0
+        for start, end in runs(found.hints == 0):
+            data[start * PAGE : end * PAGE] = ZEROS[: (end - start) * PAGE]
         return data
 
     def _pull_whole(self, files: PageFiles, chunk: int) -> None:

@@ -114,6 +114,12 @@ def test_a_value_that_no_system_call_takes_is_refused(fields):
         decode(*encode([ROOT, Entry(b"a", **{"mode": FILE} | fields)]))
 
 
+@pytest.mark.parametrize("entries", [[], [Entry(b"", SYMLINK)], [Entry(b"", DIRECTORY, size=1)]])
+def test_the_root_must_be_a_plain_directory(entries):
+    with pytest.raises(RefusedError, match="must be a directory"):
+        decode(*encode(entries))
+
+
 def test_too_many_entries_are_refused_before_they_are_built():
     with pytest.raises(UnreadableError, match=f"length <= {MAX_ENTRIES}"):
         decode(*encode([ROOT] * (MAX_ENTRIES + 1)))

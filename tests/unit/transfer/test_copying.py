@@ -1,5 +1,6 @@
 import os
 import random
+import sys
 
 import pytest
 
@@ -72,6 +73,21 @@ async def test_adopted_files_stay_adopted(source, target):
     assert copy.origin is None
 
 
+async def test_the_event_loop_does_none_of_the_work(source, target):
+    original, called = put(source.store, {"x": IMAGE}), set()
+
+    def note(frame, event, function):
+        called.add(function.__name__ if event == "c_call" else frame.f_code.co_name)
+
+    sys.setprofile(note)  # on this thread alone
+    try:
+        await target.fetch(original, source)
+    finally:
+        sys.setprofile(None)
+    assert "fetch" in called
+    assert not called & {"digest", "decompress", "do_handshake", "recv_into", "preadv", "pwrite", "fsync"}
+
+
 class TestDeltas:
     async def test_only_new_pages_are_sent_wherever_the_old_ones_have_moved(self, source, target):
         await target.fetch(put(source.store, {"pages-1.img": IMAGE}), source)
@@ -84,6 +100,13 @@ class TestDeltas:
         copy = await target.fetch(newer, source)
         assert describe(copy.path) == describe(newer.path)
         assert 100 * 4096 < source.served < 110 * 4096
+
+    async def test_a_page_that_became_zeros_is_not_taken_from_the_base(self, source, target):
+        put(target.store, {"x": IMAGE}, id="base")
+        image = b"".join(bytes(4096) if n % 7 < 2 else page for n, page in enumerate(PAGES))
+        copy = await target.fetch(put(source.store, {"x": image}), source)
+        assert (copy.path / "x").read_bytes() == image
+        assert source.served < 30_000
 
     async def test_the_meter_accounts_for_every_page(self, source, target):
         put(target.store, {"x": IMAGE[: 3 * MIB]}, id="base")
