@@ -63,7 +63,9 @@ spec:
           periodSeconds: 2
           timeoutSeconds: 5
         resources:
-          requests: {cpu: 100m, memory: 192Mi}
+          # For 10,000 actors. Memory grows in proportion: see docs/limits.md.
+          requests: {cpu: 100m, memory: 400Mi}
+          limits: {memory: 1Gi}
         securityContext:
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true
