@@ -28,6 +28,8 @@ log = structlog.get_logger(__name__)
 # Pools and nodes sum up many objects. Each rests between decisions, the longer the more they cost.
 _LEAST_REST = {Kind.POOL: 0.1, Kind.NODE: 0.02}
 _REST_PER_SECOND_OF_WORK = 10
+# A pool's count of free slots can wait, or its write would race the one that a resume is waiting for.
+_POOL_GIVES_WAY_FOR = 0.05
 
 
 class Outdated(Exception):
@@ -61,6 +63,7 @@ class Reconciler:
         self._timer = ResumeTimer(self.view)
         self._serials = count(1)
         self._failures: Counter[Key] = Counter()
+        self._giving_way: dict[Key, float] = {}  # pools, until when; at most once between two decisions
 
     def take_over(self) -> None:
         """Once every kind is listed. Each agent gets the full time to answer, and everything is looked at."""
@@ -96,6 +99,11 @@ class Reconciler:
 
     async def reconcile(self, key: Key) -> None:
         """For a key taken from the queue. No failure of one key reaches another."""
+        if self._clock() < (until := self._giving_way.get(key, 0.0)):
+            self.wake(key)
+            self.queue.done(key, until)
+            return
+        self._giving_way.pop(key, None)
         rest = _LEAST_REST.get(key.kind, 0.0)
         with structlog.contextvars.bound_contextvars(object=str(key)):
             try:
@@ -134,6 +142,7 @@ class Reconciler:
         self.feed.wake(plan.wakes)
         if plan.reservation:
             ledger.reservations[key] = plan.reservation
+            self._giving_way.setdefault(plan.reservation.pool, now + _POOL_GIVES_WAY_FOR)
         # Serials and sessions are those of the decision, so a slow plan cannot undo a later one.
         steps = [
             self._sealed(action) if isinstance(action, plans.Tell) else action for action in plan.actions

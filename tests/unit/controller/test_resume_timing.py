@@ -92,3 +92,11 @@ def test_the_agents_times_are_taken_out_of_ready(world, monkeypatch):
     seconds = read("sum") - sums
     assert (seconds[Stage.VERIFY], seconds[Stage.RESTORE]) == pytest.approx((0.001, 0.002))
     assert seconds.pop("all") == pytest.approx(seconds.total(), abs=1e-4)
+
+
+def test_the_pools_status_is_written_after_the_actors_and_not_much_later(world):
+    assert world.pool().status["freeSlots"] == 1
+    world.user.change(world.actor("alice"), state="Running")
+    world.until(lambda: world.actor("alice").phase == "Resuming")
+    assert not world.run(0.02, lambda: not world.pool().status.get("freeSlots"))
+    world.until(lambda: not world.pool().status.get("freeSlots"), within=0.1)
