@@ -1,20 +1,12 @@
 import pytest
 
-from tests.support.agents import LoopbackNode, new_secrets
+from tests.support.agents import loopback_nodes
 
 
 @pytest.fixture
 async def new_node(tmp_path):
-    secrets, nodes = new_secrets(), []
-
-    def make():
-        nodes.append(LoopbackNode(tmp_path / f"node{len(nodes)}", secrets))
-        return nodes[-1]
-
-    yield make
-    for node in nodes:
-        node.engine.release_all()
-        await node.down()
+    async with loopback_nodes(tmp_path) as make:
+        yield make
 
 
 @pytest.fixture

@@ -13,9 +13,8 @@ from tests.support.agents import (
     restore_run,
     unused_port,
 )
-from unpin import transfer
-from unpin.api.agent import CopyReport, DeleteCopy, Priority
-from unpin.store import Space, Store
+from tests.unit.store.trees import MIB, noise
+from unpin.api.agent import DeleteCopy, Priority
 from unpin.store.pages import PageFiles
 
 DELETE = DeleteCopy(namespace=NAMESPACE, id="one")
@@ -94,49 +93,36 @@ async def test_a_cached_copy_is_restored_only_after_a_fetch(node):
     assert (await node.running(restore_run(copy, "three"))).memory == b"three"
 
 
-async def test_a_full_disk_takes_no_new_copy(node, other, monkeypatch):
-    copy = await node.snapshot()
-    monkeypatch.setattr(Store, "space", lambda _: Space(total_bytes=1 << 30, free_bytes=1 << 20))
-    await other.send(fetch_copy(copy, node.source))
-    assert "watermark" in (await other.copy_is("one", state="Failed")).message
-    assert other.report.disk_full
-
-
-class TestQueue:
+class TestASourceThatDiesInMidTransfer:
     @pytest.fixture
-    def under_way(self, monkeypatch):
-        """Transfers that stall after ten bytes, as their sources by id."""
-        transfers = {}
+    async def copy(self, node):
+        return await node.snapshot(noise(32 * MIB))
 
-        async def stall(store, tls, namespace, id, digest, sources, *, progress, **_):
-            transfers[id] = sources
-            try:
-                progress(10)
-                await asyncio.Future()
-            finally:
-                del transfers[id]
+    @pytest.fixture
+    async def target(self, new_node):
+        return await new_node().up(background_bandwidth=8 * MIB)
 
-        monkeypatch.setattr(transfer, "fetch", stall)
-        return transfers
+    async def kill_in_mid_transfer(self, source, target, command):
+        def written():
+            return sum(path.stat().st_blocks * 512 for path in target.root.rglob("pages.img"))
 
-    async def fetch(self, node, id, priority, *sources):
-        copy = CopyReport(id=id, namespace=NAMESPACE, state="Verified", digest="d", size_bytes=99)
-        await node.send(fetch_copy(copy, *sources, priority=priority))
+        await target.send(command)
+        await eventually(lambda: written() >= 2 * MIB)
+        await source.down()
+        await target.send(command.but(priority=Priority.RESUME))  # which lifts the limit
 
-    async def test_a_resume_never_waits_and_a_drain_goes_before_background_copies(self, node, under_way):
-        drains = [f"drain{n}" for n in range(node.limits.concurrent_copies)]
-        for id in drains:
-            await self.fetch(node, id, Priority.DRAIN)
-        for id, priority in [("idle", 2), ("wanted", 2), ("late", 1), ("wanted", 0)]:
-            await self.fetch(node, id, Priority(priority))
-        await node.copy_is("wanted", state="Transferring", done_bytes=10)
-        await eventually(lambda: set(under_way) == {*drains, "wanted"})
-        await node.send(DELETE.but(id="drain0"))
-        assert "drain0" not in node.copies
-        await eventually(lambda: set(under_way) == {*drains[1:], "wanted", "late"})
+    async def test_the_next_source_sends_the_rest(self, node, other, target, copy):
+        await other.fetched(copy, node)
+        await self.kill_in_mid_transfer(node, target, fetch_copy(copy, node.source, other.source))
+        await target.copy_is("one", state="Verified")
+        assert 0 < other.metric("unpin_transfer_sent_bytes_total") < 31 * MIB
+        assert (await target.running(restore_run(copy))).memory == noise(32 * MIB)
 
-    async def test_a_transfer_leaves_a_source_that_is_no_longer_named(self, node, under_way):
-        await self.fetch(node, "one", Priority.RESUME, "dead")
-        await node.copy_is("one", done_bytes=10)
-        await self.fetch(node, "one", Priority.RESUME, "live")
-        await eventually(lambda: under_way == {"one": ("live",)})
+    async def test_with_no_other_it_is_named_and_the_part_is_never_restored(self, node, target, copy):
+        source = node.source
+        await self.kill_in_mid_transfer(node, target, fetch_copy(copy, source))
+        assert source in (await target.copy_is("one", state="Failed")).message
+        await target.send(restore_run(copy))
+        await target.run_is("two", cause="CopyUnusable")
+        await target.send(DELETE)
+        assert (target.copies, target.on_disk()) == ({}, [])

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 import aiohttp
 import pytest
 from aiohttp import web
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.agents import HOST, eventually, start_run, unused_port
 from unpin.agent import main
@@ -101,6 +102,18 @@ async def test_it_is_alive_but_not_ready_until_its_secret_is_whole(waiting_pod):
     await waiting_pod.health_is("/readyz", 503)
     waiting_pod.secret = waiting_pod.node.secrets[AGENT_SECRET]
     await waiting_pod.health_is("/readyz", 200)
+
+
+async def test_its_metrics_follow_its_work_and_name_no_actor(pod):
+    copy = await pod.node.snapshot()
+    async with pod.http.get(f"http://{HOST}:{pod.health_port}/metrics") as response:
+        text = await response.text()
+    samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+    values = {(sample.name, *sample.labels.values()): sample.value for sample in samples}
+    assert values["unpin_store_bytes", "verified"] == copy.size_bytes
+    assert (values["unpin_checkpoint_seconds_count",], values["unpin_agent_unfit",]) == (1, 0)
+    assert values["unpin_disk_free_bytes",] > 0
+    assert {label for sample in samples for label in sample.labels} == {"le", "priority", "source", "state"}
 
 
 async def test_new_certificates_are_picked_up_in_the_same_session(pod):

@@ -8,6 +8,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from yarl import URL
 
+from tests.support.agents import loopback_nodes
 from tests.support.s3 import s3_server
 from tests.unit.store.trees import KEY
 from unpin.store import Store
@@ -32,6 +33,13 @@ def source(tmp_path):
 @pytest.fixture
 def target(tmp_path):
     return Store(tmp_path / "target", [KEY])
+
+
+@pytest.fixture
+async def new_node(tmp_path, proxy):
+    async with loopback_nodes(tmp_path) as make:
+        yield make
+        proxy.released.set()  # or the agents would wait for their writes to land
 
 
 @pytest.fixture
