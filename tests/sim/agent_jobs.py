@@ -27,8 +27,12 @@ class Jobs:
 
     async def obey(self, command, address):
         kind = _KINDS.get(type(command), JobKind.TAKE)
+        priority = command.priority if kind is JobKind.UPLOAD else None
         known, task = self._jobs.get(address, (None, None))
         if known and (known.kind, known.attempt) == (kind, command.attempt):
+            if known.state is JobState.WORKING and known.priority != priority:
+                self._jobs[address] = known.but(priority=priority), task
+                self._agent.publish("jobs", address, known.but(priority=priority))
             return
         if task:
             task.cancel()
@@ -38,6 +42,7 @@ class Jobs:
             kind=kind,
             attempt=command.attempt,
             state=JobState.WORKING,
+            priority=priority,
         )
         self._agent.publish("jobs", address, report)
         self._jobs[address] = report, self._agent.tasks.spawn(self._see_through(command, address, report))
@@ -57,7 +62,9 @@ class Jobs:
         failure = await self._do(command, address) or ""
         self._world.say(self._agent.machine.name, command.kind, command.id, failure or "done")
         state = JobState.FAILED if failure else JobState.DONE
-        self._agent.publish("jobs", address, report.but(state=state, message=failure))
+        report = report.but(state=state, message=failure)
+        self._jobs[address] = report, self._jobs[address][1]
+        self._agent.publish("jobs", address, report)
         await self._world.clock.sleep(FORGET_AFTER)
         self._forget(address)
 
