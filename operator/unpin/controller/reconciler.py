@@ -69,6 +69,7 @@ class Reconciler:
         """Once every kind is listed. Each agent gets the full time to answer, and everything is looked at."""
         now = self.view.synced_at = self._clock()
         self._timer.forget()
+        self.feed.recall_drains()
         for node, inventory in list(self.view.inventories.items()):
             inventory.lost_at = now
             self.feed.refresh_site(node, now)

@@ -9,12 +9,13 @@ from unpin.api.gateway import GatewayReport
 from unpin.api.pool import WorkerPool
 from unpin.api.snapshot import CopyState, Snapshot
 from unpin.core import retention
+from unpin.core.drain_machine import DrainState
 from unpin.core.ledger import By
 from unpin.core.lineage import origin_pool, pool_key
 from unpin.core.objects import Key, Kind, Node, Object, Pod, Role, cache_key, key_of, node_key, upkeep_key
 from unpin.core.revisions import runs_on_any
 from unpin.core.site import Site
-from unpin.core.view import NodeNotes, View
+from unpin.core.view import NodeNotes, Remaining, View
 
 
 class Feed:
@@ -103,6 +104,16 @@ class Feed:
         if notes != NodeNotes():
             self.view.notes[node] = notes
         self.wake([*old.remaining, *notes.remaining])
+
+    def recall_drains(self) -> None:
+        """A new leader goes on from what the pools show, and not from what it noted in an earlier term."""
+        notes = self.view.notes = {}
+        for key in self.view.objects[Kind.POOL]:
+            for drain in pool.status.drains if (pool := self.view.pool(key)) else ():
+                if not drain.worker:
+                    left = Remaining(drain.actors_left, drain.snapshots_left, drain.bytes_left, drain.message)
+                    notes.setdefault(drain.node, NodeNotes(DrainState(drain.phase))).remaining[key] = left
+        self.wake(map(node_key, notes))
 
     def refresh_site(self, name: str, now: float) -> None:
         old = self.view.site(name)

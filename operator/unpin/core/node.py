@@ -174,8 +174,8 @@ def _remaining(view: View, site: Site, stake: Stake) -> dict[Key, Remaining]:
     for snapshot in stake.snapshots:
         snapshots[origin_pool(snapshot) or _NO_POOL].append(snapshot)
     hosted = [pod.pool for pod in view.pods(By.WORKERS_ON_NODE, site.name)]
-    # A pool that a drain has touched shows it to the end. A new leader has only the pools' word for that.
-    earlier = view.notes[site.name].remaining if site.name in view.notes else _pools_showing(view, site)
+    # A pool that a drain has touched shows it to the end.
+    earlier = view.notes.get(site.name, NodeNotes()).remaining
     return {
         pool: Remaining(
             actors=len(actors[pool]),
@@ -185,13 +185,6 @@ def _remaining(view: View, site: Site, stake: Stake) -> dict[Key, Remaining]:
         )
         for pool in dict.fromkeys([*earlier, *hosted, *actors, *snapshots])
     }
-
-
-def _pools_showing(view: View, site: Site) -> Iterator[Key]:
-    for key in view.objects[Kind.POOL]:
-        drains = pool.status.drains if (pool := view.pool(key)) else ()
-        if any(drain.node == site.name and not drain.worker for drain in drains):
-            yield key
 
 
 def _obstacle(site: Site, actors: Sequence[PausedActor], snapshots: Sequence[Snapshot]) -> str:
