@@ -15,7 +15,8 @@ from tests.sim.model import Violation
 @click.option("--seeds", type=int, help="How many seeds to run.")
 @click.option("--steps", default=200_000, help="Without --seeds, run seeds until this many steps are done.")
 @click.option("--trace", is_flag=True, help="Print all that happens.")
-def main(seed, seeds, steps, trace):
+@click.option("--first-failure", is_flag=True, help="Stop at the first seed that fails.")
+def main(seed, seeds, steps, trace, first_failure):
     totals, injected, failures = Counter(), Counter(), 0
     for number in range(seed, seed + seeds) if seeds else count(seed):
         world = episode.build(number, print if trace else None)
@@ -25,13 +26,10 @@ def main(seed, seeds, steps, trace):
             failures += 1
             if trace:
                 print(narration.summary(world))
-            print(
-                f"seed {number}, step {world.steps}: {violation}\n  {episode.replay_command(number)}",
-                flush=True,
-            )
+            print(episode.failure(number, world, violation), flush=True)
         totals.update(seeds=1, steps=world.steps, decisions=world.decisions)
         injected += world.faults.injected
-        if not seeds and totals["steps"] >= steps:
+        if (failures and first_failure) or (not seeds and totals["steps"] >= steps):
             break
     print("; ".join(f"{name} {times}" for name, times in sorted(injected.items())))
     print(
@@ -40,4 +38,5 @@ def main(seed, seeds, steps, trace):
     sys.exit(bool(failures))
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -3,6 +3,8 @@
 from unpin.core.ledger import Ledger
 from unpin.core.objects import Key, Kind
 
+_FACTS = vars(Ledger()).keys() - {"reservations", "doubts", "_ticks"}
+
 
 def check(replica, fail):
     view, world = replica.reconciler.view, replica.world
@@ -36,7 +38,5 @@ def _check_ledger(view, fail):
     for objects in view.objects.values():
         for key, obj in objects.items():
             rebuilt.replace(key, None, obj)
-    if any(
-        getattr(rebuilt, part) != getattr(view.ledger, part) for part in ("index", "queues", "stored_bytes")
-    ):
+    if any(getattr(rebuilt, part) != getattr(view.ledger, part) for part in _FACTS):
         fail(7, "the running ledger differs from one rebuilt from scratch")

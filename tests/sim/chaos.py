@@ -27,6 +27,7 @@ class Chaos:
             self.abandon: 0.3,
             self.cordon: 2,
             self.drain: 6,
+            self.evict_guard: 1,
             self.slow_starts: 1,
             self.fill_disk: 1,
             self.corrupt_copy: 1.5,
@@ -185,6 +186,12 @@ class Chaos:
                 drain.lift_signal()
 
         self._afflict(fault)
+
+    def evict_guard(self):
+        """With no cordon, as a descheduler would."""
+        for machine in self._machines():
+            for guard in self._world.api.pods("guard", machine.name):
+                self._world.api.remove(guard)
 
     def slow_starts(self):
         seconds = self._random.choice((30, 200, 900))

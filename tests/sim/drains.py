@@ -30,6 +30,7 @@ class Drain:
         """Evictions cannot be taken back. Nor can a spot notice, or Karpenter's deletion of the Node."""
         if self.active and not self._committed:
             self._world.say(self.machine.name, "is no longer drained by", self.style)
+            self._world.faults.injected["cancelled drain"] += 1
             self.cancelled = True
             self._tasks.cancel()
             self.lift_signal()

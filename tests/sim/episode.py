@@ -10,16 +10,17 @@ MOVES = 80
 
 
 def build(seed, trace=None):
-    gateways = 2 * (seed % 7 < 2)
-    return World(
-        seed, nodes=3 + seed % 3, replicas=1 + seed % 2, room=3 + seed % 5, gateways=gateways, trace=trace
-    )
+    size = (10**6, 10**8, 10**9)[seed // 3 % 3]
+    cap = {"namespace_cap": 3 * size} if seed % 11 == 10 else {}
+    shape = {"nodes": 3 + seed % 3, "replicas": 1 + seed % 2, "room": 3 + seed % 5}
+    world = World(seed, gateways=2 * (seed % 7 < 2), trace=trace, **shape, **cap)
+    world.snapshot_bytes = size
+    return world
 
 
 def play(world):
     """Each seed has its own mix of faults. With all of them at once, few would meet a healthy cluster."""
     random, workload, chaos = world.random, Workload(world), Chaos(world)
-    world.snapshot_bytes = random.choice((10**6, 10**8, 10**9))
     if random.random() < 0.2:
         world.add_machine(features="sse avx")
     share, rate = random.choice((0.2, 0.5, 1)), random.choice((0.002, 0.01, 0.04))
@@ -50,5 +51,6 @@ def play(world):
     world.converge()
 
 
-def replay_command(seed):
-    return f"make simulate ARGS='--seed {seed} --seeds 1 --trace'"
+def failure(seed, world, violation):
+    replay = f"make simulate ARGS='--seed {seed} --seeds 1 --trace'"
+    return f"seed {seed}, step {world.steps}: {violation}\n  {replay}"

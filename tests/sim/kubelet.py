@@ -85,8 +85,8 @@ class Kubelet:
     async def _start(self, pod):
         world = self._world
         self._starting.add(pod.uid)
-        slowness = self._machine.start_seconds if pod.role == "worker" else 0
-        await world.clock.sleep(world.random.uniform(0.5, 3) + slowness)
+        slowness = {"worker": self._machine.start_seconds, "agent": self._machine.agent_start_seconds}
+        await world.clock.sleep(world.random.uniform(0.5, 3) + slowness.get(pod.role, 0))
         self._starting.remove(pod.uid)
         live = self._api.by_uid.get(pod.uid)
         if live and not live.deleting and not live.finished:

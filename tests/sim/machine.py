@@ -29,6 +29,7 @@ class Machine:
         self.disk = Disk(world.new_id())
         self.powered = self.cut = self.destroyed = False
         self.start_seconds = 0.0  # added to the start of each worker
+        self.agent_start_seconds = 0.0
         self.bandwidth = 50e6
         self.agent = None
         self.kubelet = Kubelet(self)

@@ -11,7 +11,7 @@ from unpin.api.agent import Holding
 
 
 def check(world):
-    for part in (_view, _actors, _snapshots, _pools, _nodes, _disks):
+    for part in (_view, _actors, _snapshots, _promises, _pools, _nodes, _disks):
         for invariant, what in part(world):
             raise Violation(invariant, f"at rest, {what}")
 
@@ -28,6 +28,9 @@ def _view(world):
             in_use = kind == SNAPSHOT and world.model.safety.needed_by(address_of(obj))
             if obj.deleting and not in_use:
                 yield 8, f"{kind} {obj.name} is still being deleted"
+            ours = kind in (ACTOR, POOL, SNAPSHOT)
+            if ours and obj.status.get("observedGeneration") != obj.metadata["generation"]:
+                yield 8, f"the status of {kind} {obj.name} is behind its spec"
 
 
 def _actors(world):
@@ -58,6 +61,8 @@ def _must_wait(world, actor, content):
     is_new_fork = actor.status.get("snapshot", "") == actor.spec.get("fromSnapshot")
     if is_new_fork and actor.phase == "Pending" and not (content and content.origin):
         return True
+    if actor.reason() == "QuotaExceeded":
+        return not actor.status.get("runs") and _is_over_cap(world, actor.namespace, 1)
     if actor.phase != "Pending" or any(vacancies(world, actor)):
         return False
     if actor.reason() == "NoCompatibleWorker":
@@ -70,6 +75,11 @@ def _must_wait(world, actor, content):
         drained = names.DRAIN_ANNOTATION
         return all(drained in pod.annotations or world.machines[pod.node].leaving for pod in idle)
     return actor.reason() == "PoolNotFound" and not pool
+
+
+def _is_over_cap(world, namespace, adding):
+    sizes = (s.status.get("sizeBytes", 0) for s in world.api.all(SNAPSHOT) if s.namespace == namespace)
+    return sum(sizes) + adding > world.settings.namespace_cap
 
 
 def _revision_is_forgotten(world, actor, pool):
@@ -106,6 +116,35 @@ def _snapshots(world):
             yield 4, f"no guard protects {snapshot.name}"
 
 
+def _promises(world):
+    """What a Snapshot or its pool asks for, besides a number of copies."""
+    safety = world.model.safety
+    for snapshot in world.api.all(SNAPSHOT):
+        address, holders = address_of(snapshot), safety.holders(address_of(snapshot))
+        if not snapshot.status.get("digest") and not snapshot.owner and _can_be_taken(world, snapshot):
+            yield 8, f"{snapshot.name} is never taken: {snapshot.message()}"
+        if not holders:
+            continue
+        pool = world.api.find(POOL, snapshot.namespace, snapshot.status.get("origin", {}).get("pool"))
+        if pool and "objectStore" in pool.spec.get("durability", {}) and not world.store.whole(address):
+            yield 1, f"{snapshot.name} never reaches its pool's object store"
+        for machine in map(world.machines.get, snapshot.spec.get("placeOn", ())):
+            if not machine.leaving and machine not in holders:
+                yield 1, f"{snapshot.name} has no copy on {machine.name}, of its placeOn"
+
+
+def _can_be_taken(world, snapshot):
+    if _is_over_cap(world, snapshot.namespace, world.snapshot_bytes):
+        return False
+    if source := snapshot.spec.get("source"):
+        return (snapshot.namespace, source["path"]) in world.machines[source["node"]].disk.imports
+    actor = world.actor(snapshot.spec["actor"], snapshot.namespace)
+    content = actor and content_of(world, actor)
+    return actor and (
+        actor.holds("Ready") or (content and content.origin and world.snapshot_of(actor).holds("Ready"))
+    )
+
+
 def _wanted_workers(world, pool):
     if not (scaling := pool.spec.get("autoscaling")):
         return pool.spec.get("replicas", 1), pool.spec.get("replicas", 1)
@@ -128,6 +167,12 @@ def _pools(world):
         stuck = sum(not pod.node for pod in workers)
         if not least <= len(workers) <= most + stuck + bool(stuck):
             yield 8, f"pool {pool.name} has {len(workers)} workers, and should have {least} to {most}"
+        actors = (
+            a for a in world.api.all(ACTOR) if (a.namespace, a.spec["pool"]) == (pool.namespace, pool.name)
+        )
+        counts = len(workers), sum(actor.phase == "Pending" for actor in actors)
+        if (pool.status["replicas"], pool.status["waitingActors"]) != counts:
+            yield 8, f"pool {pool.name} has {counts} workers and waiting actors, and shows others"
         if any(drain["phase"] != "Drained" for drain in pool.status.get("drains", ())):
             yield 8, f"pool {pool.name} still shows a drain: {pool.status['drains']}"
 

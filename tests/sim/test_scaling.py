@@ -1,0 +1,100 @@
+"""How many workers a pool has, and which of them go."""
+
+import pytest
+
+from tests.sim.stage import ONE_COPY, Stage
+
+
+def next_to_go(stage):
+    before = {pod.name: pod for pod in stage.workers()}
+    stage.scale(len(before) - 1)
+    stage.until(lambda: len(stage.workers()) < len(before))
+    [name] = before.keys() - {pod.name for pod in stage.workers()}
+    return before[name]
+
+
+def test_a_worker_that_is_not_ready_goes_first_then_an_idle_one_then_a_busy_one():
+    stage = Stage().open("alice", replicas=2)
+    stage.machines["node3"].start_seconds = 500
+    stage.scale(3)
+    stage.run(10)
+    busy = stage.worker_of("alice")
+    assert not next_to_go(stage).holds("Ready")
+    assert next_to_go(stage).name != busy.name
+    assert next_to_go(stage).name == busy.name
+    stage.converge()
+    assert stage.actor("alice").reason() == "NoCapacity"
+    stage.scale(1)
+    stage.until_shown("alice", "Running")
+    assert stage.lives("alice") == 2
+
+
+@pytest.mark.parametrize("busy", [False, True])
+@pytest.mark.parametrize("sizes", [(3, 1, 2), (2, 3, 1)])
+def test_the_worker_with_the_fewest_bytes_to_move_goes_first(sizes, busy):
+    names = ("alice", "bob", "carol")
+    stage = Stage().open(*names, replicas=3, durability=ONE_COPY)
+    nodes = {size: stage.machine_of(name).name for name, size in zip(names, sizes, strict=True)}
+    for name, size in zip(names, sizes, strict=True):
+        stage.snapshot_bytes = size * 10**7
+        stage.pause(name)
+    for name in names if busy else ():
+        stage.resume(name)
+    assert next_to_go(stage).node == nodes[1]
+
+
+def test_a_scale_down_empties_one_node_before_the_next():
+    stage = Stage().open(replicas=8)
+    assert [next_to_go(stage).node for _ in range(5)] == ["node3"] * 2 + ["node1"] * 3
+    stage.converge()
+    assert stage.guarded() == {"node2"}
+
+
+def test_a_pool_grows_at_once_on_a_burst_and_shrinks_after_a_quiet_window_idle_workers_first():
+    stage = Stage().open("stays", autoscaling={"maxReplicas": 10, "spareSlots": 1, "scaleDownAfter": "2m"})
+    burst = [f"actor{number}" for number in range(6)]
+    for name in burst:
+        stage.user.apply_actor(name)
+    stage.until(lambda: len(stage.workers()) == 8, within=1)
+    stage.until(lambda: all(stage.actor(name).holds("Ready") for name in burst))
+    for name in burst:
+        stage.want(name, "Paused")
+    assert not stage.run(119, until=lambda: len(stage.workers()) != 8)
+    stage.converge()
+    assert (len(stage.workers()), stage.lives("stays"), stage.workers_made()) == (2, 1, 8)
+
+
+def test_the_status_counts_100_waiting_actors_by_cause():
+    stage = Stage().open(replicas=0)
+    for machine in stage.machines.values():
+        machine.start_seconds = 60
+    stage.scale(5)
+    for number in range(100):
+        stage.user.apply_actor(f"actor{number}", fromSnapshot="missing" if number < 10 else None)
+    stage.run(30)
+    assert stage.pool().status["waitingActors"] == 100
+    assert stage.pool().status["waitingByReason"] == {"WorkersStarting": 90, "SnapshotUnavailable": 10}
+    stage.run(60)
+    assert stage.pool().status["waitingByReason"] == {"NoCapacity": 85, "SnapshotUnavailable": 10}
+
+
+def test_the_autoscaler_gives_each_revision_workers_of_its_own():
+    stage = Stage().open("old", autoscaling={"maxReplicas": 5}, actorsPerWorker=4)
+    stage.pause("old")
+    stage.user.change_container(stage.pool(), image="app:2")
+    stage.start("new")
+    stage.shown.clear()
+    stage.resume("old")
+    stage.converge()
+    assert stage.shown["old"][:2] == ["Paused", "WorkersStarting"]
+    assert (len(stage.workers()), stage.lives("old"), stage.lives("new")) == (2, 2, 1)
+
+
+def test_the_autoscaler_packs_actors_together_and_spares_the_worker_of_an_older_revision():
+    stage = Stage().open("old", autoscaling={"maxReplicas": 5}, actorsPerWorker=2)
+    stage.user.change_container(stage.pool(), image="app:2")
+    stage.start("a", "b", "c", "d")
+    stage.pause("a", "c")
+    stage.converge()
+    assert (len(stage.workers()), stage.lives("old")) == (2, 1)
+    assert stage.worker_of("b").name == stage.worker_of("d").name

@@ -1,0 +1,49 @@
+"""Random episodes. `make simulate` runs many more."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from functools import cache
+
+import pytest
+
+from tests.sim import episode
+from tests.sim.chaos import Chaos
+from tests.sim.faults import STEP_FAULTS, Fate
+from tests.sim.model import Violation
+
+SEEDS = range(14)
+
+
+@cache
+def faults_survived(seed):
+    world = episode.build(seed)
+    try:
+        episode.play(world)
+    except Violation as violation:
+        pytest.fail(episode.failure(seed, world, violation), pytrace=False)
+    return world.faults.injected
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_invariants_hold_and_the_cluster_comes_to_rest(seed):
+    assert faults_survived(seed).total() >= episode.MOVES
+
+
+def test_these_seeds_inject_every_kind_of_fault():
+    injected = sum(map(faults_survived, SEEDS), Counter())
+    moves = (move.__name__.replace("_", " ") for move in Chaos(episode.build(0)).moves)
+    kinds = {*moves, *STEP_FAULTS, *(fate.value for fate in Fate if fate is not Fate.FINE), "cancelled drain"}
+    assert kinds - injected.keys() == set()
+
+
+def test_a_seed_gives_the_same_trace_whatever_the_order_of_sets(pytestconfig):
+    def trace(hash_seed):
+        command = [sys.executable, "-m", "tests.sim", "--seed", "1", "--seeds", "1", "--trace"]
+        environment = os.environ | {"PYTHONHASHSEED": hash_seed}
+        return subprocess.check_output(command, env=environment, cwd=pytestconfig.rootpath).splitlines()
+
+    first = trace("1")
+    assert len(first) > 1000
+    assert first == trace("2")

@@ -1,0 +1,143 @@
+"""Copies on nodes and in an object store, when sources and stores fail."""
+
+import pytest
+
+from tests.sim.api_server import SNAPSHOT
+from tests.sim.faults import Fate
+from tests.sim.stage import ONE_COPY, SLOW_TO_COPY, STORE, Stage
+from unpin.core.settings import SILENT_AFTER
+
+STORED = {"copies": 1, "objectStore": STORE}
+
+
+def stored_state(stage, name):
+    return stage.snapshot(name).status["objectStore"]["state"]
+
+
+def test_another_copy_is_used_when_the_source_dies_in_mid_transfer():
+    stage = Stage(SLOW_TO_COPY).open("alice", replicas=2)
+    stage.pause("alice")
+    stage.start("bob", "carol")
+    stage.scale(3)
+    stage.want("alice", "Running")
+    stage.until(lambda: "30%" in stage.actor("alice").message())
+    first_source = stage.calls_of("FetchCopy")[-1].body.sources[0].rpartition(":")[0]
+    stage.agents[first_source].machine.power_off()
+    stage.until_shown("alice", "Running")
+    assert (stage.machine_of("alice").name, stage.lives("alice")) == ("node3", 2)
+
+
+def test_the_status_says_so_when_the_only_source_dies_in_mid_transfer():
+    stage = Stage(3 * SLOW_TO_COPY).away_from_its_worker()
+    stage.want("alice", "Running")
+    stage.run(5)
+    stage.machines["node1"].power_off()
+    stage.until_shown("alice", "SnapshotUnavailable", within=SILENT_AFTER + 7)
+    assert "node1" in stage.actor("alice").message()
+    stage.machines["node1"].power_on()
+    stage.until_shown("alice", "Running", within=200)
+    assert stage.lives("alice") == 2
+
+
+def test_while_the_store_answers_503_the_copy_stays_guarded_and_the_upload_is_retried():
+    stage = Stage().open("alice", replicas=1, durability=STORED)
+    stage.store.refuses.add("PUT")
+    stage.pause("alice", protected=False)
+    stage.scale(0)
+    stage.run(300)
+    snapshot = stage.snapshot("alice")
+    assert (stored_state(stage, "alice"), snapshot.reason("Protected")) == ("Uploading", "UploadFailed")
+    assert "503" in snapshot.message("Protected")
+    assert stage.holders("alice") == stage.guarded() == {"node1"}
+    assert 3 < len(stage.calls_of("UploadCopy")) < 15
+    stage.store.refuses.clear()
+    stage.converge()
+    assert (stored_state(stage, "alice"), stage.guarded()) == ("Stored", set())
+
+
+def test_a_store_that_refuses_to_delete_holds_up_no_pause_and_is_cleaned_later():
+    stage = Stage().open("alice", replicas=1, durability=STORED)
+    stage.store.refuses.add("DELETE")
+    for _ in range(3):
+        stage.resume("alice")
+        stage.pause("alice")
+    stage.run(100)
+    assert (stored_state(stage, "alice"), len(stage.store.objects)) == ("Stored", 3)
+    stage.store.refuses.clear()
+    stage.converge()
+    assert [key[2] for key in stage.store.objects] == [stage.snapshot("alice").status["id"]]
+
+
+def test_an_upload_that_a_crash_left_unrecorded_is_deleted_with_its_actor():
+    stage = Stage().open("alice", replicas=1, durability=STORED)
+    stage.at_next(
+        lambda call: (
+            call.verb == "status" and call.body["status"].get("objectStore", {}).get("state") == "Stored"
+        ),
+        lambda: Fate.CRASH_BEFORE,
+    )
+    stage.pause("alice", protected=False)
+    stage.until(lambda: not stage.replicas[0].leading)
+    assert (stored_state(stage, "alice"), len(stage.store.objects)) == ("Uploading", 1)
+    stage.api.remove(stage.actor("alice"))
+    stage.converge()
+    assert (stage.store.objects, stage.api.all(SNAPSHOT)) == ({}, [])
+
+
+def test_a_resume_is_served_by_a_peer_while_the_upload_is_stalled():
+    stage = Stage().open("alice", replicas=1, durability=STORED)
+    stage.store.upload_seconds = 3600
+    stage.pause("alice", protected=False)
+    stage.start("bob")
+    stage.scale(2)
+    stage.resume("alice")
+    assert (stage.machine_of("alice").name, stored_state(stage, "alice")) == ("node2", "Uploading")
+    assert [call.body.store for call in stage.calls_of("FetchCopy")] == [None]
+
+
+@pytest.mark.parametrize("new_store", [None, STORE | {"url": "s3://other/unpin"}])
+def test_an_upload_under_way_when_the_pool_changes_store_is_deleted_with_its_actor(new_store):
+    stage = Stage().open("alice", replicas=1, durability=STORED)
+    stage.pause("alice", protected=False)
+    stage.until(lambda: stage.store.objects)
+    stage.user.change(stage.pool(), durability={"objectStore": new_store})
+    stage.run(30)
+    stage.api.remove(stage.actor("alice"))
+    stage.converge()
+    assert stage.store.objects == {}
+
+
+def test_a_snapshot_that_cannot_reach_one_store_follows_its_pool_to_another():
+    stage = Stage().open("alice", replicas=1, durability=STORED)
+    stage.store.refuses.add("PUT")
+    stage.pause("alice", protected=False)
+    stage.run(10)
+    stage.user.change(stage.pool(), durability={"objectStore": {"url": "s3://other/unpin"}})
+    stage.run(10)
+    stage.store.refuses.clear()
+    stage.converge()
+    assert [key[0] for key in stage.store.objects] == ["s3://other/unpin"]
+    assert [event.reason for event in stage.events if STORE["url"] in event.message] == ["LeftInObjectStore"]
+
+
+def test_a_fork_begins_with_the_state_of_a_snapshot_that_outlives_its_actor():
+    stage = Stage().open("alice", replicas=2)
+    stage.user.apply_snapshot("golden", actor="alice")
+    stage.until(lambda: stage.api.find(SNAPSHOT, "default", "golden").holds("Protected"))
+    assert stage.shown["alice"][-2:] == ["Starting", "Running"]
+    stage.api.remove(stage.actor("alice"))
+    stage.start("fork", fromSnapshot="golden")
+    stage.converge()
+    assert stage.lives("fork") == 2
+
+
+def test_a_namespace_at_its_cap_starts_no_actor_and_still_pauses_and_resumes():
+    stage = Stage(10**7, namespace_cap=10**7).open("alice", "bob", replicas=2, durability=ONE_COPY)
+    stage.pause("alice", "bob")
+    stage.user.apply_actor("carol")
+    stage.resume("alice")
+    stage.converge()
+    assert stage.shown["carol"] == ["QuotaExceeded"]
+    for name in ("alice", "bob"):
+        stage.api.remove(stage.actor(name))
+    stage.until_shown("carol", "Running")
