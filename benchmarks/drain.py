@@ -11,6 +11,8 @@ import json
 import tempfile
 import time
 from contextlib import contextmanager
+from itertools import batched
+from operator import methodcaller
 from pathlib import Path
 
 from benchmarks import report
@@ -23,20 +25,21 @@ from tests.e2e.harness.waiting import eventually
 NEEDS_CLUSTER = True
 
 ACTORS = 50
+WORKERS = 10
 BALLAST_MIB = 4
 LINK_MBIT = 200
-PATIENCE_SECONDS = 180
+DRAIN_SECONDS = 120
 ORDINARY = "from signal import *; signal(SIGTERM, lambda *_: exit()); print(1, flush=True); pause()"
 
 
 def wait_for_all(what, look, accept):
     """It looks seldom, since a list of 50 objects takes processor time from the cluster."""
 
-    def count():
-        time.sleep(0.5)
-        return sum(bool(accept(each)) for each in look())
+    def laggards():
+        time.sleep(0.3)
+        return [each for each in look() if not accept(each)][:2]
 
-    eventually(f"{ACTORS} {what}", count, lambda found: found == ACTORS, PATIENCE_SECONDS)
+    eventually(what, laggards, lambda found: not found)
 
 
 def holders(snapshot):
@@ -44,19 +47,19 @@ def holders(snapshot):
     return {copy["node"]: copy["path"] for copy in copies if copy["state"] == "Verified"}
 
 
-def apply_actors(tenant, state):
-    spec = {"pool": "pool", "state": state}
-    items = [
-        {"apiVersion": kube.API_VERSION, "kind": "PausedActor", "metadata": {"name": f"a{n}"}, "spec": spec}
-        for n in range(ACTORS)
-    ]
-    tenant.kubectl("apply", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
-    condition = "Ready" if state == "Running" else "Paused"
-    wait_for_all(f"actors {state}", lambda: tenant.list("pausedactors"), lambda actor: actor.holds(condition))
-
-
-def wait_for_snapshots(tenant, what, accept):
-    wait_for_all(f"snapshots {what}", lambda: tenant.list("snapshots"), lambda each: accept(holders(each)))
+def start_and_pause(tenant, names):
+    for state, condition in (("Running", "Ready"), ("Paused", "Paused")):
+        spec = {"pool": "pool", "state": state}
+        actor = {"apiVersion": kube.API_VERSION, "kind": "PausedActor", "spec": spec}
+        items = [actor | {"metadata": {"name": name}} for name in names]
+        tenant.kubectl(
+            "apply", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
+        )
+        wait_for_all(
+            f"actors to be {state}",
+            lambda: [each for each in tenant.list("pausedactors") if each.name in names],
+            methodcaller("holds", condition),
+        )
 
 
 @contextmanager
@@ -64,25 +67,29 @@ def paused_actors(cluster, node, copies):
     tenant = Tenant(cluster)
     try:
         pod = templates.counter(BALLAST_MIB=BALLAST_MIB)
-        pool = tenant.pool(pod, workers=2, nodes=[node], copies=copies, actorsPerWorker=ACTORS // 2)
-        apply_actors(tenant, "Running")
-        apply_actors(tenant, "Paused")
+        pool = tenant.pool(pod, workers=WORKERS, nodes=[node], copies=copies)
+        for names in batched((f"a{number}" for number in range(ACTORS)), WORKERS):
+            start_and_pause(tenant, names)
         pool.scale(0)
         eventually("the workers to go", lambda: tenant.list("pods"), lambda pods: not pods)
-        wait_for_snapshots(tenant, f"in {copies} copies", lambda held: node in held and len(held) == copies)
+        wait_for_all(
+            f"{copies} copies of each snapshot",
+            lambda: tenant.list("snapshots"),
+            lambda snapshot: node in holders(snapshot) and len(holders(snapshot)) == copies,
+        )
         yield tenant
     finally:
         tenant.remove()
 
 
 def packed_bytes(tenant, node):
-    total = 0
-    for snapshot in tenant.list("snapshots"):
-        script = 'set -o pipefail; "$0" exec "$1" tar -cC "$2" . | zstd -1 | wc -c'
-        total += int(
-            kube.run("bash", "-c", script, kube.ROOT / "hack/cluster", node, holders(snapshot)[node])
+    paths = [holders(snapshot)[node] for snapshot in tenant.list("snapshots")]
+    script = 'for path; do "$0" exec $NODE tar -cC "$path" . | zstd -1; done | wc -c'
+    return int(
+        kube.run(
+            "env", f"NODE={node}", "bash", "-eo", "pipefail", "-c", script, kube.ROOT / "hack/cluster", *paths
         )
-    return total
+    )
 
 
 def sent_bytes(cluster, node):
@@ -93,7 +100,7 @@ def drain_seconds(cluster, node, *flags):
     cluster.limit_link(node, f"{LINK_MBIT}mbit")
     cluster.undo.callback(cluster.uncordon, node)
     started = time.perf_counter()
-    kube.kubectl("drain", node, "--ignore-daemonsets", f"--timeout={PATIENCE_SECONDS}s", *flags)
+    kube.kubectl("drain", node, "--ignore-daemonsets", f"--timeout={DRAIN_SECONDS}s", *flags)
     return time.perf_counter() - started
 
 
@@ -148,8 +155,8 @@ def main():
             finally:
                 cluster.restore()
 
-        alone(ordinary_pod)  # this one also moves whatever else ran on the node
-        baseline = Figure(alone(ordinary_pod), "s", "one ordinary pod")
+        # The first of these also moves whatever else ran on the node.
+        baseline = Figure(min(alone(ordinary_pod) for _ in range(2)), "s", "one ordinary pod")
         alone(only_copies)
         alone(copies_met, baseline)
 
