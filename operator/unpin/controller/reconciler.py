@@ -71,7 +71,8 @@ class Reconciler:
         self._timer.forget()
         self.feed.recall_drains()
         for node, inventory in list(self.view.inventories.items()):
-            inventory.lost_at = now
+            if inventory.lost_at is not None:
+                inventory.lost_at = now
             self.feed.refresh_site(node, now)
         self.feed.wake(map(node_key, self.view.sites))
         for kind in (Kind.POOL, Kind.SNAPSHOT, Kind.ACTOR):

@@ -1,6 +1,7 @@
 """One replica of the operator. Every replica keeps a view, and the leader acts on it."""
 
 import asyncio
+import gc
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -39,6 +40,8 @@ _PLACES = {Urgency.RESUME: 48, Urgency.NORMAL: 24, Urgency.BACKGROUND: 8}
 _LIST_EVERY = {Kind.NODE: 15.0, Kind.POD: 30.0, Kind.POOL: 60.0, Kind.SNAPSHOT: 600.0, Kind.ACTOR: 600.0}
 _STALE_AFTER = 90.0
 _RENEW_CERTIFICATES_EVERY = 60.0
+# With Python's 700, the collector keeps walking the whole view, which has no cycles, and resumes wait for it.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 class Operator:
@@ -122,13 +125,12 @@ class Operator:
 
     async def _lead(self) -> None:
         await self._installation.renew_certificates()
-        # A watch may lag behind the last leader's writes. Nothing is decided until a list has them all.
-        for kind in Kind:
-            await self._list(kind)
-        self.reconciler.take_over()
         links = Links(self._agents, self.reconciler)
         async with asyncio.TaskGroup() as group:
             group.create_task(links.run())
+            # A watch may lag behind the last leader's writes. Nothing is decided until a list has them all.
+            await asyncio.gather(*(group.create_task(self._list(kind)) for kind in Kind))
+            self.reconciler.take_over()
             group.create_task(GatewayLinks(self.reconciler, self._installation.tls).run())
             group.create_task(_persist(self._installation.renew_certificates, _RENEW_CERTIFICATES_EVERY))
             await links.first_reports()
@@ -140,9 +142,9 @@ async def _persist(work: Callable[[], Awaitable[None]], pause: float) -> None:
     while True:
         try:
             await work()
-        except KubeError as error:
-            log.warning("will retry", work=work.__name__.strip("_"), cause=str(error))
-        except Exception:
+        except* KubeError as errors:
+            log.warning("will retry", work=work.__name__.strip("_"), cause=str(errors.exceptions[0]))
+        except* Exception:
             log.exception("will retry after an unexpected error", work=work.__name__.strip("_"))
         await asyncio.sleep(pause)
 
@@ -156,6 +158,7 @@ async def run(
     metrics_port: int,
     write_rate: float,
 ) -> None:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     kube = await Kube.connect()
     try:
         for kind in (Kind.POOL, Kind.ACTOR, Kind.SNAPSHOT):
