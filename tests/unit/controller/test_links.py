@@ -1,0 +1,47 @@
+"""A link to a real agent."""
+
+import asyncio
+import time
+
+from tests.support.agents import HOST, eventually, loopback_nodes
+from unpin.agentclient import AgentUnreachable
+from unpin.controller.links import Links
+from unpin.controller.reconciler import Reconciler
+from unpin.core.settings import Settings
+
+
+class Line:
+    """Keeps the reports that it carries, and can be cut."""
+
+    def __init__(self, client):
+        self._client, self.reports, self.cut = client, [], False
+
+    async def watch(self, *request):
+        report = None if self.cut else await self._client.watch(*request)
+        if self.cut:
+            raise AgentUnreachable("cut")
+        self.reports.append(report)
+        return report
+
+
+async def test_after_a_break_only_what_changed_meanwhile_is_sent(tmp_path):
+    async with loopback_nodes(tmp_path) as new_node:
+        node = await new_node().up()
+        name, line = node.report.node, Line(node.client)
+        reconciler = Reconciler(None, None, None, None, Settings(), time.time)
+        reconciler.epoch, view = node.epoch, reconciler.view
+        await node.snapshot(id="before")
+        following = asyncio.create_task(Links(line, reconciler)._follow(name, HOST))
+        try:
+            await eventually(lambda: view.site(name).connected)
+            line.cut = True
+            await node.snapshot(id="meanwhile")
+            await eventually(lambda: not view.site(name).connected)
+            line.cut = False
+            await eventually(lambda: view.site(name).connected)
+
+            assert {id_ for _, id_ in view.inventories[name].copies} == {"before", "meanwhile"}
+            assert [report.since is None for report in line.reports].count(True) == 1
+        finally:
+            following.cancel()
+            await asyncio.wait([following])
