@@ -72,9 +72,9 @@ groups:
       summary: The certificate in Secret {{ $labels.secret }} expires within 30 days.
       description: The leader should have renewed it 180 days ahead. Its log says why it could not.
   - alert: UnpinApiWritesFailing
-    # 404 and 409 are the ordinary outcome of a race.
+    # 404 and 409 are the ordinary outcome of a race. The console tests its policy with a write that must fail.
     expr: >-
-      sum by (resource) (rate(unpin_api_writes_total{code!~"2..|404|409"}[10m]))
+      sum by (resource) (rate(unpin_api_writes_total{code!~"2..|404|409",resource!="consoletickets"}[10m]))
       / sum by (resource) (rate(unpin_api_writes_total[10m])) > 0.2
     for: 15m
     labels: {severity: warning}

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import subprocess
 import time
 
@@ -11,6 +12,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer, unused_port
 
 from tests.support import monitoring
+from tests.support.install import ROOT
 
 DAY = 86400
 # For each alert: a series, its value when all is well, and its value when not. A counter grows by that much.
@@ -38,6 +40,7 @@ HARMLESS = (
     'unpin_agents{link="connected"}',
     'unpin_api_writes_total{resource="pods",code="201"}',
     'unpin_api_writes_total{resource="pods",code="409"}',
+    'unpin_api_writes_total{resource="consoletickets",code="403"}',
     'unpin_gateway_requests_total{outcome="not_found"}',
 )
 
@@ -88,24 +91,30 @@ async def prometheus(tmp_path):
             await process.wait()
 
 
+def test_every_alert_is_explained_and_no_other():
+    explained = re.findall(r"^\| `(Unpin\w+)`", (ROOT / "docs/monitoring.md").read_text(), re.MULTILINE)
+    assert explained == [rule["alert"] for rule in monitoring.rules()]
+
+
 async def test_each_alert_is_quiet_until_its_fault_and_each_panels_query_is_valid(prometheus):
     target, call = prometheus
     assert CASES.keys() == {rule["alert"] for rule in monitoring.rules()}
 
-    async def wait_for_alerts(wanted):
-        deadline = time.monotonic() + 30
-        while True:
-            alerts = {each["labels"]["alertname"]: each for each in (await call("alerts"))["alerts"]}
-            if alerts.keys() == wanted or time.monotonic() > deadline:
-                assert alerts.keys() == wanted
-                return alerts.values()
-            await asyncio.sleep(0.1)
-
-    await wait_for_alerts(set())
+    # At a time when two scrapes had come in: on a busy machine some time out, which is a fault too.
+    at = 0
+    async with asyncio.timeout(30):
+        while not at:
+            found = (await call("query", query="up == 1 and sum_over_time(up[1m]) > 1"))["result"]
+            at = found[0]["value"][0] if found else await asyncio.sleep(0.1)
     for rule in monitoring.rules():
-        assert (await call("query", query=rule["expr"]))["result"] == [], rule["alert"]
+        assert (await call("query", query=rule["expr"], time=at))["result"] == [], rule["alert"]
     target.well = False
-    for alert in await wait_for_alerts(CASES.keys()):
+    alerts, deadline = {}, time.monotonic() + 30
+    while alerts.keys() != CASES.keys():
+        assert time.monotonic() < deadline, f"quiet: {CASES.keys() - alerts.keys()}"
+        alerts = {each["labels"]["alertname"]: each for each in (await call("alerts"))["alerts"]}
+        await asyncio.sleep(0.1)
+    for alert in alerts.values():
         summary = alert["annotations"]["summary"]
         assert "error" not in summary and "  " not in summary, "a label that it names is missing"
     for query in monitoring.panel_queries():
