@@ -38,7 +38,7 @@ def _brief(kind, thing):
 class Watch:
     def __init__(self, api, journal, kind, namespace):
         self._api, self._journal, self._kind, self._namespace = api, journal, kind, namespace
-        self._version = "0"
+        self._version = None
         self._briefs = {}
         self._queues = defaultdict(list)
 
@@ -59,7 +59,7 @@ class Watch:
     def _take(self, change, thing):
         if change == "ERROR":
             if thing.get("code") == 410:
-                self._version = "0"
+                self._version = None
                 if self._queues:
                     self._journal.report([Violation(Kind.HARNESS, self._kind, "the watch missed versions")])
             raise ConnectionError(thing.get("message"))

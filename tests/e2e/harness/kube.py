@@ -151,7 +151,14 @@ class Api:
         return None if status == HTTPStatus.NOT_FOUND else Object(json.loads(text))
 
     def watch(self, kind, namespace, version, seconds=60):
-        """Yield the type and the object of each event after a resourceVersion."""
+        """Yield the type and the object of each event after a resourceVersion, or else after a list."""
+        if version is None:
+            status, text = self.request("GET", _collection(kind, namespace))
+            assert status == HTTPStatus.OK, text
+            listed = Object(json.loads(text))
+            yield from (("ADDED", Object(item)) for item in listed["items"])
+            yield "BOOKMARK", listed
+            version = listed["metadata"]["resourceVersion"]
         query = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version}
         connection = _Connection(self._socket_path, timeout=seconds + 10)
         try:
