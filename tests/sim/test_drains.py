@@ -94,11 +94,13 @@ def test_resumes_go_ahead_of_a_drains_copies_and_those_ahead_of_spare_ones():
 
 
 def test_a_replica_that_leads_again_forgets_the_drains_of_its_last_term():
-    stage, [machine] = only_copies("alice", replicas=2)
-    first = stage.leader
-    Drain(machine)
-    stage.until(lambda: stage.drain_phases() == ["Draining"])
-    first.lose_lease_unawares(1)
+    stage, _ = only_copies("alice", "bob", replicas=2)
+    first, drain = stage.leader, Drain(stage.machines["node2"])
+    stage.run(10)
+    assert stage.drain_phases() == ["Draining"]
+    first.lose_lease_unawares(0)
+    stage.run(5)
+    drain.cancel()
     stage.converge()
     assert (stage.leader, stage.drain_phases()) == (first, [])
 

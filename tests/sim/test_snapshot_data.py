@@ -5,6 +5,7 @@ import pytest
 from tests.sim.api_server import SNAPSHOT
 from tests.sim.faults import Fate
 from tests.sim.stage import ONE_COPY, SLOW_TO_COPY, STORE, Stage
+from unpin.api.agent import Priority
 from unpin.core.settings import SILENT_AFTER
 
 STORED = {"copies": 1, "objectStore": STORE}
@@ -84,6 +85,18 @@ def test_an_upload_that_a_crash_left_unrecorded_is_deleted_with_its_actor():
     assert (stage.store.objects, stage.api.all(SNAPSHOT)) == ({}, [])
 
 
+def test_an_upload_becomes_urgent_when_its_node_is_drained():
+    stage = Stage().open("alice", replicas=1, durability=STORED)
+    stage.store.upload_seconds = 60
+    stage.pause("alice", protected=False)
+    stage.until(lambda: stage.store.objects)
+    for machine in stage.machines.values():
+        machine.cordon()
+    stage.run(30)
+    sent = [(call.body.attempt, call.body.priority) for call in stage.calls_of("UploadCopy")]
+    assert sent == [(1, Priority.BACKGROUND), (1, Priority.DRAIN)]
+
+
 def test_a_resume_is_served_by_a_peer_while_the_upload_is_stalled():
     stage = Stage().open("alice", replicas=1, durability=STORED)
     stage.store.upload_seconds = 3600
@@ -129,6 +142,40 @@ def test_a_fork_begins_with_the_state_of_a_snapshot_that_outlives_its_actor():
     stage.start("fork", fromSnapshot="golden")
     stage.converge()
     assert stage.lives("fork") == 2
+
+
+def fork_in_mid_copy():
+    """The fork's origin is deleted, and its first snapshot has only one of its two copies."""
+    stage = Stage(SLOW_TO_COPY).open("alice", replicas=1)
+    golden = stage.user.apply_snapshot("golden", actor="alice")
+    stage.until(lambda: stage.api.by_uid[golden.uid].holds("Protected"))
+    stage.api.remove(stage.actor("alice"))
+    stage.start("fork", fromSnapshot="golden")
+    stage.api.remove(golden)
+    stage.pause("fork", protected=False)
+    stage.run(5)
+    assert "fork" in stage.api.get(*golden.key).message()
+    return stage, golden
+
+
+def test_the_deleted_origin_of_a_fork_stays_until_the_forks_own_snapshot_is_protected():
+    stage, golden = fork_in_mid_copy()
+    stage.until(lambda: golden.uid not in stage.api.by_uid, within=20)
+    assert stage.snapshot("fork").holds("Protected")
+
+
+def test_a_fork_that_loses_its_first_snapshot_goes_back_to_its_origin():
+    stage, _ = fork_in_mid_copy()
+    [holder] = stage.holders("fork")
+    stage.machines[holder].destroy()
+    stage.machines[holder].delete_node()
+    stage.until_shown("fork", "SnapshotLost")
+    stage.user.retry(stage.actor("fork"))
+    stage.resume("fork")
+    assert stage.lives("fork") == 2
+    assert "golden" in stage.actor("fork").message("RolledBack")
+    stage.pause("fork")
+    stage.converge()
 
 
 def test_a_namespace_at_its_cap_starts_no_actor_and_still_pauses_and_resumes():

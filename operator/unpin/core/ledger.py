@@ -27,6 +27,7 @@ class By(Enum):
     PENDING_IN_POOL = auto()
     AUTO_IN_POOL = auto()  # those that are placed
     USERS_OF_SNAPSHOT = auto()
+    FORKS_OF_SNAPSHOT = auto()  # those that have a snapshot of their own
     USERS_OF_REVISION = auto()  # by (pool, revision)
     SNAPSHOT_WITH_ID = auto()  # by (namespace, id)
     SNAPSHOTS_OF_ACTOR = auto()  # by the actor's UID
@@ -62,6 +63,8 @@ def _actor_tags(actor: PausedActor) -> Iterator[Tag]:
     yield By.ACTORS_OF_POOL, pool
     if snapshot := status.snapshot if status.conditions else actor.spec.from_snapshot:
         yield By.USERS_OF_SNAPSHOT, Key(Kind.SNAPSHOT, pool.namespace, snapshot)
+    if (origin := actor.spec.from_snapshot) and status.snapshot not in (None, origin):
+        yield By.FORKS_OF_SNAPSHOT, Key(Kind.SNAPSHOT, pool.namespace, origin)
     if status.phase is ActorPhase.PENDING and status.conditions:
         yield By.PENDING_IN_POOL, pool
     if run := status.run:

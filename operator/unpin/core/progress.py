@@ -278,10 +278,12 @@ def _held(it: Situation) -> Step | None:
 
 
 def fallback_snapshot(it: Situation) -> str | None:
-    """The newest earlier snapshot that is still whole."""
+    """The newest earlier snapshot that is still whole, down to the one that a fork began with."""
     owned = it.view.snapshots(By.SNAPSHOTS_OF_ACTOR, it.actor.metadata.uid)
     whole = (s.metadata.name for s in owned if s.status.holds("Ready") and not s.metadata.deleting)
-    return max((name for name in whole if name != it.status.snapshot), key=number_of, default=None)
+    origin = it.view.snapshot(it.namespace, it.actor.spec.from_snapshot)
+    first = origin.metadata.name if origin and origin.status.holds("Ready") and origin.status.origin else None
+    return max((name for name in whole if name != it.status.snapshot), key=number_of, default=first)
 
 
 def _stranded(it: Situation) -> Step | None:

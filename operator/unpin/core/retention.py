@@ -10,7 +10,7 @@ from unpin.core import errands, stored
 from unpin.core.conditions import listed, moment
 from unpin.core.ledger import By
 from unpin.core.lineage import is_own, made_by_a_pause, number_of, run_id, snapshot_id
-from unpin.core.objects import Key, Kind
+from unpin.core.objects import Key, Kind, key_of
 from unpin.core.plan import Delete, NoteUnknown, Notify, Plan, Tell
 from unpin.core.view import View
 
@@ -39,9 +39,21 @@ def users_of(view: View, snapshot: Snapshot) -> list[PausedActor]:
     return [actor for actor in users if not actor.metadata.deleting]
 
 
+def kept_for(view: View, snapshot: Snapshot) -> list[PausedActor]:
+    """Its users, and the forks that have left it for a snapshot of their own which is not safe yet."""
+    begun = snapshot.status.reason("Ready") == Reason.DELETING
+    forks = [] if begun else view.actors(By.FORKS_OF_SNAPSHOT, key_of(snapshot))
+    return [*users_of(view, snapshot), *(fork for fork in forks if _may_fall_back(view, fork))]
+
+
+def _may_fall_back(view: View, fork: PausedActor) -> bool:
+    own = view.snapshots(By.SNAPSHOTS_OF_ACTOR, fork.metadata.uid)
+    return not fork.metadata.deleting and not any(_is_settled(view, snapshot) for snapshot in own)
+
+
 def is_live(view: View, snapshot: Snapshot) -> bool:
-    """A deletion waits while the snapshot is in use."""
-    return not snapshot.metadata.deleting or bool(users_of(view, snapshot))
+    """A deletion waits while the snapshot is needed."""
+    return not snapshot.metadata.deleting or bool(kept_for(view, snapshot))
 
 
 def successor_of(view: View, snapshot: Snapshot) -> Snapshot | None:
@@ -54,22 +66,25 @@ def successor_of(view: View, snapshot: Snapshot) -> Snapshot | None:
     return current if number_of(current.metadata.name) > number_of(snapshot.metadata.name) else None
 
 
+def _is_settled(view: View, snapshot: Snapshot) -> bool:
+    """Whether it is as safe as the cluster allows."""
+    status = snapshot.status
+    if stored.is_stored(status):
+        return status.reason("Protected") in _SETTLED
+    settled = status.reason("Protected") in (*_SETTLED, Reason.UPLOADING, Reason.UPLOAD_FAILED)
+    return settled and any(not view.site(node).leaving for node in verified_on(view, snapshot, status.copies))
+
+
 def retire(view: View, snapshot: Snapshot) -> Delete | None:
-    """An earlier snapshot goes once its successor is as safe as the cluster allows."""
+    """An earlier snapshot goes once its successor is settled."""
     successor = successor_of(view, snapshot)
     if snapshot.metadata.deleting or successor is None:
         return None
-    status = successor.status
-    if stored.is_stored(status):
-        return Delete(snapshot) if status.reason("Protected") in _SETTLED else None
     # While the store is down, the last snapshot that reached it stays, and no other piles up.
-    if stored.is_stored(snapshot.status) and status.object_store:
+    uploading = successor.status.object_store and not stored.is_stored(successor.status)
+    if uploading and stored.is_stored(snapshot.status):
         return None
-    settled = status.reason("Protected") in (*_SETTLED, Reason.UPLOADING, Reason.UPLOAD_FAILED)
-    staying = any(
-        not view.site(node).leaving for node in verified_on(view, successor, successor.status.copies)
-    )
-    return Delete(snapshot) if settled and staying else None
+    return Delete(snapshot) if _is_settled(view, successor) else None
 
 
 def verified_on(view: View, snapshot: Snapshot, copies: Sequence[Copy]) -> list[str]:

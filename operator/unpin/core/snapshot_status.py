@@ -57,7 +57,7 @@ def _ready(view: View, snapshot: Snapshot, status: SnapshotStatus, store_refusal
     if verified or url:
         message = f"Verified on {listed(verified)}." if verified else f"Stored in {url}."
         if snapshot.metadata.deleting:
-            users = listed(actor.metadata.name for actor in retention.users_of(view, snapshot))
+            users = listed(actor.metadata.name for actor in retention.kept_for(view, snapshot))
             message += f" Its deletion waits while actor {users} needs it."
         return Verdict(True, Reason.VERIFIED, message)
     if unreachable := _nodes(status, CopyState.UNREACHABLE):
