@@ -28,7 +28,7 @@ from benchmarks.transfer_images import images, node_paths
 from tests.support.agents import new_secrets
 from tests.support.s3 import s3_server
 
-ROUNDS = 4
+ROUNDS = 3
 MIB = 1 << 20
 USUAL_MIB, LARGE_MIB = 256, 2560
 
@@ -150,7 +150,7 @@ async def scale(bench):
     seconds, peaks, sizes = {}, {}, {}
     for mib, count in ((USUAL_MIB, 2), (LARGE_MIB, 1)):
         async with bench.agents((await images(bench.paths, mib, count))[:1]) as (source, target, [copy]):
-            seconds[mib] = (await race({"ours": bench.ours(source, target, copy)}, 3))["ours"].seconds
+            seconds[mib] = (await race({"ours": bench.ours(source, target, copy)}))["ours"].seconds
             peaks[mib] = {"source": source.peak_mib(), "target": target.peak_mib()}
             sizes[mib] = copy.size_bytes
     for end in ("source", "target"):

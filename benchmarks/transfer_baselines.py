@@ -30,7 +30,8 @@ def _quoted(*paths):
 
 
 def _sync(target):
-    return f"find {target} '(' -type f -o -type d ')' -exec sync {{}} +"
+    """Eight at a time, as unpin does."""
+    return f"find {target} '(' -type f -o -type d ')' -print0 | xargs -0 -P 8 -n 11 sync"
 
 
 class Ssh:

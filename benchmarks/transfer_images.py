@@ -15,21 +15,25 @@ from unpin.sandbox.node import NodePaths
 
 # A third each of zeros, of bytes that do not compress, and of small Python objects.
 HEAP = """
-import gc, random
+import gc, itertools, random
 def resident():
     return int(open("/proc/self/statm").read().split()[1]) * 4096
 gc.disable()
 chance, third, records = random.Random(1), SIZE // 3, []
 zeros = bytearray(b"\\0") * third
 weights = bytearray(third)
-for at in range(0, third, 1 << 20):
-    weights[at : at + (1 << 20)] = chance.randbytes(min(1 << 20, third - at))
 words = [chance.randbytes(4).hex() for _ in range(5000)]
-while resident() < SIZE:
-    records += [
-        {"id": len(records) + n, "hits": 0, "score": chance.random(), "text": " ".join(chance.sample(words, 6))}
-        for n in range(1000)
-    ]
+def fill():
+    for at in range(0, third, 1 << 20):
+        weights[at : at + (1 << 20)] = chance.randbytes(min(1 << 20, third - at))
+        yield
+    while resident() < SIZE:
+        records.extend(
+            {"id": len(records), "hits": 0, "score": chance.random(), "text": " ".join(chance.sample(words, 6))}
+            for _ in range(1000)
+        )
+        yield
+steps = fill()
 """
 
 CHANGE = """
@@ -57,7 +61,7 @@ async def images(paths, mib, count):
     """Successive snapshots. Before each next one the actor is resumed, and changes 5% of its heap's pages."""
     recipe = sha256(f"{HEAP}{CHANGE}{os.environ['UNPIN_TEST_PYTHON_IMAGE']}".encode()).hexdigest()[:12]
     home = Path(os.environ["UNPIN_CACHE"], "bench", f"images-{mib}-{count}-{recipe}")
-    if not home.exists():
+    if not home.exists():  # noqa: ASYNC240
         home.parent.mkdir(0o700, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=home.parent) as scratch:
             (await _make(paths, Path(scratch), mib, count)).rename(home)
@@ -71,6 +75,9 @@ async def _make(paths, scratch, mib, count):
         async with CriuEngine(paths) as engine:
             actor = await Actor(engine, scratch).start(worker)
             await _run(actor, f"SIZE = {mib << 20}{HEAP}")
+            # In steps, since an answer may take only so long.
+            while await actor.ask("len(list(itertools.islice(steps, 50)))"):
+                pass
             for number in range(count):
                 if number:
                     await actor.resume(worker, made / str(number - 1))
