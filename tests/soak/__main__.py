@@ -41,8 +41,13 @@ def main(bound, output, **given):
         raise click.UsageError("--bound is less than --minutes")
     if (output / "journal.jsonl").exists():
         raise click.UsageError(f"{output} holds an earlier run")
+    output.mkdir(parents=True, exist_ok=True)
 
-    with tempfile.TemporaryDirectory() as private, kube.connect(Path(private)) as api:
+    with (
+        tempfile.TemporaryDirectory() as private,
+        (output / "proxy.log").open("w") as log,
+        kube.connect(Path(private), log) as api,
+    ):
         cluster = Cluster(api, control("nodes").split())
         if not {node.name for node in api.list("nodes")} >= set(cluster.nodes):
             raise click.UsageError("kubectl must point at the test cluster: use `make soak`")
@@ -51,7 +56,6 @@ def main(bound, output, **given):
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             # The main thread may hold the event's lock.
             signal.signal(number, lambda *_: threading.Thread(target=interrupted.set).start())
-        output.mkdir(parents=True, exist_ok=True)
         # It stays open for the watches, which end with the process.
         journal = Journal((output / "journal.jsonl").open("w"))
         summary = Soak(World(cluster, journal, options.seed), options, interrupted).run()

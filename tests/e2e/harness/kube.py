@@ -206,11 +206,11 @@ class Api:
 
 
 @contextmanager
-def connect(directory):
+def connect(directory, log=None):
     """The proxy has an administrator's rights, so it listens on a socket in a private directory."""
     path = directory / "api"
     command = ["kubectl", "proxy", f"--unix-socket={path}"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as proxy:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, start_new_session=True) as proxy:
         try:
             assert proxy.stdout.readline(), "kubectl proxy did not start"
             yield Api(path)
