@@ -41,7 +41,9 @@ class Actor:
         return snapshot
 
     async def resume(self, worker, snapshot):
-        self.run = await self.engine.restore(self.launch(worker), asyncio.sleep(0, snapshot))
+        self.run = await self.engine.restore(
+            self.launch(worker), asyncio.sleep(0, snapshot), lambda: asyncio.sleep(0)
+        )
 
     async def move(self, worker):
         await self.resume(worker, await self.pause())

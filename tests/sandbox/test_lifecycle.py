@@ -1,6 +1,7 @@
 import asyncio
 import os
 import signal
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from tests.sandbox.actors import Actor, eventually
 from unpin.sandbox.criu_engine import CriuEngine
 from unpin.sandbox.engine import LaunchFailed, SandboxError, WorkerUnusable
+from unpin.sandbox.process import Process
 
 
 async def test_the_self_test_passes_and_cleans_up(engine, tmp_path):
@@ -132,7 +134,30 @@ async def test_a_snapshot_that_fails_its_check_leaves_the_slot_free(engine, acto
     await (await actor.start(pod)).ask("kept = 7\nkept")
     snapshot, launch = await actor.pause(), actor.launch(pod)
     with pytest.raises(ValueError, match="a flipped byte"):
-        await engine.restore(launch, damaged())
+        await engine.restore(launch, damaged(), lambda: asyncio.sleep(0))
     assert await engine.find(launch.home) is None
     await actor.resume(pod, snapshot)
     assert await actor.ask("kept") == 7
+
+
+async def test_a_restored_actor_stays_stopped_until_it_has_leave_to_run(engine, actor, worker):
+    async def states():
+        return [process.status["State"][0] for process in Process(pod.pid).family()[1:]]
+
+    async def stopped():
+        with suppress(OSError):  # one of CRIU's helpers has just ended
+            return await states() == ["T", "T"]
+
+    async def refuse():
+        await eventually(stopped)
+        assert not (await asyncio.wait([restoring], timeout=0.2))[0]
+        assert await stopped()
+        raise ValueError("the disk is full")
+
+    snapshot = await (await actor.start(pod := worker())).pause()
+    launch = actor.launch(pod)
+    restoring = asyncio.create_task(engine.restore(launch, asyncio.sleep(0, snapshot), refuse))
+    with pytest.raises(ValueError, match="the disk is full"):
+        await restoring
+    assert await engine.find(launch.home) is None
+    assert set(await states()) <= {"Z"}

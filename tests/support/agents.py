@@ -143,8 +143,9 @@ class FakeEngine:
     async def start(self, launch):
         return await self._launch("start", launch, b"new")
 
-    async def restore(self, launch, snapshot):
+    async def restore(self, launch, snapshot, before_running):
         directory = await snapshot
+        await before_running()
         await self._step("read snapshot")
         return await self._launch("restore", launch, (directory / "pages.img").read_bytes())
 

@@ -18,6 +18,19 @@ def write(path: Path, content: Model) -> None:
     sync_directory(path.parent)
 
 
+def create_unsynced(path: Path, content: Model) -> None:
+    """For a new file. It survives a crash of the agent whole, and a power cut only after `sync`."""
+    draft = path.with_name(path.name + UNFINISHED)
+    draft.write_text(content.model_dump_json(by_alias=True))
+    draft.replace(path)
+
+
+def sync(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+    sync_directory(path.parent)
+
+
 def sync_directory(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:

@@ -42,6 +42,12 @@ class Records:
     async def save(self, record: Record) -> None:
         await asyncio.to_thread(durable.write, self._path(record.key), record)
 
+    async def create_unsynced(self, record: Record) -> None:
+        await asyncio.to_thread(durable.create_unsynced, self._path(record.key), record)
+
+    async def sync(self, key: Key) -> None:
+        await asyncio.to_thread(durable.sync, self._path(key))
+
     async def try_to_save(self, record: Record) -> None:
         """For what recovery can find out by itself: a full disk must not keep a run from ending."""
         try:

@@ -1,12 +1,13 @@
 """One run's life. A single task takes it from step to step, so the engine does one thing at a time for it.
 
-The record is on disk before a launch and before a checkpoint. After a crash, or an error that no step
+The record is on disk before the actor runs and before a checkpoint. After a crash, or an error that no step
 expects, `_recover` compares it with the engine and the store, and goes on from what is true.
 """
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,14 @@ class _Checkpoint:
     into: Path
     failure: str = "the checkpoint was interrupted"
     over: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+@contextmanager
+def _recording() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WorkerUnusable(f"cannot record the run: {error}") from error
 
 
 class Supervisor:
@@ -171,6 +180,7 @@ class Supervisor:
                     self._process = await self._restore(plan, clearing)
             else:
                 await self._record_launch(clearing)
+                await self._sync_record()
                 self._commit_to_launch()
                 self._process = await engine.start(plan)
                 self._end_stage("start")
@@ -184,7 +194,7 @@ class Supervisor:
         return self._launched(self._process)
 
     async def _restore(self, plan: Launch, clearing: Sequence[asyncio.Task[None]]) -> Run:
-        """The copy is checked while the run is recorded and the engine makes the worker ready."""
+        """The copy is checked while the engine makes the worker ready, and the record is synced beside CRIU."""
         engine = self._node.engine
         checking = asyncio.create_task(
             launch.restorable_files(self._command, self._node.copies, engine.machine())
@@ -198,7 +208,7 @@ class Supervisor:
 
         try:
             await self._record_launch(clearing)
-            process = await engine.restore(plan, checked())
+            process = await engine.restore(plan, checked(), self._sync_record)
         finally:
             await asyncio.gather(checking, return_exceptions=True)
         self._end_stage("restore")
@@ -206,11 +216,16 @@ class Supervisor:
         return process
 
     async def _record_launch(self, clearing: Sequence[asyncio.Task[None]]) -> None:
-        """The one sync before a launch. Without it, a power cut could hide that the actor had run."""
-        saving = asyncio.create_task(self._node.records.save(self.record))
-        await asyncio.wait([saving, *clearing])
-        if unsaved := saving.exception():
-            raise WorkerUnusable(f"cannot record the run: {unsaved}")
+        """Before the run has a home, so that the next agent knows whose that is."""
+        if clearing:
+            await asyncio.wait(clearing)
+        with _recording():
+            await self._node.records.create_unsynced(self.record)
+
+    async def _sync_record(self) -> None:
+        """Before the actor's code runs, or a power cut could hide that it had."""
+        with _recording():
+            await self._node.records.sync(self.record.key)
 
     def _commit_to_launch(self) -> None:
         if self._stop:

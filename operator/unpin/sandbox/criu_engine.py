@@ -3,9 +3,10 @@
 import asyncio
 import errno
 import os
+import pickle
 import socket
 import time
-from collections.abc import AsyncIterator, Awaitable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -78,25 +79,32 @@ class CriuEngine:
     async def start(self, launch: Launch) -> Run:
         return await self._launch(launch, None)
 
-    async def restore(self, launch: Launch, snapshot: Awaitable[Path]) -> Run:
+    async def restore(
+        self, launch: Launch, snapshot: Awaitable[Path], before_running: Callable[[], Awaitable[None]]
+    ) -> Run:
         reader, writer = os.pipe()
         launching = asyncio.create_task(self._launch(launch, Descriptor(reader)))
         launching.add_done_callback(lambda _: os.close(reader))
-        try:
-            path = await snapshot
+
+        def tell(message: Path | bool) -> None:
             with suppress(BrokenPipeError):  # the launch has failed already
-                os.write(writer, os.fsencode(path))
+                os.write(writer, pickle.dumps(message))
+
+        try:
+            tell(await snapshot)
+            await before_running()
+            tell(True)
         finally:
             os.close(writer)
             await asyncio.gather(launching, return_exceptions=True)
         return launching.result()
 
-    async def _launch(self, request: Launch, snapshot_pipe: Descriptor | None) -> Run:
+    async def _launch(self, request: Launch, word: Descriptor | None) -> Run:
         known = self._workers.pop(request.container_id, None)
         record: RunRecord
         try:
-            if snapshot_pipe is not None:
-                record = await self._server.call(launch.restore, self._paths, request, known, snapshot_pipe)
+            if word is not None:
+                record = await self._server.call(launch.restore, self._paths, request, known, word)
             else:
                 record = await self._server.call(launch.start, self._paths, request, known)
         except SandboxError as error:

@@ -11,7 +11,7 @@ Runs outlive the engine and the agent.
 """
 
 import socket
-from collections.abc import AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -132,10 +132,13 @@ class Engine(Protocol):
         Raises WorkerUnusable or LaunchFailed, and then leaves no process.
         """
 
-    async def restore(self, launch: Launch, snapshot: Awaitable[Path]) -> Run:
-        """Resume from a directory that `checkpoint` filled. Raises as `start` does, or as `snapshot` does.
+    async def restore(
+        self, launch: Launch, snapshot: Awaitable[Path], before_running: Callable[[], Awaitable[None]]
+    ) -> Run:
+        """Resume from a directory that `checkpoint` filled. Raises as `start` does, or as the last two do.
 
         The worker is made ready while the caller checks the directory, and `snapshot` is always awaited.
+        `before_running` is called after it, and none of the actor's code runs until that has returned.
         The directory is only read, and is not needed after the return.
         """
 

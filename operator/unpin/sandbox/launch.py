@@ -1,12 +1,14 @@
 """Starting and restoring an actor. Each runs in a process of its own, whose namespaces it changes."""
 
 import os
+import pickle
 import shutil
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any, BinaryIO
 
 from unpin.sandbox import criu, files, held, images, linux, network, storage
 from unpin.sandbox.command import expand
@@ -184,18 +186,18 @@ def _return_pipes(family: list[Process], output: int) -> None:
                 os.chown(link, int(process.status["Uid"][0]), int(process.status["Gid"][0]))
 
 
-def _await_snapshot(pipe: int) -> Path:
-    """Its path comes only once every byte has been checked, so nothing can be read too early."""
-    with open(pipe, "rb") as stream:
-        if not (path := stream.read()):
-            raise WorkerUnusable("the restore was called off")
-    return Path(os.fsdecode(path))
+def _hear(agent: BinaryIO) -> Any:
+    try:
+        return pickle.load(agent)
+    except EOFError:
+        raise WorkerUnusable("the restore was called off") from None
 
 
-def restore(paths: NodePaths, launch: Launch, known: Identity | None, snapshot_pipe: int) -> RunRecord:
-    with _attempt(paths, launch, known) as attempt:
+def restore(paths: NodePaths, launch: Launch, known: Identity | None, word: int) -> RunRecord:
+    """The pipe `word` brings the snapshot's path, once every byte is checked, and then leave to run."""
+    with open(word, "rb") as agent, _attempt(paths, launch, known) as attempt:
         stage = attempt.make_stage()
-        snapshot = _await_snapshot(snapshot_pipe)
+        snapshot: Path = _hear(agent)
         attempt.watch.lap("wait")
         confinement, saved = attempt.confinement, SnapshotRecord.read(snapshot)
         if excess := saved.confinement.excess_over(confinement):
@@ -237,4 +239,5 @@ def restore(paths: NodePaths, launch: Launch, known: Identity | None, snapshot_p
         _return_pipes(family, attempt.output)
         for process in family:
             confinement.cap_limits(process)
+        _hear(agent)
         return attempt.release(init, init.thaw)

@@ -153,6 +153,16 @@ class TestRestoring:
         mirrored = origin(image="mirror/img@sha256:1")
         assert (await node.running(restore_run(copy, origin=mirrored))).memory == b"three"
 
+    async def test_it_does_not_run_if_its_record_cannot_be_synced(self, node, monkeypatch):
+        def failing(_):
+            raise OSError(errno.EIO, "Input/output error")
+
+        copy = await node.snapshot()
+        monkeypatch.setattr("unpin.agent.durable.sync", failing)
+        await node.send(restore_run(copy))
+        assert "cannot record" in (await node.run_is("two", cause="WorkerUnusable", ran=False)).message
+        assert "two" not in node.engine.processes
+
     async def test_a_flipped_byte_is_never_restored(self, node):
         copy = await node.snapshot()
         flip_a_byte(Path(copy.path, "pages.img"))
