@@ -1,0 +1,66 @@
+"""The parts of a resume that no operator could avoid. This runs in an agent's pod, beside the agent.
+
+CRIU cannot restore an actor without its mounts, descriptors and namespaces. So the engine prepares those for
+a free worker, and only CRIU's process is timed, from its exec to its exit. The images are in the page cache,
+and CRIU has its cache of the kernel's features, as in a resume. The restored process is killed at once.
+
+A bare transfer is one call of the agent's own transfer client, into an empty store on the same disk, until
+the copy is verified and synced. The operator hears of neither.
+"""
+
+import asyncio
+import os
+import secrets
+import ssl
+import time
+from contextlib import asynccontextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import aiohttp
+
+from unpin import transfer
+from unpin.agent.cluster import SERVICE_ACCOUNT, Cluster
+from unpin.api.names import TRANSFER_PORT
+from unpin.sandbox.criu_engine import CriuEngine
+from unpin.sandbox.engine import Launch
+from unpin.store import Store
+
+API = "https://{KUBERNETES_SERVICE_HOST}:{KUBERNETES_SERVICE_PORT}".format_map(os.environ)
+ROOT = Path("/var/lib/unpin")
+
+
+class Floor:
+    def __init__(self, engine, identity):
+        self._engine, self._identity = engine, identity
+
+    async def restore(self, container, copy_path):
+        """The seconds of each of the engine's steps, of which "criu" is the bare restore."""
+        name = f"floor-{secrets.token_hex(4)}"
+        try:
+            launch = Launch(name, "floor", container, 0, (), ROOT / name, 8080)
+            run = await self._engine.restore(
+                launch, asyncio.sleep(0, Path(copy_path)), lambda: asyncio.sleep(0)
+            )
+            return run.timings
+        finally:
+            await self._engine.discard(ROOT / name)
+
+    async def fetch(self, namespace, snapshot_id, digest, agent_ip):
+        with TemporaryDirectory(prefix="floor-", dir=ROOT) as directory:
+            store, source = (
+                Store(Path(directory), [self._identity.install_key]),
+                f"{agent_ip}:{TRANSFER_PORT}",
+            )
+            began = time.perf_counter()
+            await transfer.fetch(store, self._identity.client, namespace, snapshot_id, digest, [source])
+            return time.perf_counter() - began
+
+
+@asynccontextmanager
+async def service():
+    tls = ssl.create_default_context(cafile=SERVICE_ACCOUNT / "ca.crt")
+    async with aiohttp.ClientSession() as http:
+        identity = await Cluster(http, API, tls, SERVICE_ACCOUNT / "token").identity()
+    async with CriuEngine() as engine:
+        yield Floor(engine, identity)
