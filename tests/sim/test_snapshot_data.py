@@ -178,6 +178,21 @@ def test_a_fork_that_loses_its_first_snapshot_goes_back_to_its_origin():
     stage.converge()
 
 
+def test_a_fetch_names_a_forks_origin_and_a_parent_as_bases():
+    stage = Stage().open("alice", replicas=2)
+    stage.user.apply_snapshot("golden", actor="alice")
+    stage.converge()
+    golden = stage.calls_of("FetchCopy")[-1].body.id
+    stage.start("fork", fromSnapshot="golden")
+    stage.pause("fork")
+    of_fork = stage.calls_of("FetchCopy")[-1].body
+    stage.user.apply_snapshot("later", actor="alice", parent="golden")
+    stage.converge()
+    of_child = stage.calls_of("FetchCopy")[-1].body
+    assert len({golden, of_fork.id, of_child.id}) == 3
+    assert of_fork.resembles == of_child.resembles == (golden,)
+
+
 def test_a_namespace_at_its_cap_starts_no_actor_and_still_pauses_and_resumes():
     stage = Stage(10**7, namespace_cap=10**7).open("alice", "bob", replicas=2, durability=ONE_COPY)
     stage.pause("alice", "bob")
