@@ -13,7 +13,7 @@ from tests.soak.watches import version_of
 CALL_EVERY = 1.0
 SHORTEST_GAP = 0.05
 CALL_TIMEOUT = 3
-RUNS_FOR, SLEEPS_FOR = (1, 14), (0, 8)
+RUNS_FOR, SLEEPS_FOR = (2, 10), (0, 4)
 IMPATIENT = 0.2  # the share of changes that do not wait for the last to be done
 DELETED = 0.02  # the share of changes that are a deletion
 
@@ -37,7 +37,7 @@ class Driver:
         self._actor = None
         self._written = 0  # the generation of our last write
         self._doomed = False
-        self._called_at = self._changed_at = 0.0
+        self._called_at = self._changed_at = self._patched_at = 0.0
         self._plan_change(RUNS_FOR)
 
     def drive(self, over):
@@ -105,7 +105,8 @@ class Driver:
         spec, running = actor["spec"], actor["spec"]["state"] == "Running"
         current = actor.condition("Ready").get("observedGeneration") == actor["metadata"]["generation"]
         due = not stormy or time.monotonic() >= self._next_change
-        reached = current and actor.holds("Ready" if running else "Paused")
+        answered = actor.holds("Ready") and self.answered_at > self._patched_at
+        reached = current and (answered if running else actor.holds("Paused"))
         # SnapshotLost is never released: every disk returns, and the snapshot must return with it.
         stopped = actor.status.get("phase") in ("Lost", "Failed") and actor.reason("Ready") != "SnapshotLost"
         if due and current and stopped:
@@ -121,7 +122,7 @@ class Driver:
         world.journal.write("patch", name=self.name, **spec)
         patched = world.api.patch("pausedactors", self.name, {"spec": spec}, world.namespace)
         assert patched, f"{self.name} does not exist"
-        self._written = patched["metadata"]["generation"]
+        self._written, self._patched_at = patched["metadata"]["generation"], time.monotonic()
 
     def _call(self):
         world, before, sent_at = self._world, self._actor, time.monotonic()

@@ -27,18 +27,18 @@ class Lane(NamedTuple):
 
 LANES = (
     Lane("machines", (8, 24), ("reboot_node", "lose_node", "cut_link", "cut_link", "limit_link")),
-    Lane("drains", (4, 16), ("drain_node", "drain_node", "cancel_drain", "cordon", "spot_notice")),
+    Lane("drains", (8, 22), ("drain_node", "drain_node", "cancel_drain", "cordon", "spot_notice")),
     Lane(
         "system",
-        (6, 20),
+        (8, 24),
         (*["kill_agent"] * 4, "restart_agent", "kill_leader", "stop_leader", "freeze_leader"),
     ),
     Lane(
         "workers",
-        (3, 11),
+        (4, 14),
         ("force_delete_worker", "kill_worker", "kill_actor", "evict_worker", "drain_worker"),
     ),
-    Lane("scaling", (5, 20), ("scale",)),  # load, which does not count
+    Lane("scaling", (10, 25), ("scale",)),  # load, which does not count
 )
 
 
@@ -286,6 +286,6 @@ class Saboteur:
 
     def scale(self):
         pool = self._random.choice(POOLS)
-        self._world.scale(
-            pool, self._random.choice([0, 1, *[pool.workers + more for more in (-1, 0, 0, 1, 1)]])
-        )
+        with self._undone_by(self._world.scale, pool, pool.workers + self._random.randint(0, 1)):
+            self._world.scale(pool, self._random.randrange(pool.workers))
+            self._hold(0, 8)

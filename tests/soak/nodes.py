@@ -26,6 +26,8 @@ class Node:
     def ask(self, script):
         """Through a shell that stays open, since entering the node costs more than most questions."""
         with self._lock:
+            if self._shell and self._shell.poll() is not None:  # it ended with the node
+                self.close()
             self._shell = self._shell or subprocess.Popen(
                 [*self._exec, "sh"],
                 stdin=subprocess.PIPE,

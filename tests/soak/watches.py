@@ -32,7 +32,8 @@ def _brief(kind, thing):
         for each in status.get("conditions", [])
     }
     spec = {key: value for key, value in thing["spec"].items() if key != "template"}
-    return brief | {"spec": spec} | status | {"conditions": conditions, "revisions": None}
+    status = {key: value for key, value in status.items() if key not in ("revisions", "origin", "waiting")}
+    return brief | {"spec": spec} | status | {"conditions": conditions}
 
 
 class Watch:
