@@ -19,7 +19,16 @@ from unpin.agent.queue import Ticket
 from unpin.agent.readers import StoreWithReaders
 from unpin.agent.scheduler import Scheduler
 from unpin.agent.threads import on_thread, to_the_end
-from unpin.api.agent import AdoptDirectory, CloneCopy, DeleteCopy, FetchCopy, Holding, Origin, UploadCopy
+from unpin.api.agent import (
+    AdoptDirectory,
+    CloneCopy,
+    CopyReport,
+    DeleteCopy,
+    FetchCopy,
+    Holding,
+    Origin,
+    UploadCopy,
+)
 from unpin.store import Copy, RefusedError, StoreError, adoption, cloning
 from unpin.store.space import Reservation
 
@@ -50,6 +59,10 @@ class Copies:
         self._damaged: set[Key] = set()
         self._users = Counter[Key]()
         self._released = asyncio.Event()
+        # An earlier agent's fetches show as failed, so that they are taken up again or deleted.
+        self._interrupted = set(store.partials())
+        for key in self._interrupted:
+            self.publish(key)
         self._publish_all()
 
     def publish(self, key: Key) -> None:
@@ -61,7 +74,11 @@ class Copies:
             self._metrics.damaged.inc()
             log.warning("a copy is damaged", namespace=copy.namespace, snapshot=copy.id, why=copy.message)
         subject = None if key in self._deleting else self._fetches.get(key) or copy
-        self._inventory.set_copy(key, subject.report() if subject else None)
+        report = subject.report() if subject else None
+        if report is None and key in self._interrupted:
+            message = "the agent restarted"
+            report = CopyReport(namespace=key[0], id=key[1], state=Holding.FAILED, message=message)
+        self._inventory.set_copy(key, report)
 
     def is_verified(self, key: Key) -> bool:
         copy = self._store.get(*key)
@@ -156,6 +173,7 @@ class Copies:
 
     async def fetch(self, command: FetchCopy) -> None:
         key = command.namespace, command.id
+        self._interrupted.discard(key)
         if (fetch := self._fetches.get(key)) and not fetch.failure:
             if fetch.can_go_on(command):
                 fetch.command = command
@@ -172,6 +190,7 @@ class Copies:
     async def delete(self, command: DeleteCopy) -> None:
         key = command.namespace, command.id
         self._deleting.add(key)
+        self._interrupted.discard(key)
         self.publish(key)
         evicted: list[Copy] = []
         try:

@@ -67,6 +67,10 @@ class Store:
     def get(self, namespace: str, id: str) -> Copy | None:
         return self._copies.get(f"{namespace}.{id}")
 
+    def partials(self) -> list[tuple[str, str]]:
+        """The namespace and id of each copy that is partly fetched."""
+        return [address for name in os.listdir(self._layout.partial) if (address := parse_name(name))]
+
     def space(self) -> Space:
         usage = shutil.disk_usage(self._layout.top)
         return Space(usage.total, usage.free)

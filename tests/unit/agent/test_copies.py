@@ -61,6 +61,19 @@ async def test_a_deleted_copy_is_gone_on_return(node):
     assert (node.copies, list(node.root.rglob("pages.img"))) == ({}, [])
 
 
+async def test_a_fetch_that_a_crash_cut_short_is_reported_until_it_is_done_or_deleted(node, other):
+    copy, partials = await node.snapshot(), other.root / "store/partial"
+    for id in ("one", "two"):
+        (partials / f"{NAMESPACE}.{id}/files").mkdir(parents=True)
+    await other.restart()
+    await other.copy_is("two", state="Failed")
+
+    await other.send(fetch_copy(copy, node.source))
+    await other.copy_is("one", state="Verified")
+    await other.send(DELETE.but(id="two"))
+    assert (list(other.copies), list(partials.iterdir())) == (["one"], [])
+
+
 async def test_a_deletion_waits_for_a_peer_that_is_reading(node, other, monkeypatch):
     copy = await node.snapshot()
     reading, go_on, enter = threading.Event(), threading.Event(), PageFiles.__enter__
