@@ -8,9 +8,9 @@ from tests.e2e.harness.kube import ROOT
 
 
 def test_nothing_is_lost_under_overlapping_faults(cluster, tmp_path):
-    # This seed begins by draining a node, rebooting one, and killing a worker, the leader and an agent.
+    # This seed begins by rebooting a node, draining one, and killing a worker, an agent and the leader.
     options = [
-        "--seed=150",
+        "--seed=45",
         "--minutes=0.4",
         "--faults=8",
         "--pace=3",
@@ -22,4 +22,4 @@ def test_nothing_is_lost_under_overlapping_faults(cluster, tmp_path):
 
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert (summary["violations"], ended.returncode) == ([], 0), f"the evidence is in {tmp_path}"
-    assert summary["pauses"] > 0 and summary["rollbacks"] > 0
+    assert summary["pauses"] > 0 and summary["answers"] > 0

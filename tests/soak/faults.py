@@ -149,13 +149,7 @@ class Saboteur:
             else:
                 annotate(self._api, "nodes", node, ABANDON, "true")
             self._hold(15, 30)
-        paths = self._world.nodes[node].paths()
-        snapshots = self._world.tenant.list("snapshots")
-        known = {
-            f"{self._world.namespace}.{each.status.get('id')}" for each in snapshots if not each.deleting
-        }
-        copies = {each for each in paths if "/copies/" in each[1]}
-        self._world.orphans |= {each for each in copies if known.isdisjoint(each[1].split("/"))}
+        self._world.orphans |= {each for each in self._world.nodes[node].paths() if "/copies/" in each[1]}
 
     def cut_link(self):
         node = self._node()

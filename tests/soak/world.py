@@ -35,7 +35,7 @@ class World:
         self.busy_at = {}  # when each node last began a pause or a launch
         self.harmed = {}  # see History
         self.examined = set()  # the subjects of violations whose evidence is saved
-        self.orphans = set()  # (node, path) of copies whose Snapshots went while the node counted as gone
+        self.orphans = set()  # (node, path) of the copies that nodes had while they counted as gone
 
     def workers(self):
         return self.tenant.list("pods", "unpin.dev/role=worker")
