@@ -40,6 +40,22 @@ def test_the_status_says_so_when_the_only_source_dies_in_mid_transfer():
     assert stage.lives("alice") == 2
 
 
+@pytest.mark.parametrize("fetch_arrives", [False, True])
+def test_a_copy_that_was_only_begun_does_not_keep_a_lost_snapshot_from_being_called_lost(fetch_arrives):
+    stage = Stage(SLOW_TO_COPY).open("alice", replicas=1)
+    machine = stage.machine_of("alice")
+    stage.at_next(lambda call: call.verb == "FetchCopy", lambda: None if fetch_arrives else Fate.CRASH_BEFORE)
+    stage.want("alice", "Paused")
+    stage.until(lambda: stage.calls_of("FetchCopy"))
+    stage.run(0.5)
+    machine.destroy()
+    machine.delete_node()
+    stage.until_shown("alice", "SnapshotLost")
+    assert not stage.snapshot("alice").holds("Migrating")
+    stage.user.retry(stage.actor("alice"))
+    stage.resume("alice")
+
+
 def test_while_the_store_answers_503_the_copy_stays_guarded_and_the_upload_is_retried():
     stage = Stage().open("alice", replicas=1, durability=STORED)
     stage.store.refuses.add("PUT")

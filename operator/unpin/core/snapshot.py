@@ -83,6 +83,7 @@ def _maintain(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) 
     status = status.but(object_store=upload.record, taking=None)
     layout = lay_out(view, snapshot, status, copies)
     fetches = _start_transfers(view, snapshot, status, copies, evidence, layout, now, plan)
+    _fail_transfers_without_a_source(view, status, copies, evidence)
     status = _with_keeper(view, status, copies, layout)
     _drop_unwanted(view, snapshot, status, copies, layout)
 
@@ -199,6 +200,17 @@ def _start_transfers(
         )
         fetches.append(_fetch(view, snapshot, status, node, sources, transfer.purpose, store))
     return fetches
+
+
+def _fail_transfers_without_a_source(
+    view: View, status: SnapshotStatus, copies: dict[str, Copy], evidence: Mapping[str, CopyReport]
+) -> None:
+    """One that its agent never heard of would otherwise pass for a copy that may be whole, for ever."""
+    if stored.is_stored(status) or any(copy.state in _WHOLE for copy in copies.values()):
+        return
+    for node, copy in copies.items():
+        if copy.state is CopyState.TRANSFERRING and node not in evidence and view.site(node).connected:
+            copies[node] = copy.but(message="no node has a copy to send")
 
 
 def _with_keeper(

@@ -23,7 +23,9 @@ def verdicts(
     if protected.reason in (Reason.PROTECTED, Reason.NOT_ENOUGH_NODES):
         protected = _not_stored(status, store_refusal) or protected
     migrating = Verdict(False, Reason.AT_REST)
-    if targets := _nodes(status, CopyState.TRANSFERRING):
+    transfers = (copy for copy in status.copies if copy.state is CopyState.TRANSFERRING)
+    # With nothing to copy from, one that has failed is not tried again.
+    if targets := [copy.node for copy in transfers if ready.holds or not copy.message]:
         migrating = Verdict(True, Reason.COPYING, f"Copying to {listed(targets)}.")
     return {"Ready": ready, "Protected": protected, "Migrating": migrating}
 
