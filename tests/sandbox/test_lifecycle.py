@@ -9,8 +9,9 @@ import pytest
 
 from tests.sandbox.actors import Actor, eventually
 from unpin.sandbox.criu_engine import CriuEngine
-from unpin.sandbox.engine import LaunchFailed, SandboxError, WorkerUnusable
+from unpin.sandbox.engine import CheckpointFailed, LaunchFailed, SandboxError, WorkerUnusable
 from unpin.sandbox.process import Process
+from unpin.sandbox.runs import init_of
 
 
 async def test_the_self_test_passes_and_cleans_up(engine, tmp_path):
@@ -30,6 +31,20 @@ async def test_a_missing_command_is_named_and_frees_the_worker(actor, worker):
         await actor.start(pod := worker(), "pyhton")
     await actor.start(pod)
     assert await actor.ask("os.getcwd()") == "/srv/app"
+
+
+async def test_a_command_that_dies_as_the_checkpoint_begins_leaves_no_snapshot(actor, worker, tmp_path):
+    await actor.start(worker(), "sleep", "600")
+    init, command = init_of(actor.run.home).family()
+    init.send(signal.SIGSTOP)  # as CRIU stops it, before it has seen the death
+    await eventually(lambda: asyncio.to_thread(lambda: "State:\tT" in (init.proc / "status").read_text()))
+    command.kill()
+
+    with pytest.raises(CheckpointFailed, match="has ended"):
+        await actor.engine.checkpoint(actor.run, tmp_path / "snapshot")
+
+    assert not (tmp_path / "snapshot").exists()
+    assert (await actor.engine.wait(actor.run)).status == -signal.SIGKILL
 
 
 async def test_an_exit_is_reported_with_its_status_and_output(actor, worker):

@@ -14,6 +14,7 @@ from unpin.sandbox.stage import borrowed
 from unpin.sandbox.worker import cgroups_of
 
 _ATTEMPTS = 5
+_COMMAND_MEMORY = "images/mm-2.img"  # the command is the init's first child, and so has pid 2
 
 
 def checkpoint(paths: NodePaths, home: Path, into: Path) -> None:
@@ -47,6 +48,8 @@ def _write(paths: NodePaths, home: Path, record: RunRecord, init: Process, into:
     ]
     into.mkdir(mode=0o700, parents=True, exist_ok=True)
     holding = _dump(paths, home, record, init, into / "images", options)
+    if not (into / _COMMAND_MEMORY).exists():  # such a snapshot would replace a good one, and never run
+        raise CheckpointFailed("the actor has ended")
     used = _storage_used(home, record, init)
     held.save(holding, into / "held")
 
