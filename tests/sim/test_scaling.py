@@ -98,3 +98,24 @@ def test_the_autoscaler_packs_actors_together_and_spares_the_worker_of_an_older_
     stage.converge()
     assert (len(stage.workers()), stage.lives("old")) == (2, 1)
     assert stage.worker_of("b").name == stage.worker_of("d").name
+
+
+def test_a_roll_moves_an_actor_only_when_a_new_worker_stands_free_for_it():
+    names = ("alice", "bob", "carol")
+    stage = Stage().open(*names, replicas=3)
+    for machine in stage.machines.values():
+        machine.start_seconds = 60
+    stage.shown.clear()
+    stage.user.change_container(stage.pool(), workingDir="/new")
+    stage.converge()
+    assert [stage.lives(name) for name in names] == [2, 2, 2]
+    assert not {"WorkersStarting", "NoCapacity"} & {reason for name in names for reason in stage.shown[name]}
+
+
+def test_a_roll_ends_though_a_waiting_actor_takes_its_extra_worker():
+    stage = Stage().open("alice", "bob", replicas=2)
+    stage.user.apply_actor("carol")
+    stage.until_shown("carol", "NoCapacity")
+    stage.user.change_container(stage.pool(), workingDir="/new")
+    stage.converge()
+    assert [pod.spec["containers"][0].get("workingDir") for pod in stage.workers()] == ["/new"] * 2

@@ -102,7 +102,7 @@ def plan_changes(view: View, pool: WorkerPool, workers: Sequence[Worker], now: f
         changes.remove += _cheapest(view, pool, staying, -(room + surge))
     else:
         changes.start = max(0, min(room + len(stale), room + surge))
-        changes.remove += _roll(view, pool, staying, stale, wanted)
+        changes.remove += _roll(view, pool, staying, stale, claimed, wanted)
         changes.replace = [
             worker
             for worker in staying
@@ -117,7 +117,12 @@ def _was_made_for(worker: Worker) -> bool:
 
 
 def _roll(
-    view: View, pool: WorkerPool, workers: Sequence[Worker], stale: list[Worker], wanted: int
+    view: View,
+    pool: WorkerPool,
+    workers: Sequence[Worker],
+    stale: list[Worker],
+    claimed: set[str],
+    wanted: int,
 ) -> list[Worker]:
     """The outdated workers that can go now. A template that does not start costs one idle worker at most."""
     broken = [worker for worker in stale if not worker.pod.ready and not worker.actors]
@@ -127,9 +132,16 @@ def _roll(
     idle = [worker for worker in stale if not worker.actors]
     if idle:
         return _cheapest(view, pool, idle, surplus + 1)
-    # A busy one goes only when its actors have somewhere to land.
-    landing = sum(w.current and w.standing is Standing.USABLE and not w.actors for w in workers)
-    return _cheapest(view, pool, stale, landing)
+    # A busy one goes only when its actors have a worker to land in that nobody else is on the way to.
+    unclaimed = (worker for worker in workers if worker.pod.metadata.uid not in claimed)
+    vacant = sum(w.current and w.standing is Standing.USABLE and not w.actors for w in unclaimed)
+    pods = view.pods(By.WORKERS_OF_POOL, key_of(pool))
+    emptying = sum(
+        bool(view.ledger.find(By.ACTORS_IN_WORKER, p.metadata.uid)) for p in pods if p.metadata.deleting
+    )
+    # Waiting actors may have taken the extra workers, and the pool must still come back to its size.
+    too_many = sum(worker.actors > 0 for worker in workers) - wanted
+    return _cheapest(view, pool, stale, max(vacant - emptying, too_many))
 
 
 def will_supply(
