@@ -78,7 +78,7 @@ class Frame(NamedTuple):
     data: bytes | memoryview
     wire_bytes: int
     wire_seconds: float  # from its first byte to its last
-    compress_seconds: float | None  # by the sender's clock; None if it did not try
+    zstd_seconds: float | None  # to compress it and to expand it; None if the sender did not try
 
 
 @contextmanager
@@ -146,14 +146,15 @@ class Connection:
             raise PeerError(f"it sent a frame of {length:,} bytes, which is past the limit")
         started = time.perf_counter()
         data: bytes | memoryview = self._read(length)
-        seconds = time.perf_counter() - started
+        arrived = time.perf_counter()
         if kind == _Kind.ERROR:
             raise PeerError(str(data, "utf-8", "replace"))
         if kind == _Kind.ZSTD:
             data = self._expand(data, limit)
         if exact and len(data) != limit:
             raise PeerError(f"it sent {len(data):,} bytes in place of {limit:,}")
-        return Frame(data, length, seconds, microseconds / 1e6 if microseconds else None)
+        zstd_seconds = microseconds / 1e6 + time.perf_counter() - arrived if microseconds else None
+        return Frame(data, length, arrived - started, zstd_seconds)
 
     def _expand(self, packed: bytes | memoryview, limit: int) -> bytes:
         try:
