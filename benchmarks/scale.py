@@ -30,10 +30,11 @@ from benchmarks.report import Figure
 from benchmarks.scale_population import actor_name
 from benchmarks.scale_rig import NAMESPACE, SLOTS, rig_in, until
 from unpin.api import names
+from unpin.controller import head_start
 
 REST_SECONDS = 5
 RESUME_ROUNDS = 2
-BURSTS = 3
+BURSTS = 2
 AT_ONCE = 32
 BARE_WRITES = 1500
 
@@ -107,6 +108,10 @@ async def drain(rig, operator, measured, node):
 async def fail_over(rig, leader):
     standby = rig.start_operator("--write-rate=1000000")
     await until(lambda: standby.has_logged("standing by"))
+    if rig.population.size >= head_start.LARGE:
+        await until(
+            lambda: all(standby.has_logged(f"following every {k}") for k in ("PausedActor", "Snapshot"))
+        )
     await standby.idle()
     [name] = some_actors(rig, 1)
     api_cpu, cpu, began = await rig.api_cpu_seconds(), standby.cpu_seconds(), time.monotonic()

@@ -29,6 +29,7 @@ NODES, SLOTS_PER_NODE = 10, 10
 SLOTS = NODES * SLOTS_PER_NODE
 PATIENCE = 600
 OPERATOR = [Path(sys.executable).with_name("unpin"), "operator"]
+_QUEUE_ONLY = [("name[]", "unpin_leader"), ("name[]", "unpin_queue_length")]
 _CRDS = Path(__file__).parents[1] / "crds"
 _WRITES = re.compile(
     r'^apiserver_request_total\{.*,resource="(\w+)".*verb="(?:POST|PUT|PATCH|DELETE)".* (\S+)$', re.M
@@ -75,7 +76,7 @@ class Replica:
                     return since
 
     async def _has_work(self):
-        async with self._http.get(f"http://127.0.0.1:{self._port}/metrics") as answer:
+        async with self._http.get(f"http://127.0.0.1:{self._port}/metrics", params=_QUEUE_ONLY) as answer:
             return bool(re.search(r"^unpin_queue_length [^0]", await answer.text(), re.MULTILINE))
 
     async def stop(self):

@@ -54,12 +54,14 @@ class Mirror:
         self.feed.settle(key, began)
         return body
 
-    async def resync(self, kind: Kind) -> None:
+    async def resync(self, kind: Kind) -> int:
+        """Returns the resourceVersion of the list."""
         began, version = self.view.ledger.tick(), 0
         listed: set[Key] = set()
         async for items, version in self._api.pages(kind, selector=SELECTORS.get(kind, "")):  # noqa: B007
             listed.update(self.observe(kind, body) for body in items)
         self.feed.prune(kind, listed, version, began, self._clock())
+        return version
 
 
 def _is_finalized(kind: Kind, metadata: Json) -> bool:

@@ -21,6 +21,7 @@ from unpin.controller.dispatch import Dispatcher
 from unpin.controller.events import EventPoster
 from unpin.controller.gateway_links import GatewayLinks
 from unpin.controller.handlers import lifecycle
+from unpin.controller.head_start import HeadStart
 from unpin.controller.install import Installation
 from unpin.controller.links import Links
 from unpin.controller.metrics import Metrics
@@ -59,6 +60,9 @@ class Operator:
         )
         self.reconciler.leading = lambda: self._leadership.leading
         self.metrics = Metrics(self.reconciler, self._installation.expiries, time.time)
+        self._head_starts = {
+            kind: HeadStart(paced, self.reconciler.mirror, kind) for kind in (Kind.SNAPSHOT, Kind.ACTOR)
+        }
         self._listed_at = dict.fromkeys(Kind, 0.0)
         self._watched: set[Kind] = set()
         self._tasks: list[asyncio.Task[None]] = []
@@ -107,7 +111,11 @@ class Operator:
 
     async def _stand_for_leader(self) -> None:
         log.info("standing by")
-        self.reconciler.epoch = await self._leadership.acquire()
+        async with asyncio.TaskGroup() as group:
+            followers = [group.create_task(_persist(each.keep, 1)) for each in self._head_starts.values()]
+            self.reconciler.epoch = await self._leadership.acquire()
+            for follower in followers:
+                follower.cancel()
         log.info("leading", epoch=self.reconciler.epoch)
         deposed = asyncio.Event()
         self.reconciler.on_deposed = deposed.set
@@ -123,13 +131,18 @@ class Operator:
             await self._leadership.release()
             log.info("no longer leading")
 
+    async def _catch_up(self, kind: Kind) -> None:
+        """Kopf's watch may lag behind the last leader's writes. Nothing is decided until all are known."""
+        head_start = self._head_starts.get(kind)
+        if not (head_start and await head_start.use(self.reconciler.epoch)):
+            await self._list(kind)
+
     async def _lead(self) -> None:
         await self._installation.renew_certificates()
         links = Links(self._agents, self.reconciler)
         async with asyncio.TaskGroup() as group:
             group.create_task(links.run())
-            # A watch may lag behind the last leader's writes. Nothing is decided until a list has them all.
-            await asyncio.gather(*(group.create_task(self._list(kind)) for kind in Kind))
+            await asyncio.gather(*(group.create_task(self._catch_up(kind)) for kind in Kind))
             self.reconciler.take_over()
             group.create_task(GatewayLinks(self.reconciler, self._installation.tls).run())
             group.create_task(_persist(self._installation.renew_certificates, _RENEW_CERTIFICATES_EVERY))

@@ -1,0 +1,72 @@
+"""Spares a new leader the list of a large kind, which can take the API server longer than the Lease lasts.
+
+A standby follows such a kind in one unbroken stream from a list. On taking over it writes to one object of the
+kind, and reads the stream up to that write. Every write of the last leader came before it.
+"""
+
+import asyncio
+from contextlib import aclosing
+from math import inf
+
+import structlog
+
+from unpin.api import names
+from unpin.controller.mirror import Mirror
+from unpin.core.objects import Kind
+from unpin.kube.client import Kube
+from unpin.kube.errors import Expired, KubeError
+
+log = structlog.get_logger(__name__)
+
+MARK = f"{names.GROUP}/epoch"
+LARGE = 1000  # objects
+_ROUND_SECONDS = 30
+_MARK_ARRIVES_WITHIN = 3
+
+
+class HeadStart:
+    def __init__(self, kube: Kube, mirror: Mirror, kind: Kind) -> None:
+        self._kube, self._mirror, self._kind = kube, mirror, kind
+        self._objects = mirror.view.objects[kind]
+        self._complete_through: int | None = None
+
+    async def keep(self) -> None:
+        """One round, for a standby to repeat."""
+        if len(self._objects) < LARGE:
+            self._complete_through = None
+        elif self._complete_through is None:
+            self._complete_through = await self._mirror.resync(self._kind)
+            log.info(f"following every {self._kind}")
+        else:
+            await self._follow(self._complete_through, _ROUND_SECONDS)
+
+    async def use(self, epoch: int) -> bool:
+        """Whether the view now has all that was written before this call. If not, it takes a list."""
+        since, marked = self._complete_through, next(iter(self._objects), None)
+        if since is None or marked is None:
+            return False
+        try:
+            async with asyncio.timeout(_MARK_ARRIVES_WITHIN):
+                answer = await self._kube.patch(*marked, {"metadata": {"annotations": {MARK: str(epoch)}}})
+                mark = int(answer["metadata"]["resourceVersion"])
+                # A mark that is no later means that versions have gone back, as after a restore of etcd.
+                return since < mark and await self._follow(since, _MARK_ARRIVES_WITHIN, until=mark)
+        except (KubeError, TimeoutError) as error:
+            log.warning("must list", kind=self._kind, cause=str(error) or "the watch lags")
+            return False
+        finally:
+            self._complete_through = None
+
+    async def _follow(self, since: int, seconds: int, until: float = inf) -> bool:
+        try:
+            async with aclosing(self._kube.watch(self._kind, since, seconds)) as events:
+                async for type_, body in events:
+                    if type_ != "BOOKMARK":
+                        self._mirror.observe(self._kind, body, deleted=type_ == "DELETED")
+                    self._complete_through = int(body["metadata"]["resourceVersion"])
+                    if self._complete_through >= until:
+                        return True
+        except Expired:
+            self._complete_through = None
+            raise
+        return False
