@@ -9,6 +9,7 @@ At rest     Writes that the API server counts from that start until some seconds
 Resume      From the spec patch until a watch shows Ready, one at a time, of actors chosen at random.
 Memory      The process's peak resident size after start-up, the resumes and a drain.
 Drain       The operator's CPU from a cordon and the eviction of the guard until every copy has left the node.
+            Nodes hold unequal shares, so linear is taken as the ratio of the copies that had to move.
 Failover    SIGKILL to the leader while a standby waits, and a resume asked for straight after.
 Sustained   Bursts of 100 resumes, 32 at a time, with --write-rate lifted. The pauses between are not timed. The
             baseline is the rate of bare status writes, 32 at a time with no operator running, divided by the
@@ -189,7 +190,12 @@ def report_sizes(few, some, many):
     report.note(
         f"{1024 * (many.peak_mib - some.peak_mib) / (many.actors - some.actors):.1f} KiB for each actor"
     )
-    linear("Operator's CPU for a drain, stand-in agents", "drain_cpu", "s", times)
+    linear(
+        "Operator's CPU for a drain, stand-in agents",
+        "drain_cpu",
+        "s",
+        round(many.drained_copies / some.drained_copies, 1),
+    )
     for each in (many, some):
         report.note(f"{each.drained_copies:,} copies left the node in {each.drain_seconds:.1f} s")
 
