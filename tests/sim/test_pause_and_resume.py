@@ -82,12 +82,14 @@ def test_a_restore_that_always_fails_gives_up_frees_the_worker_and_keeps_the_sna
     assert not any(machine.disk.copies for machine in stage.machines.values())
 
 
-def test_an_actor_resumes_only_on_a_processor_with_all_its_features():
+@pytest.mark.parametrize("tag_moves", [False, True])  # then a worker is made for it, and does not fit either
+def test_an_actor_resumes_only_on_a_processor_with_all_its_features(tag_moves):
     stage = Stage(nodes=0)
     rich = stage.add_machine(features="avx sse", room=1)
     stage.open("alice", replicas=1).pause("alice", protected=False)
     stage.start("bob")
     stage.add_machine(features="sse")
+    stage.tags = {"app:1": "moved"} if tag_moves else {}
     stage.scale(2)
     stage.want("alice", "Running")
     stage.settle()

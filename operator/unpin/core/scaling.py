@@ -157,6 +157,8 @@ def will_supply(
             or needs_own_worker(pool, workers, needs)
         )
     idle = [worker for worker in staying if not worker.actors]
+    claimed = _claims(view, pool, staying)[0] if idle else ()
+    idle = [worker for worker in idle if worker.pod.metadata.uid not in claimed]  # only these make way
     if needs_own_worker(pool, workers, needs):
         return bool(wanted and idle)
     return (
