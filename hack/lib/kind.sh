@@ -50,4 +50,8 @@ backend_load() { # TAG
     rm "$RUN/image.tar"
 }
 
+backend_server_place() {
+    docker inspect --format '{{.NetworkSettings.Networks.kind.Gateway}}' "$(backend_control_plane)"
+}
+
 backend_sandbox_env() { :; } # tests/sandbox needs root on this machine, which kind does not ask for

@@ -67,6 +67,7 @@ backend_nodes() { printf '%s\n' node{1..3}; }
 backend_control_plane() { echo hub; }
 backend_is_running() { is_running "$1"; }
 backend_exec() { on "$@"; }
+backend_server_place() { echo "$API_IP nsenter --target $(pid_of hub) --net"; }
 
 backend_stop_node() {
     power_off "$1"

@@ -84,6 +84,7 @@ END
         echo "address add $(node_ip "$name")/24 dev eth0"
         echo "link set eth0 up"
         echo "route add $SERVICE_CIDR dev eth0" # kube-proxy rewrites only what has a route
+        echo "route add $API_IP via $HUB_IP"
         for path in "$RUN"/machines/node*; do
             peer=${path##*/}
             [[ $peer == "$name" ]] || echo "route add $(pod_subnet "$peer") via $(node_ip "$peer")"

@@ -6,7 +6,7 @@ import shutil
 import socket
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,14 +57,17 @@ class S3Server:
 
 
 @contextmanager
-def s3_server(directory: Path, host: str = "127.0.0.1", port: int = 0) -> Iterator[S3Server]:
-    """Serve on one address of this machine. Data and the log go in `directory`."""
+def s3_server(
+    directory: Path, host: str = "127.0.0.1", port: int = 0, launcher: Sequence[str] = ()
+) -> Iterator[S3Server]:
+    """Serve on one address, in the network that `launcher` enters. Data and the log go in `directory`."""
     if not (program := shutil.which("minio")):
         raise RuntimeError('minio is not on PATH: run hack/setup s3, then eval "$(hack/setup env)"')
     directory = Path(directory).resolve()
     (directory / "data" / BUCKET).mkdir(parents=True, exist_ok=True)
-    with socket.create_server((host, port)) as probe:
-        port = probe.getsockname()[1]
+    if not port:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
     server = S3Server(f"http://{host}:{port}", secrets.token_hex(8), secrets.token_hex(16))
     environment = {
         "HOME": str(directory),
@@ -77,7 +80,7 @@ def s3_server(directory: Path, host: str = "127.0.0.1", port: int = 0) -> Iterat
     }
     log = directory / "minio.log"
     with log.open("w") as output:
-        command = [program, "server", "--quiet", "--address", f"{host}:{port}", "data"]
+        command = [*launcher, program, "server", "--quiet", "--address", f"{host}:{port}", "data"]
         process = subprocess.Popen(command, cwd=directory, env=environment, stdout=output, stderr=output)
     try:
         deadline = time.monotonic() + START_SECONDS
