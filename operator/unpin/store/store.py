@@ -238,11 +238,12 @@ class Store:
             return self._drop(cache.surplus(self.copies(), keep_bytes), garbage)
 
     def clean(self, idle_seconds: float = 3600) -> None:
-        """Empty the trash, and remove staged and partial copies unused for so long. Safe at any time."""
+        """Empty the trash, and remove what a crash left staged, and partial copies unused for so long."""
         with self._changing() as garbage:
             garbage += self._layout.trash.iterdir()
             for path in {*self._layout.staging.iterdir(), *self._layout.partial.iterdir()} - self._in_use:
-                if time.time() - path.lstat().st_mtime >= idle_seconds:
+                resumable = path.parent == self._layout.partial
+                if not resumable or time.time() - path.lstat().st_mtime >= idle_seconds:
                     garbage += self._layout.throw_away(path)
 
     def _make_room(self) -> None:

@@ -75,10 +75,11 @@ def test_cleaning_takes_only_what_is_abandoned(store, reopen, tmp_path):
     put(store, FILES)
     store.stage("team", "crashed")
     (tmp_path / "node/store/trash/old").mkdir()
+    (tmp_path / "node/store/partial/team.fetched").mkdir()
     store = reopen()
     store.stage("team", "busy")
     store.clean()
-    assert leftovers(tmp_path) == ["copies/team.s1", "staging/team.busy", "staging/team.crashed"]
+    assert leftovers(tmp_path) == ["copies/team.s1", "partial/team.fetched", "staging/team.busy"]
     store.clean(idle_seconds=0)
     assert leftovers(tmp_path) == ["copies/team.s1", "staging/team.busy"]
 
