@@ -14,7 +14,6 @@ def test_nothing_is_lost_under_overlapping_faults(cluster, tmp_path):
         "--minutes=0.4",
         "--faults=8",
         "--pace=3",
-        "--patience=120",
         f"--output={tmp_path}",
     ]
 
