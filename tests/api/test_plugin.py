@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from unpin.plugin import doctor
 from unpin.plugin.output import harmless
 
 NOW = "2026-01-01T00:00:00Z"
@@ -247,3 +248,12 @@ def test_doctor_names_what_is_missing(kubectl):
     results = {row["check"]: row["result"] for row in json.loads(done.stdout)["checks"]}
     assert done.returncode == 1
     assert (results["crds"], results["operator"], results["agents"]) == ("ok", "failed", "failed")
+
+
+@pytest.mark.parametrize("name, result", [("unpin-gateway", "warning"), ("unpin-operator", "failed")])
+async def test_doctor_lets_only_the_gateway_have_no_replicas(name, result):
+    class ScaledToZero:
+        async def read(self, *_):
+            return {"spec": {"replicas": 0, "template": {"spec": {"containers": [{"image": "unpin"}]}}}}
+
+    assert (await doctor._workload(ScaledToZero(), "Deployment", name))[0] == result

@@ -16,6 +16,7 @@ from unpin.plugin.errors import Failure, Refusal
 from unpin.plugin.output import say_json, table
 
 _HOME = names.SYSTEM_NAMESPACE
+_GATEWAY = "unpin-gateway"
 # The operator renews a certificate long before this.
 _EXPIRY_MARGIN = timedelta(days=30)
 _LEASE_SLACK = timedelta(seconds=60)  # for this machine's clock
@@ -41,7 +42,7 @@ async def doctor(cluster: Cluster, as_json: bool) -> None:
         "operator": lambda: _workload(cluster, "Deployment", "unpin-operator"),
         "leader": lambda: _leader(cluster),
         "agents": lambda: _workload(cluster, "DaemonSet", "unpin-agent"),
-        "gateway": lambda: _workload(cluster, "Deployment", "unpin-gateway"),
+        "gateway": lambda: _workload(cluster, "Deployment", _GATEWAY),
     }
     findings = []
     for name, check in checks.items():
@@ -92,6 +93,8 @@ async def _workload(cluster: Cluster, kind: str, name: str) -> tuple[Result, str
         ready, wanted = status.get("numberReady", 0), status.get("desiredNumberScheduled", 0)
     else:
         ready, wanted = status.get("readyReplicas", 0), body["spec"]["replicas"]
+    if name == _GATEWAY and not wanted:
+        return Result.WARNING, "it has no replicas, so no request wakes an actor in state Auto"
     detail = (
         f"{ready} of {wanted} ready, with image {body['spec']['template']['spec']['containers'][0]['image']}"
     )
