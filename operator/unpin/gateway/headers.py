@@ -4,7 +4,7 @@ import re
 
 import h11
 
-from unpin.gateway.refusal import Outcome, Refusal
+from unpin.gateway.refusal import OUTCOME_HEADER, Outcome, Refusal
 from unpin.gateway.watch import Key
 
 type _Message = h11.Request | h11.Response | h11.InformationalResponse
@@ -43,7 +43,10 @@ def for_actor(request: h11.Request, address: str) -> h11.Request:
 
 
 def for_caller(response: h11.Response, *, close: bool) -> h11.Response:
-    headers = _end_to_end(response) + [(b"Connection", b"close")] * close
+    # An actor may pass on a refusal that it got itself. The caller must not take that for "nothing was done".
+    ours = OUTCOME_HEADER.lower().encode()
+    headers = [header for header in _end_to_end(response) if header[0].lower() != ours]
+    headers += [(b"Connection", b"close")] * close
     return h11.Response(status_code=response.status_code, reason=response.reason, headers=headers)
 
 

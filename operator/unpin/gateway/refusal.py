@@ -6,6 +6,7 @@ from http import HTTPStatus
 import h11
 import msgspec
 
+OUTCOME_HEADER = "Unpin-Gateway"
 RETRY_AFTER_SECONDS = 5
 
 
@@ -52,7 +53,7 @@ class Refusal(Exception):
             ("Content-Type", "application/json"),
             ("Content-Length", str(len(body))),
             ("Connection", "close"),
-            ("Unpin-Gateway", self.outcome.value),
+            (OUTCOME_HEADER, self.outcome.value),
         ]
         if status is HTTPStatus.SERVICE_UNAVAILABLE:
             headers.append(("Retry-After", str(RETRY_AFTER_SECONDS)))

@@ -148,6 +148,15 @@ async def test_a_request_that_may_have_been_delivered_is_never_repeated(rig, ans
     assert len(heads) == 1
 
 
+async def test_an_actors_answer_cannot_pass_for_the_gateways_own(rig):
+    async def pass_on_a_refusal(_):
+        return web.Response(status=503, headers={"unpin-gateway": "overloaded"})
+
+    rig.backend.handler = pass_on_a_refusal
+    response = await rig.call()
+    assert response.status == 503 and "Unpin-Gateway" not in response.headers
+
+
 async def test_a_caller_that_hangs_up_is_no_longer_in_flight(rig):
     rig.backend.handler = lambda _: asyncio.Future()
     _, writer = await rig.connect(GET)
