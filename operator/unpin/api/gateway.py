@@ -13,7 +13,9 @@ CLOSE_STREAMS_AFTER = 30.0
 # word is safe to give to another after this time.
 TRUST_VIEW_FOR = 5.0
 
-REPORT_PATH = "/v1/report"  # GET. With the query `after`, the last answer's SEQUENCE_HEADER, it waits for news.
+REPORT_PATH = (
+    "/v1/report"  # GET. With the query `after`, the last answer's SEQUENCE_HEADER, it waits for news.
+)
 SEQUENCE_HEADER = "Unpin-Sequence"
 
 
@@ -31,6 +33,5 @@ class GatewayReport(Model):
     """Whole, each time. It comes once a second, and at once when the operator may be waiting for it: when an
     actor's `held` leaves or reaches 0, or when one that is Pausing has nothing in flight."""
 
-    actors: tuple[
-        Traffic, ...
-    ] = ()  # those with requests, those that run and have had one, and Auto ones Pausing
+    # Those with requests, Auto ones that are Pausing, and those that run and have had a request or left Auto.
+    actors: tuple[Traffic, ...] = ()

@@ -1,5 +1,7 @@
 """`unpin gateway`."""
 
+from typing import Any
+
 import click
 
 from unpin.api.names import HEALTH_PORT
@@ -26,6 +28,12 @@ COUNT = click.IntRange(min=1)
     default=Settings.max_held_per_actor,
     help="The most requests that wait for one actor in this replica.",
 )
+@click.option(
+    "--max-held-per-namespace",
+    type=COUNT,
+    default=Settings.max_held_per_namespace,
+    help="The same, for the actors of one namespace.",
+)
 @click.option("--max-held", type=COUNT, default=Settings.max_held, help="The same, for all actors together.")
 @click.option(
     "--max-connections",
@@ -39,23 +47,14 @@ COUNT = click.IntRange(min=1)
     default=Settings.shutdown_delay,
     help="After SIGTERM, connections are accepted until none has come for this many seconds, or for 30.",
 )
-def gateway(
-    port: int,
-    health_port: int,
-    hold_timeout: float,
-    max_held_per_actor: int,
-    max_held: int,
-    max_connections: int,
-    shutdown_delay: float,
-) -> None:
+def gateway(port: int, health_port: int, **limits: Any) -> None:
     """Run a replica of the gateway. It belongs in the unpin-gateway Deployment."""
     import asyncio
 
     from unpin.gateway.main import run
     from unpin.kube.errors import KubeError
 
-    settings = Settings(hold_timeout, max_held_per_actor, max_held, max_connections, shutdown_delay)
     try:
-        asyncio.run(run(settings, port, health_port))
+        asyncio.run(run(Settings(**limits), port, health_port))
     except (KubeError, OSError) as error:
         raise click.ClickException(str(error)) from error

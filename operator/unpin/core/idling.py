@@ -50,16 +50,16 @@ def yielding(view: View, pool: WorkerPool, workers: Sequence[Worker], now: float
         return chosen
     for needs, queue in sorted(view.ledger.waiters(key_of(pool)).items(), key=lambda item: item[1][0]):
         fitting = [worker for worker in workers if worker.standing is Standing.USABLE and worker.fits(needs)]
-        tenants = [a for w in fitting for a in view.actors(By.ACTORS_IN_WORKER, w.pod.metadata.uid)]
+        occupants = [a for w in fitting for a in view.actors(By.ACTORS_IN_WORKER, w.pod.metadata.uid)]
         short = (
             sum(key not in view.ledger.reservations for _, key in queue)
             - sum(len(worker.free_slots) for worker in fitting)
-            - sum(actor.status.phase is ActorPhase.PAUSING for actor in tenants)
+            - sum(actor.status.phase is ActorPhase.PAUSING for actor in occupants)
         )
         overdue = now >= queue[0][0] + TAKE_TURNS_AFTER
         candidates = [
             actor
-            for actor in tenants
+            for actor in occupants
             if actor.spec.state is WantedState.AUTO and key_of(actor) not in chosen
             if _can_yield(view, actor, now, even_if_busy=overdue)
         ]
@@ -77,12 +77,16 @@ def quiet_at(
         latest = since + TRUST_VIEW_FOR
     if worker and (end := worker.metadata.deletion_timestamp):
         latest = min(latest, (since + end.timestamp()) / 2)  # the state matters more than a stream
-    due = 0.0
+    # One that has just left state Auto may have a request that no report shows yet.
+    due, routed_until = 0.0, min(latest, view.requests.routed_until(actor))
     for gateway in view.gateway_pods():
         if gateway.metadata.uid in view.requests.reports:
             seen = view.requests.at(gateway.metadata.uid, actor)
-            if (seen and seen.in_flight) or (auto and (seen is None or seen.pausing != pausing)):
+            agrees = seen is not None and seen.pausing == pausing
+            if (seen and seen.in_flight) or (auto and not agrees):
                 return latest
-        elif auto and gateway.ready and not gateway.metadata.deleting:
-            due = min(latest, since + TRUST_VIEW_FOR)
+            if not agrees:
+                due = routed_until
+        elif gateway.ready and not gateway.metadata.deleting:
+            due = min(latest, since + TRUST_VIEW_FOR) if auto else routed_until
     return due

@@ -9,9 +9,8 @@ class Requests:
     def __init__(self) -> None:
         self.reports: dict[str, dict[Key, Traffic]] = {}  # by the UID of a gateway that is connected
         self.last_used: dict[Key, float] = {}
-        self._resting: dict[
-            tuple[str, int], tuple[str, float]
-        ] = {}  # by worker and slot: for whom, until when
+        # By worker and slot: for whom, until when.
+        self._resting: dict[tuple[str, int], tuple[str, float]] = {}
 
     def follow(self, old: PausedActor, new: PausedActor | None, now: float) -> None:
         """After any end but a pause that they agreed to, gateways may go on sending to an actor's slot."""
@@ -23,6 +22,12 @@ class Requests:
     def slot_is_clear_at(self, worker_uid: str, slot: int, actor: PausedActor) -> float:
         last, until = self._resting.get((worker_uid, slot), ("", 0.0))
         return 0.0 if last == actor.metadata.uid else until
+
+    def routed_until(self, actor: PausedActor) -> float:
+        """Until when a gateway whose view lags may still take the actor for one that it serves."""
+        run = actor.status.run
+        last, until = self._resting.get((run.worker_uid, run.slot), ("", 0.0)) if run else ("", 0.0)
+        return until if last == actor.metadata.uid else 0.0
 
     def take(self, gateway: str, report: GatewayReport | None, now: float) -> list[Key]:
         """Returns the actors with news. None is for a gateway that no longer answers."""

@@ -50,7 +50,7 @@ class Dispatcher:
                     raise self._refusal(Outcome.TIMED_OUT, actor, failure)
                 if held_for != actor.uid:
                     hold.close()
-                    if not self._tally.has_room(actor):
+                    if not self._tally.has_room(key, actor):
                         raise self._refusal(Outcome.OVERLOADED, actor, failure)
                     hold.enter_context(self._tally.holding(key, held_for := actor.uid))
                 wait = _LOOK_AGAIN_SECONDS

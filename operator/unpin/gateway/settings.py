@@ -9,6 +9,7 @@ from unpin.api.gateway import CLOSE_STREAMS_AFTER
 class Settings:
     hold_timeout: float = 120.0
     max_held_per_actor: int = 256
+    max_held_per_namespace: int = 2048  # so that one tenant's outage leaves room for the others
     max_held: int = 4096
     max_connections: int = 16384
     shutdown_delay: float = 5.0  # with no new connection, before a replica that is stopping takes no more

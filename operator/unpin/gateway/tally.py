@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ class _Entry:
     held: int = 0
     in_flight: dict[asyncio.Timeout, int] = field(default_factory=dict)  # with the run that each went to
     ended_at: float | None = None
+    was_auto: bool = False  # in this run, so the operator may wait for our word on its pause
 
 
 class Tally:
@@ -29,15 +31,19 @@ class Tally:
         self._actors = view.actors.objects
         self._settings = settings
         self._entries: dict[str, _Entry] = {}  # by UID
+        self._held_in = Counter[str]()  # by namespace
         self._changed: dict[Key, asyncio.Event] = {}
         self._news = asyncio.Event()
         self._closing = False
         view.actors.on_change = self._on_change
 
-    def has_room(self, actor: Actor) -> bool:
-        entry = self._entries.get(actor.uid)
-        own = entry.held if entry else 0
-        return self.held < self._settings.max_held and own < self._settings.max_held_per_actor
+    def has_room(self, key: Key, actor: Actor) -> bool:
+        entry, limits = self._entries.get(actor.uid), self._settings
+        return (
+            self.held < limits.max_held
+            and self._held_in[key[0]] < limits.max_held_per_namespace
+            and (entry.held if entry else 0) < limits.max_held_per_actor
+        )
 
     @contextmanager
     def holding(self, key: Key, uid: str) -> Iterator[None]:
@@ -114,6 +120,7 @@ class Tally:
         had_any = bool(entry.held)
         entry.held += step
         self.held += step
+        self._held_in += Counter({entry.key[0]: step})  # which drops a zero
         metrics.HELD.inc(step)
         if had_any != bool(entry.held):
             self.announce()
@@ -126,6 +133,8 @@ class Tally:
     def _on_change(self, key: Key, old: Actor | None, new: Actor | None) -> None:
         if changed := self._changed.pop(key, None):
             changed.set()
+        if old and new and old.auto and not new.auto:
+            self._entry(key, new.uid).was_auto = True
         if new and new.pausing and (new.auto or new.uid in self._entries):
             self._entry(key, new.uid)
             if not old or old.pausing != new.pausing:
@@ -146,6 +155,7 @@ class Tally:
 
     def _tidy(self, uid: str) -> None:
         entry, actor = self._entries[uid], self._actor(uid)
-        has_run = actor and (actor.pausing or (actor.running is not None and entry.ended_at is not None))
+        served = entry.ended_at is not None or entry.was_auto
+        has_run = actor and (actor.pausing or (actor.running is not None and served))
         if not (entry.held or entry.in_flight or has_run):
             del self._entries[uid]

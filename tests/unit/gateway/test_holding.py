@@ -213,3 +213,31 @@ async def test_streams_are_closed_some_time_into_a_pause_unless_it_is_withdrawn(
         await stream
     assert (await unanswered).status == 504
     assert (rig.traffic().pausing, rig.traffic().in_flight) == ((1, 2), 0)
+
+
+async def test_one_namespace_cannot_take_all_the_room(start):
+    rig = await start(max_held_per_namespace=2, max_held=3)
+    rig.kube.put("WorkerPool", "abroad", "pool", {"spec": {}})
+    rig.kube.put("PausedActor", "abroad", "carol", {"spec": {"pool": "pool", "state": "Auto"}})
+    await rig.seen("Paused")
+    await rig.seen("Paused", name="bob")
+    calls = [rig.call(), rig.call(host="bob.home")]
+    await rig.held(2)
+    assert refusal(await rig.call())[:2] == ("overloaded", "Paused")
+    calls.append(rig.call(http=rig.session(STRANGER), host="carol.abroad"))
+    await rig.held(3)
+
+    calls[1].cancel()
+    await rig.held(2)
+    calls.append(rig.call())
+    await rig.held(3)
+    for call in calls:
+        call.cancel()
+
+
+async def test_the_pause_of_an_actor_that_has_left_state_auto_is_acknowledged(rig):
+    await rig.seen("Running", state="Paused")
+    await rig.seen("Pausing", state="Paused", attempt=1)
+    assert rig.traffic().pausing == (1, 1)
+    await rig.seen("Paused", state="Paused")
+    assert rig.traffic() is None
