@@ -25,7 +25,7 @@ from tests.e2e.harness.resources import Actor
 NEEDS_CLUSTER = True
 
 ROUNDS = 20
-DRAINS = 5
+DRAINS = 3
 CYCLES = 3
 NEW_PODS = 3
 LINKS = {"an unlimited link": None, "1 Gbit/s": "1gbit"}
