@@ -18,6 +18,7 @@ SLOWEST_BYTES_PER_SECOND = 64 << 10
 LANDING_SECONDS = 3.0
 
 _PAGE_KEYS = 200
+_NO_SUCH_OBJECT = (" NoSuchKey", " BlobNotFound")
 _CAUSES = {
     "(?i)dns error": "its name does not resolve",
     "(?i)certificate": "its certificate is not trusted",
@@ -92,7 +93,9 @@ class Bucket:
             raise ObjectStoreError(f"cannot {action} {self.url}: it does not answer in time") from None
         except (BaseError, OSError, ValueError) as error:
             status, cause = _explain(str(error))
-            kind = NotStored if status == "404" else ObjectStoreError
+            # A snapshot is given up on this word, so a proxy's 404, or one for the bucket, will not do.
+            is_missing = status == "404" and (action != "read" or cause.endswith(_NO_SUCH_OBJECT))
+            kind = NotStored if is_missing else ObjectStoreError
             raise kind(f"cannot {action} {self.url}: {cause}") from None
 
 
