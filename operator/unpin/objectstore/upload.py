@@ -66,6 +66,9 @@ class _Upload:
         if not (self._place.manifest in present and await self._has_manifest(encoded)):
             await on_thread(lambda check: pace(self._throttle, len(encoded), check))
             await self._bucket.put(self._place.manifest, encoded)
+            # The last node may go on this word, and keys that can write may not be able to read.
+            if not await self._has_manifest(encoded):
+                raise ObjectStoreError(f"{self._bucket.url} took the manifest, and does not give it back")
 
     def _pack(self, chunks: Sequence[int], check: Check) -> bytes:
         compressor, records = zstandard.ZstdCompressor(level=1), [packs.GREETING]

@@ -120,7 +120,7 @@ async def test_a_cancelled_download_continues(proxy, source, target, copy, monke
     assert describe(fetched.path) == describe(copy.path)
 
 
-@pytest.mark.parametrize("fault", ["503", "403", "silence"])
+@pytest.mark.parametrize("fault", ["503", "403", "404", "silence"])
 async def test_a_store_in_trouble_is_not_said_to_lack_the_copy(
     proxy, source, target, copy, monkeypatch, fault
 ):
@@ -133,6 +133,27 @@ async def test_a_store_in_trouble_is_not_said_to_lack_the_copy(
     with pytest.raises(ObjectStoreError, match="in time" if fault == "silence" else fault) as caught:
         await download(target, proxy.access, "team", "s1", copy.digest)
     assert not isinstance(caught.value, NotStored)
+
+
+async def test_a_missing_bucket_is_not_said_to_lack_the_copy(s3, target, copy):
+    with pytest.raises(ObjectStoreError, match="NoSuchBucket") as caught:
+        await download(target, replace(s3, bucket="mistyped").access(), "team", "s1", copy.digest)
+    assert not isinstance(caught.value, NotStored)
+
+
+async def test_an_upload_with_keys_that_cannot_read_does_not_count(proxy, source, copy):
+    proxy.refuse("GET", 403, "manifest")
+    with pytest.raises(ObjectStoreError, match=r"cannot read .* 403"):
+        await upload(source, proxy.access, "team", "s1")
+
+
+async def test_a_write_that_does_nothing_is_not_believed(proxy, source, copy):
+    async def fault(request):
+        return web.Response(headers={"ETag": '"0"'}) if request.method == "PUT" else None
+
+    proxy.fault = fault
+    with pytest.raises(ObjectStoreError, match="does not give it back"):
+        await upload(source, proxy.access, "team", "s1")
 
 
 async def test_a_closed_port_is_named(s3, source, copy):
