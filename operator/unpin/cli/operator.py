@@ -1,3 +1,5 @@
+"""`unpin operator`."""
+
 import socket
 from pathlib import Path
 

@@ -15,6 +15,7 @@ from unpin.agentclient import AgentClient
 from unpin.api import names
 from unpin.api.model import Json
 from unpin.controller import handlers
+from unpin.controller.agent_links import AgentLinks
 from unpin.controller.budget import WriteBudget
 from unpin.controller.console import Console
 from unpin.controller.dispatch import Dispatcher
@@ -23,7 +24,6 @@ from unpin.controller.gateway_links import GatewayLinks
 from unpin.controller.handlers import lifecycle
 from unpin.controller.head_start import HeadStart
 from unpin.controller.install import Installation
-from unpin.controller.links import Links
 from unpin.controller.metrics import Metrics
 from unpin.controller.queue import Urgency
 from unpin.controller.reconciler import Reconciler
@@ -139,7 +139,7 @@ class Operator:
 
     async def _lead(self) -> None:
         await self._installation.renew_certificates()
-        links = Links(self._agents, self.reconciler)
+        links = AgentLinks(self._agents, self.reconciler)
         async with asyncio.TaskGroup() as group:
             group.create_task(links.run())
             await asyncio.gather(*(group.create_task(self._catch_up(kind)) for kind in Kind))

@@ -191,7 +191,7 @@ def _obstacle(site: Site, actors: Sequence[PausedActor], snapshots: Sequence[Sna
     way_out = f"To let it go and lose what it holds, annotate node {site.name} with {names.ABANDON_ANNOTATION}=true."
     if (actors or snapshots) and site.link is Link.SILENT:
         return f"Its agent does not answer. Bring the node back. {way_out}"
-    for actor in actors if site.evacuating else ():
+    for actor in actors if site.emptying else ():
         if actor.status.reason("Paused") == Reason.CHECKPOINT_FAILED:
             return f"Actor {actor.metadata.name}: {actor.status.message('Paused')} {way_out}"
     for snapshot in snapshots:

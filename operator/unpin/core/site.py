@@ -54,7 +54,7 @@ class Site:
         return self.signal or ("its guard is evicted" if self.evicted else "")
 
     @property
-    def evacuating(self) -> bool:
+    def emptying(self) -> bool:
         """Whether running actors must go too."""
         return self.evicted or self.terminating
 

@@ -55,7 +55,7 @@ def must_empty(pod: Pod, site: Site) -> str:
         return f"worker {pod.metadata.name} is terminating"
     if pod.drain_requested:
         return f"worker {pod.metadata.name} is being drained"
-    return f"node {site.name} is leaving: {site.leaving}" if site.evacuating else ""
+    return f"node {site.name} is leaving: {site.leaving}" if site.emptying else ""
 
 
 def judge(view: View, pod: Pod, now: float) -> tuple[Standing, tuple[Reason, str] | None]:

@@ -5,7 +5,7 @@ import time
 
 from tests.support.agents import HOST, eventually, loopback_nodes
 from unpin.agentclient import AgentUnreachable
-from unpin.controller.links import Links
+from unpin.controller.agent_links import AgentLinks
 from unpin.controller.reconciler import Reconciler
 from unpin.core.settings import Settings
 
@@ -31,7 +31,7 @@ async def test_after_a_break_only_what_changed_meanwhile_is_sent(tmp_path):
         reconciler = Reconciler(None, None, None, None, Settings(), time.time)
         reconciler.epoch, view = node.epoch, reconciler.view
         await node.snapshot(id="before")
-        following = asyncio.create_task(Links(line, reconciler)._follow(name, HOST))
+        following = asyncio.create_task(AgentLinks(line, reconciler)._follow(name, HOST))
         try:
             await eventually(lambda: view.site(name).connected)
             line.cut = True

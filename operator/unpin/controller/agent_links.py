@@ -16,7 +16,7 @@ _LOOK_FOR_AGENTS_EVERY = 0.25
 _FIRST_REPORTS_WITHIN = 3.0
 
 
-class Links:
+class AgentLinks:
     def __init__(self, client: AgentClient, reconciler: Reconciler) -> None:
         self._client = client
         self._reconciler = reconciler
