@@ -18,7 +18,6 @@ from unpin.agent.metrics import Metrics
 from unpin.agent.queue import Ticket
 from unpin.agent.readers import StoreWithReaders
 from unpin.agent.scheduler import Scheduler
-from unpin.agent.threads import on_thread, to_the_end
 from unpin.api.agent import (
     AdoptDirectory,
     CloneCopy,
@@ -31,6 +30,7 @@ from unpin.api.agent import (
 )
 from unpin.store import Copy, RefusedError, StoreError, adoption, cloning
 from unpin.store.space import Reservation
+from unpin.threads import on_thread, to_the_end
 
 log = structlog.get_logger(__name__)
 

@@ -19,9 +19,9 @@ from unpin.agent.metrics import Metrics
 from unpin.agent.self_fence import SelfFence, Timing
 from unpin.agent.service import Agent, Settings
 from unpin.agent.takeover import Takeover
-from unpin.agent.threads import to_the_end
 from unpin.pki.tls import AgentIdentity
 from unpin.sandbox.engine import Engine
+from unpin.threads import to_the_end
 
 log = structlog.get_logger(__name__)
 

@@ -23,10 +23,10 @@ from unpin.agent.limits import Limits
 from unpin.agent.metrics import Metrics
 from unpin.agent.probes import Prober
 from unpin.agent.records import Record, Records
-from unpin.agent.threads import to_the_end
 from unpin.api.agent import EndCause, Origin, RunReport, RunState, StartRun
 from unpin.sandbox.engine import CheckpointFailed, Engine, Launch, Run, SandboxError, WorkerUnusable
 from unpin.store import StoreError
+from unpin.threads import to_the_end
 
 log = structlog.get_logger(__name__)
 

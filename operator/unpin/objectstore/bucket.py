@@ -11,7 +11,7 @@ from obstore.exceptions import BaseError
 from unpin.api.object_store import StoreAccess
 from unpin.objectstore.clients import Client, connect
 from unpin.objectstore.errors import NotStored, ObjectStoreError
-from unpin.objectstore.tasks import on_thread
+from unpin.threads import on_thread
 
 STALL_SECONDS = 20.0
 SLOWEST_BYTES_PER_SECOND = 64 << 10

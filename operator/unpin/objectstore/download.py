@@ -11,12 +11,13 @@ from unpin.objectstore import packs
 from unpin.objectstore.bucket import Bucket
 from unpin.objectstore.errors import NotStored
 from unpin.objectstore.layout import Place
-from unpin.objectstore.tasks import Check, Throttle, blaming_this_node, each, on_thread, pace
+from unpin.objectstore.tasks import Throttle, blaming_this_node, each, pace
 from unpin.store import Copy, DamagedError, Store, StoreError, UnreadableError
 from unpin.store.directory import CopyDirectory
 from unpin.store.manifest import MAX_MANIFEST_BYTES
 from unpin.store.pages import ZERO_CHUNK_HASH, ZEROS, PageFiles, hints_of
 from unpin.store.partial import Partial
+from unpin.threads import Check, on_thread
 
 MAX_BASES = 4
 PROGRESS_SECONDS = 1.0

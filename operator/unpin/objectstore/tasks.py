@@ -1,40 +1,18 @@
 """Concurrent steps that have all ended when their caller has, even if it is cancelled."""
 
 import asyncio
-import threading
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from unpin.objectstore.errors import ObjectStoreError
 from unpin.store import StoreError
 from unpin.store.tree import explained
+from unpin.threads import Check
 
 STREAMS = 3
 
-type Check = Callable[[], None]
 type Throttle = Callable[[int], None]
 """Called on threads with a count of bytes on the wire. It limits the rate by blocking."""
-
-
-async def on_thread[T](work: Callable[[Check], T]) -> T:
-    """`work` is given a function that raises once the caller is cancelled."""
-    cancelled = threading.Event()
-
-    def check() -> None:
-        if cancelled.is_set():
-            raise ObjectStoreError("it was cancelled")
-
-    outcome = asyncio.get_running_loop().run_in_executor(None, work, check)
-    try:
-        await asyncio.wait([outcome])
-    except asyncio.CancelledError:
-        cancelled.set()
-        while not outcome.done():
-            with suppress(asyncio.CancelledError):
-                await asyncio.wait([outcome])
-        outcome.exception()  # which the cancellation outranks
-        raise
-    return outcome.result()
 
 
 async def each[T](items: Iterable[T], step: Callable[[T], Awaitable[None]]) -> None:

@@ -10,11 +10,12 @@ from unpin.objectstore import packs
 from unpin.objectstore.bucket import Bucket
 from unpin.objectstore.errors import NotStored, ObjectStoreError
 from unpin.objectstore.layout import Place
-from unpin.objectstore.tasks import Check, Throttle, blaming_this_node, each, on_thread, pace
+from unpin.objectstore.tasks import Throttle, blaming_this_node, each, pace
 from unpin.store import Copy, Store
 from unpin.store.directory import read_verified
 from unpin.store.manifest import Manifest
 from unpin.store.pages import PageFiles
+from unpin.threads import Check, on_thread
 
 
 async def upload(

@@ -5,6 +5,8 @@ import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+type Check = Callable[[], None]
+
 
 class _Cancelled(Exception):
     pass
@@ -26,7 +28,7 @@ async def to_the_end[T](work: Awaitable[T], hurry: Callable[[], None] = lambda: 
     return task.result()
 
 
-async def on_thread[T](work: Callable[[Callable[[], None]], T]) -> T:
+async def on_thread[T](work: Callable[[Check], T]) -> T:
     """`work` is given a function to call often, which raises once the caller is cancelled."""
     cancelled = threading.Event()
 
