@@ -26,6 +26,7 @@ MADE_FOR_LABEL = f"{GROUP}/made-for"  # on a worker started for snapshots that t
 REPLACES_LABEL = f"{GROUP}/replaces"  # on the one replacement of a worker that never got ready
 
 DRAIN_ANNOTATION = f"{GROUP}/drain"
+RETIRING = "retiring"  # its value on a worker that the pool deletes once it is empty
 ABANDON_ANNOTATION = f"{GROUP}/abandon"
 CONTAINER_ANNOTATION = f"{GROUP}/container"  # a webhook may put a sidecar first
 GUARD_ANNOTATION = f"{GROUP}/guard"

@@ -106,7 +106,16 @@ class Pod:
 
     @property
     def drain_requested(self) -> bool:
-        return is_true(self.annotations.get(names.DRAIN_ANNOTATION))
+        return self.retiring or is_true(self.annotations.get(names.DRAIN_ANNOTATION))
+
+    @property
+    def retiring(self) -> bool:
+        return self.annotations.get(names.DRAIN_ANNOTATION) == names.RETIRING
+
+    @property
+    def going(self) -> bool:
+        """It no longer counts as one of its pool's workers."""
+        return self.metadata.deleting or self.retiring
 
 
 type Resource = WorkerPool | PausedActor | Snapshot

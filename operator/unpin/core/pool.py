@@ -12,10 +12,10 @@ from unpin.core.conditions import MAX_MESSAGE, Verdict, concluded, counted, list
 from unpin.core.drain_machine import DrainState
 from unpin.core.ledger import By
 from unpin.core.objects import Key, key_of
-from unpin.core.plan import Delete, Notify, Plan, ProvideIdleProgram
+from unpin.core.plan import Delete, Notify, Patch, Plan, ProvideIdleProgram
 from unpin.core.revisions import current_revision, find_revision, fingerprint, worker_class
 from unpin.core.view import View
-from unpin.core.workers import Standing, Worker, start_deadline, workers_of
+from unpin.core.workers import Standing, Worker, start_deadline, taken_slots, workers_of
 
 _RETRY_REJECTED_AFTER = 10.0
 _MOST_STARTS_AT_ONCE = 20
@@ -45,6 +45,9 @@ def decide(view: View, key: Key, now: float) -> Plan:
 
 
 def _change_workers(view: View, pool: WorkerPool, workers: Sequence[Worker], now: float, plan: Plan) -> None:
+    for pod in view.pods(By.WORKERS_OF_POOL, key_of(pool)):
+        if pod.retiring and not pod.metadata.deleting and not taken_slots(view, pod, None):
+            plan.add(Delete(pod))
     changes = scaling.plan_changes(view, pool, workers, now)
     current = current_revision(pool)
     starts: list[tuple[Revision, dict[str, str], str]] = [(current, {}, "")] * changes.start
@@ -59,11 +62,18 @@ def _change_workers(view: View, pool: WorkerPool, workers: Sequence[Worker], now
         if now < retry_at:
             plan.look_again(retry_at)
             return
-    plan.add(*(Delete(worker.pod) for worker in changes.remove))
+    plan.add(*map(_removal, changes.remove))
     if starts:
         plan.add(ProvideIdleProgram(pool))
     for index, (revision, labels, image) in enumerate(starts[:_MOST_STARTS_AT_ONCE]):
         plan.add(manifests.worker(pool, revision, fingerprint(pool.metadata.uid, now, index), labels, image))
+
+
+def _removal(worker: Worker) -> Delete | Patch:
+    """A busy worker is emptied first: the end of a grace period would kill an actor that cannot be saved."""
+    if worker.actors and not worker.pod.finished:
+        return Patch(worker.pod, {"annotations": {names.DRAIN_ANNOTATION: names.RETIRING}})
+    return Delete(worker.pod)
 
 
 def _pinned_image(needs: Needs) -> str:

@@ -8,9 +8,10 @@ from math import ceil
 from unpin.api import names
 from unpin.api.actor import Needs
 from unpin.api.pool import WorkerPool
+from unpin.api.reasons import Reason
 from unpin.core import autoscaler
 from unpin.core.ledger import By
-from unpin.core.objects import key_of
+from unpin.core.objects import Pod, key_of
 from unpin.core.revisions import current_revision, worker_class
 from unpin.core.view import View
 from unpin.core.workers import Standing, Worker, needs_own_worker
@@ -46,9 +47,7 @@ def _cheapest(view: View, pool: WorkerPool, candidates: Sequence[Worker], count:
     """Not usable, then idle, then the fewest bytes to move, emptying one node before the next."""
     if count <= 0 or not candidates:
         return []
-    peers = Counter(
-        pod.node for pod in view.pods(By.WORKERS_OF_POOL, key_of(pool)) if not pod.metadata.deleting
-    )
+    peers = Counter(pod.node for pod in view.pods(By.WORKERS_OF_POOL, key_of(pool)) if not pod.going)
 
     def cost(worker: Worker) -> tuple[object, ...]:
         node, pod = worker.pod.node, worker.pod
@@ -135,13 +134,16 @@ def _roll(
     # A busy one goes only when its actors have a worker to land in that nobody else is on the way to.
     unclaimed = (worker for worker in workers if worker.pod.metadata.uid not in claimed)
     vacant = sum(w.current and w.standing is Standing.USABLE and not w.actors for w in unclaimed)
-    pods = view.pods(By.WORKERS_OF_POOL, key_of(pool))
-    emptying = sum(
-        bool(view.ledger.find(By.ACTORS_IN_WORKER, p.metadata.uid)) for p in pods if p.metadata.deleting
-    )
+    emptying = sum(_is_emptying(view, pod) for pod in view.pods(By.WORKERS_OF_POOL, key_of(pool)))
     # Waiting actors may have taken the extra workers, and the pool must still come back to its size.
     too_many = sum(worker.actors > 0 for worker in workers) - wanted
     return _cheapest(view, pool, stale, max(vacant - emptying, too_many))
+
+
+def _is_emptying(view: View, pod: Pod) -> bool:
+    """An actor that cannot be saved is on the way to nowhere, and must not hold up the others."""
+    actors = view.actors(By.ACTORS_IN_WORKER, pod.metadata.uid) if pod.going else ()
+    return any(actor.status.reason("Paused") != Reason.CHECKPOINT_FAILED for actor in actors)
 
 
 def will_supply(

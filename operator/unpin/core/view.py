@@ -112,7 +112,7 @@ class View:
     def homes(self, pool: Key | None) -> frozenset[str]:
         """The nodes that have a worker of the pool."""
         workers = self.pods(By.WORKERS_OF_POOL, pool)
-        return frozenset(pod.node for pod in workers if pod.node and not pod.metadata.deleting)
+        return frozenset(pod.node for pod in workers if pod.node and not pod.going)
 
     def copy_on(self, node: str, namespace: str, id_: str) -> CopyReport | None:
         """What the node's agent says now. An agent that is not connected says nothing."""

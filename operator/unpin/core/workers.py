@@ -93,12 +93,12 @@ def taken_slots(view: View, pod: Pod, leaver: PausedActor | None) -> set[int]:
 
 
 def workers_of(view: View, pool: WorkerPool, now: float, leaver: PausedActor | None = None) -> list[Worker]:
-    """The pool's own workers that are not terminating. `leaver` is giving up its slot, if it has one."""
+    """The pool's own workers that are staying. `leaver` is giving up its slot, if it has one."""
     made_from = current_revision(pool).name, template_hash(pool), None
     workers = []
     for pod in view.pods(By.WORKERS_OF_POOL, key_of(pool)):
         owner = pod.metadata.controller(key_of(pool).kind)
-        if pod.metadata.deleting or not owner or owner.uid != pool.metadata.uid:
+        if pod.going or not owner or owner.uid != pool.metadata.uid:
             continue
         taken = taken_slots(view, pod, leaver)
         labels = pod.revision, pod.labels.get(names.TEMPLATE_LABEL), pod.labels.get(names.MADE_FOR_LABEL)
