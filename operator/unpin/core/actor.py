@@ -8,7 +8,7 @@ from unpin.core import actor_status, manifests, progress, retention
 from unpin.core.conditions import recorded
 from unpin.core.lineage import is_own, number_of, run_id, snapshot_name
 from unpin.core.objects import Key, Kind
-from unpin.core.plan import Confirm, Notify, Plan, Tell, with_finalizer, without_finalizer
+from unpin.core.plan import Confirm, Notify, Plan, Tell, will_linger, with_finalizer, without_finalizer
 from unpin.core.resume_machine import PHASES, TRANSITIONS, Event, State, state_of
 from unpin.core.revisions import find_revision, pod_spec
 from unpin.core.situation import Situation
@@ -22,7 +22,9 @@ _PASSING = {Reason.PAUSING, Reason.STARTING, Reason.RESTORING}
 
 def decide(view: View, key: Key, now: float) -> Plan:
     plan, actor = Plan(), view.actor(key.namespace, key.name)
-    if actor and names.FINALIZER in actor.metadata.finalizers:
+    if actor and (
+        names.FINALIZER in actor.metadata.finalizers or (actor.metadata.deleting and will_linger(actor))
+    ):
         rolled_back = recorded(actor.status, "RolledBack") or progress.NO_ROLLBACK
         status = actor.status
         if actor.spec.from_snapshot and not status.conditions:
@@ -156,7 +158,13 @@ def _delete(it: Situation) -> None:
         elif not it.has_passed(it.view.gone_at(run.node, run.node_uid)):
             it.plan.write_status(it.actor, actor_status.finish(it))
             return
-    it.plan.add(*retention.discard_unrecorded(it.view, it.actor), without_finalizer(it.actor))
+    if (last := actor_status.deleted(it)) != it.actor.status:
+        it.plan.add(*retention.discard_unrecorded(it.view, it.actor))
+        if will_linger(it.actor):
+            it.plan.write_status(it.actor, last)  # or it would keep its slot, its node and its turn
+            return
+    if names.FINALIZER in it.actor.metadata.finalizers:
+        it.plan.add(without_finalizer(it.actor))
 
 
 def _clear_other_runs(view: View, key: Key, actor: PausedActor | None, plan: Plan) -> None:

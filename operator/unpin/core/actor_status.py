@@ -1,7 +1,7 @@
 """An actor's conditions and address."""
 
 from unpin.api import names
-from unpin.api.actor import ActorStatus, WantedState
+from unpin.api.actor import ActorPhase, ActorStatus, WantedState
 from unpin.api.agent import RunState
 from unpin.api.reasons import Reason
 from unpin.core import placement, progress
@@ -32,6 +32,14 @@ def finish(it: Situation) -> ActorStatus:
         "Resumable": _resumable(it),
         "RolledBack": it.rolled_back,
     }
+    return concluded(status, verdicts, it.actor.metadata.generation, it.now)
+
+
+def deleted(it: Situation) -> ActorStatus:
+    cleared = dict.fromkeys(("run", "worker", "node", "address", "snapshot", "waiting", "setback"))
+    gone = Verdict(False, Reason.DELETING, "It is stopped for good. Another finalizer keeps the object.")
+    verdicts = dict.fromkeys(("Ready", "Paused", "Resumable", "RolledBack"), gone)
+    status = it.status.but(phase=ActorPhase.PAUSED, **cleared)
     return concluded(status, verdicts, it.actor.metadata.generation, it.now)
 
 

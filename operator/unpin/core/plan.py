@@ -107,6 +107,11 @@ class Plan:
             self.add(WriteStatus(obj, status))
 
 
+def will_linger(obj: Object) -> bool:
+    """Whether someone else's finalizer keeps it, so that its status must say that unpin is done with it."""
+    return bool(set(obj.metadata.finalizers) - {names.FINALIZER, "orphan", "foregroundDeletion"})
+
+
 def with_finalizer(obj: Object) -> Patch:
     return Patch(obj, {"finalizers": [*obj.metadata.finalizers, names.FINALIZER]})
 

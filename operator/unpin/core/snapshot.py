@@ -12,7 +12,7 @@ from unpin.core.conditions import concluded, moment
 from unpin.core.copies import Layout, assess, evidence_for, lay_out
 from unpin.core.lineage import made_by_a_pause, snapshot_id
 from unpin.core.objects import Key
-from unpin.core.plan import Notify, Plan, Tell, with_finalizer, without_finalizer
+from unpin.core.plan import Notify, Plan, Tell, will_linger, with_finalizer, without_finalizer
 from unpin.core.settings import backoff
 from unpin.core.view import View
 
@@ -56,15 +56,15 @@ def _delete(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) ->
     plan.add(*retention.delete_all(view, snapshot, [node for node in copies if view.site(node).connected]))
     away = [copy for node, copy in copies.items() if not view.site(node).connected]
     in_store = stored.Upload(status.object_store) if away else retention.purge(view, snapshot, now, plan)
-    if not away and in_store.record is None:
-        plan.add(without_finalizer(snapshot))
-        return
     left = tuple(copy.but(state=CopyState.DELETING, transfer=None) for copy in away)
     status = status.but(
         id=id_, copies=left, object_store=in_store.record, taking=None, keeper=None, next_keeper=None
     )
-    verdicts = snapshot_status.deleting(left, in_store)
-    plan.write_status(snapshot, concluded(status, verdicts, metadata.generation, now))
+    status = concluded(status, snapshot_status.deleting(left, in_store), metadata.generation, now)
+    if not away and in_store.record is None and (status == snapshot.status or not will_linger(snapshot)):
+        plan.add(without_finalizer(snapshot))
+        return
+    plan.write_status(snapshot, status)
     if in_store.command:
         plan.add(in_store.command)
 

@@ -48,6 +48,8 @@ def deleting(left: Sequence[Copy], in_store: stored.Upload) -> dict[str, Verdict
         message = f"Removing it from {record.url}."
         if cause := in_store.refusal or (record.errand and record.errand.message):
             message += f" To leave it there, delete Secret {record.secret_ref.name}. Retrying after: {cause}"
+    elif not left:
+        message = "Its copies are deleted. Another finalizer keeps the object."
     return dict.fromkeys(("Ready", "Protected", "Migrating"), Verdict(False, Reason.DELETING, message))
 
 
