@@ -216,3 +216,17 @@ def test_nothing_is_lost_at_whichever_side_effect_of_a_move_a_fault_strikes(fate
     assert effects > 20
     for number in range(1, effects + 1):
         move(number)
+
+
+def test_a_node_that_is_deleted_a_second_time_is_given_its_whole_time_again():
+    stage = Stage().open("alice", replicas=2)
+    machine = stage.machine_of("alice")
+    machine.agent_start_seconds = 3600
+    machine.kubelet.kill(machine.agent.container)
+    machine.delete_node()
+    stage.run(5)
+    machine.register()
+    stage.run(200)
+    machine.delete_node()
+    assert not stage.run(70, until=lambda: len(stage.calls_of("StartRun")) > 1)
+    stage.until_shown("alice", "Running")

@@ -72,7 +72,7 @@ class View:
         self.requests = Requests()
         self.synced_at = inf
         self._deleted: dict[str, None] = {}  # UIDs, so that a late event brings nothing back
-        self._departures: dict[str, float] = {}
+        self._departures: dict[str, float] = {}  # by name: an agent counts from the latest deletion
         self._nodes_running: dict[Key, dict[tuple[str, str], None]] = {}
 
     def get(self, key: Key) -> Object | None:
@@ -139,7 +139,7 @@ class View:
         # A Node that registered again may be the same machine, until its agent shows another disk.
         if site.uid == node_uid or (site.uid and not site.connected):
             return inf
-        return self._departures.get(node_uid, self.synced_at) + GONE_AFTER
+        return self._departures.get(node, self.synced_at) + GONE_AFTER
 
     def is_news(self, key: Key, uid: str, resource_version: int) -> bool:
         known = self.get(key)
@@ -170,8 +170,8 @@ class View:
         self.remember_deletion(old.metadata.uid)
         self.rejections.pop(key_of(old), None)
         if isinstance(old, Node):
-            recent = {uid: at for uid, at in self._departures.items() if now < at + GONE_AFTER}
-            self._departures = recent | {old.metadata.uid: now}
+            recent = {name: at for name, at in self._departures.items() if now < at + GONE_AFTER}
+            self._departures = recent | {old.metadata.name: now}
 
     def inventory(self, node: str, now: float) -> Inventory:
         if node not in self.inventories:
