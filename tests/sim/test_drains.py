@@ -1,9 +1,11 @@
 """When a node is held, and when it is let go."""
 
+from tests.sim.api_server import SNAPSHOT
 from tests.sim.drains import Drain
 from tests.sim.stage import ONE_COPY, SLOW_TO_COPY, Stage
 from unpin.api.agent import Priority
 from unpin.core.objects import Kind
+from unpin.kube.errors import Rejected
 
 
 def only_copies(*names, **shape):
@@ -110,3 +112,35 @@ def test_a_new_leader_goes_on_showing_a_finished_drain():
     Drain(machine, keep=True)
     stage.converge()
     assert stage.drain_phases() == ["Drained"]
+
+
+def test_a_drain_says_so_when_the_api_server_refuses_a_snapshot(monkeypatch):
+    stage = Stage().open("alice", replicas=2)
+    create = stage.api.create
+
+    def over_quota(kind, *rest):
+        if kind == SNAPSHOT:
+            raise Rejected("exceeded quota")
+        return create(kind, *rest)
+
+    monkeypatch.setattr(stage.api, "create", over_quota)
+    drain = Drain(stage.machine_of("alice"))
+    stage.run(60)
+    assert drain.active
+    assert "exceeded quota" in stage.actor("alice").message("Paused")
+    assert "exceeded quota" in stage.pool().message("Draining")
+    monkeypatch.undo()
+    stage.converge()
+    assert stage.lives("alice") == 2
+
+
+def test_the_eviction_of_a_guard_with_no_cordon_names_a_way_back_that_loses_nothing():
+    stage, [machine] = only_copies("alice", nodes=1)
+    stage.api.remove(*stage.api.pods("guard"))
+    stage.until(lambda: "cordon it" in stage.pool().message("Draining"))
+    machine.cordon()
+    stage.run(3)
+    machine.cordon(False)
+    stage.resume("alice")
+    stage.converge()
+    assert (stage.lives("alice"), stage.drain_phases()) == (2, [])

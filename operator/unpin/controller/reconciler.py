@@ -254,8 +254,8 @@ class Reconciler:
         self.mirror.observe(target.kind, answer)
 
     def _note_rejection(self, key: Key, error: Rejected) -> None:
-        if key.kind is Kind.POOL and (pool := self.view.pool(key)):
-            self.view.rejections[key] = Rejection(pool.metadata.generation, str(error), self._clock())
+        if key.kind in (Kind.POOL, Kind.ACTOR) and (obj := self.view.get(key)):
+            self.view.rejections[key] = Rejection(obj.metadata.generation, str(error), self._clock())
 
 
 def _precondition(obj: Object) -> dict[str, str]:

@@ -7,6 +7,7 @@ from unpin.api.reasons import Reason
 from unpin.core import placement, progress
 from unpin.core.conditions import Verdict, concluded, recorded, sized
 from unpin.core.lineage import is_own
+from unpin.core.objects import key_of
 from unpin.core.resume_machine import State, state_of
 from unpin.core.site import Link
 from unpin.core.situation import Situation
@@ -139,7 +140,13 @@ def _with_process(it: Situation, state: State) -> Verdict:
 
 
 def _paused(it: Situation, state: State, ready: Verdict) -> Verdict:
-    setback = it.status.setback
+    setback, rejection = it.status.setback, it.view.rejections.get(key_of(it.actor))
+    if rejection and it.status.run and progress.left_a_snapshot(it):
+        message = (
+            f"The actor has stopped and its state is on node {it.run.node}, but its Snapshot is refused. "
+            f"It will be tried again. Cause: {rejection.message}"
+        )
+        return Verdict(False, Reason.CHECKPOINT_FAILED, message)
     if setback and setback.reason == Reason.CHECKPOINT_FAILED:
         message = (
             f"The checkpoint failed and the actor runs on. It will be tried again. Cause: {setback.message}"

@@ -189,6 +189,8 @@ def _remaining(view: View, site: Site, stake: Stake) -> dict[Key, Remaining]:
 
 def _obstacle(site: Site, actors: Sequence[PausedActor], snapshots: Sequence[Snapshot]) -> str:
     way_out = f"To let it go and lose what it holds, annotate node {site.name} with {names.ABANDON_ANNOTATION}=true."
+    if site.evicted and not site.signal:
+        way_out += " Its guard was evicted: to keep the node, cordon it for a few seconds."
     if (actors or snapshots) and site.link is Link.SILENT:
         return f"Its agent does not answer. Bring the node back. {way_out}"
     for actor in actors if site.emptying else ():

@@ -66,7 +66,7 @@ class View:
         self.inventories: dict[str, Inventory] = {}
         self.sites: dict[str, Site] = {}
         self.notes: dict[str, NodeNotes] = {}
-        self.rejections: dict[Key, Rejection] = {}  # of what a pool tried to create
+        self.rejections: dict[Key, Rejection] = {}  # of what a pool or an actor tried to create
         self.unknown_copies: dict[str, frozenset[str]] = {}  # by node
         self.store_keys: dict[tuple[str, ObjectStore], Keys] = {}  # by namespace and store
         self.requests = Requests()
