@@ -1,0 +1,45 @@
+"""The operator's /healthz, as Kopf serves it."""
+
+import asyncio
+import time
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import AsyncMock, Mock
+
+import aiohttp
+import kopf
+import pytest
+from aiohttp.test_utils import unused_port
+from kopf._core.engines.probing import health_reporter
+
+from unpin.controller import handlers, replica
+from unpin.core.objects import Kind
+from unpin.core.settings import Settings
+
+
+@pytest.mark.parametrize("stalled", [None, *Kind])
+async def test_liveness_fails_while_any_kind_has_not_been_listed_for_too_long(stalled, monkeypatch):
+    operator = replica.Operator(Mock(), "one", Settings(), Path("idle"), write_rate=100)
+    monkeypatch.setattr(operator.reconciler.mirror, "resync", AsyncMock())
+    for kind in Kind:
+        await operator._list(kind)
+    monkeypatch.setattr(replica, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 700))
+    for kind in set(Kind) - {stalled}:
+        await operator._list(kind)
+
+    url, listening = f"http://127.0.0.1:{unused_port()}/healthz", asyncio.Event()
+    serving = health_reporter(
+        url,
+        memo=kopf.Memo(operator=operator),
+        indices={},
+        registry=handlers.registry(),
+        settings=kopf.OperatorSettings(),
+        ready_flag=listening,
+    )
+    async with asyncio.TaskGroup() as group, aiohttp.ClientSession() as http:
+        server = group.create_task(serving)
+        await listening.wait()
+        async with http.get(url) as response:
+            status = response.status
+        server.cancel()
+    assert status == (500 if stalled else 200)
