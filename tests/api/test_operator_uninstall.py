@@ -137,6 +137,23 @@ def test_it_kills_an_actor_that_nothing_can_pause_only_if_forced(kubectl):
     assert left(kubectl)[1].keys() == {"alice", "saved"}
 
 
+def test_it_takes_a_deleted_snapshot_from_a_paused_fork_only_if_forced(kubectl):
+    spec = {"pool": "pool", "state": "Paused", "fromSnapshot": "saved"}
+    kubectl.apply([thing(names.API_VERSION, "PausedActor", "default", "fork", spec=spec)])
+    status = '{"status": {"snapshot": "saved"}}'
+    kubectl("patch", "pausedactor/fork", "--subresource=status", "--type=merge", "-p", status)
+    kubectl("delete", "snapshot/saved", "--wait=false")
+    before = left(kubectl)
+
+    refused = uninstall(kubectl)
+    assert refused.returncode == 1 and "PausedActor default/fork" in refused.stderr
+    assert left(kubectl) == before
+
+    assert uninstall(kubectl, "--force").returncode == 0
+    assert left(kubectl)[1].keys() == {"alice", "fork"}
+    kubectl("delete", "pausedactor/fork")
+
+
 def test_a_purge_does_not_forget_what_is_in_an_object_store(kubectl):
     stored = '{"status": {"objectStore": {"url": "s3://bucket/x", "secretRef": {"name": "s3"}, "state": "Stored"}}}'
     kubectl("patch", "snapshot/saved", "--subresource=status", "--type=merge", "-p", stored)

@@ -21,6 +21,20 @@ async def running(cluster: Cluster) -> list[Json]:
     return [a for a in actors if (a["metadata"]["namespace"], a.get("status", {}).get("worker")) in pods]
 
 
+async def on_deleted_origins(cluster: Cluster) -> list[Json]:
+    """The forks at rest whose only state is a deleted Snapshot, which nothing but unpin's finalizer keeps."""
+    snapshots = await cluster.find("Snapshot")
+    deleted = {address(each)[1:] for each in snapshots if "deletionTimestamp" in each["metadata"]}
+
+    def depends(actor: Json) -> bool:
+        metadata, status = actor["metadata"], actor.get("status", {})
+        origin = actor["spec"].get("fromSnapshot")
+        at_rest = not status.get("worker") and "deletionTimestamp" not in metadata
+        return at_rest and status.get("snapshot") == origin and (metadata["namespace"], origin) in deleted
+
+    return list(filter(depends, await cluster.find("PausedActor")))
+
+
 async def pause_all(cluster: Cluster) -> list[Json]:
     """Drain every worker, and return the actors that still run at the timeout."""
 

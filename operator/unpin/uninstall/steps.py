@@ -39,6 +39,11 @@ _REINSTALL = "Install unpin again, and then run this command again."
 
 async def keep_snapshots(cluster: Cluster, force: bool) -> None:
     """Leave the CRDs, their objects, the nodes' data, and the namespace with the install key."""
+    if not force and (forks := await actors.on_deleted_origins(cluster)):
+        raise Stopped(
+            f"would lose the state of {listed(map(title, forks))}, which is in a deleted Snapshot. "
+            "Resume and pause each once, or delete it. With --force, that state is lost."
+        )
     await _pause_actors(cluster, force)
     await _stop_control(cluster)
     # A worker that was made at the last moment may have taken an actor.
