@@ -219,3 +219,20 @@ def test_a_namespace_at_its_cap_starts_no_actor_and_still_pauses_and_resumes():
     for name in ("alice", "bob"):
         stage.api.remove(stage.actor(name))
     stage.until_shown("carol", "Running")
+
+
+@pytest.mark.parametrize("actor_comes_later", [False, True])
+@pytest.mark.parametrize(("room_for", "fewest", "most"), [(2, 1, 5), (100, 12, 12)])
+def test_snapshots_that_are_applied_together_take_turns_and_stop_at_the_cap(
+    actor_comes_later, room_for, fewest, most
+):
+    stage = Stage(10**7, namespace_cap=room_for * 10**7).open("alice", replicas=2, durability=ONE_COPY)
+    for number in range(12):
+        stage.user.apply_snapshot(f"s{number}", actor="bob" if actor_comes_later else "alice")
+    stage.run(1)
+    if actor_comes_later:
+        stage.start("bob")
+    stage.converge()
+    reasons = [snapshot.reason() for snapshot in stage.api.all(SNAPSHOT)]
+    assert fewest <= reasons.count("Verified") <= most
+    assert set(reasons) <= {"Verified", "QuotaExceeded"}

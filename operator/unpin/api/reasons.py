@@ -30,6 +30,7 @@ class Reason(StrEnum):
     # Snapshot
     VERIFIED = "Verified"
     SNAPSHOT_DAMAGED = "SnapshotDamaged"
+    QUEUED = "Queued"
     TAKING = "Taking"
     ACTOR_NOT_FOUND = "ActorNotFound"
     ADOPTION_FAILED = "AdoptionFailed"

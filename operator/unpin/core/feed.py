@@ -8,7 +8,7 @@ from unpin.api.agent import Holding, Machine, Report
 from unpin.api.gateway import GatewayReport
 from unpin.api.pool import WorkerPool
 from unpin.api.snapshot import CopyState, Snapshot
-from unpin.core import retention
+from unpin.core import quota, retention
 from unpin.core.drain_machine import DrainState
 from unpin.core.ledger import By
 from unpin.core.lineage import origin_pool, pool_key
@@ -233,6 +233,7 @@ class Feed:
             yield from self._find(By.SNAPSHOTS_TO_TAKE, actor)
         yield from self._find(By.USERS_OF_SNAPSHOT, key_of(snapshot))
         yield key_of(snapshot)
+        yield from quota.first_in_line(self.view, snapshot.metadata.namespace)
         if owner := snapshot.metadata.controller(Kind.ACTOR):
             yield from self._find(By.SNAPSHOTS_OF_ACTOR, owner.uid)
             fork = self.view.actor(snapshot.metadata.namespace, owner.name)

@@ -8,6 +8,7 @@ from enum import Enum, auto
 
 from unpin.api.actor import ActorPhase, Needs, PausedActor, WantedState
 from unpin.api.agent import Machine
+from unpin.api.reasons import Reason
 from unpin.api.snapshot import Snapshot
 from unpin.core.lineage import made_by_a_pause, origin_pool, pool_key, snapshot_id
 from unpin.core.objects import Key, Kind, Object, Pod, Role, key_of, node_key
@@ -38,6 +39,7 @@ class By(Enum):
     SNAPSHOTS_KEPT_BY = auto()
     SNAPSHOTS_TO_BE_KEPT_BY = auto()
     SNAPSHOTS_TO_TAKE = auto()  # by the key of the actor or node that they come from
+    SNAPSHOTS_IN_LINE = auto()  # by namespace: to be taken, with nothing else to wait for
     SNAPSHOTS_TO_PLACE_ON = auto()
     SNAPSHOTS_UNPROTECTED = auto()  # by None
 
@@ -89,6 +91,11 @@ def _snapshot_tags(snapshot: Snapshot) -> Iterator[Tag]:
     elif not status.digest:
         source = node_key(spec.source.node) if spec.source else Key(Kind.ACTOR, namespace, spec.actor or "")
         yield By.SNAPSHOTS_TO_TAKE, source
+        goes_on = (
+            not status.taking.message if status.taking else status.reason("Ready") in ("", Reason.QUEUED)
+        )
+        if goes_on and not snapshot.metadata.deleting:
+            yield By.SNAPSHOTS_IN_LINE, namespace
     if status.origin:
         yield By.SNAPSHOTS_OF_POOL, origin_pool(snapshot)
         yield from ((By.SNAPSHOTS_OF_POOL_ON_NODE, (origin_pool(snapshot), c.node)) for c in status.copies)

@@ -1,9 +1,17 @@
 """The cap on a namespace's stored bytes. It stops new actors and Snapshots, and never a pause."""
 
+from itertools import islice
+
 from unpin.api.reasons import Reason
+from unpin.api.snapshot import Snapshot
 from unpin.core.conditions import Verdict, sized
+from unpin.core.ledger import By
+from unpin.core.objects import Key, key_of
 from unpin.core.plan import Plan
 from unpin.core.view import View
+
+# A snapshot counts only once it is taken, so any number that began together would all fit.
+TAKEN_AT_ONCE = 4
 
 _LOOK_AGAIN_AFTER = 10.0
 
@@ -21,3 +29,19 @@ def refusal(view: View, namespace: str, now: float, plan: Plan, adding: int = 1)
         "Delete actors or Snapshots, or ask an administrator to raise --namespace-cap."
     )
     return Verdict(False, Reason.QUOTA_EXCEEDED, message)
+
+
+def first_in_line(view: View, namespace: str) -> list[Key]:
+    return list(islice(view.ledger.find(By.SNAPSHOTS_IN_LINE, namespace), TAKEN_AT_ONCE))
+
+
+def wait_for_turn(view: View, snapshot: Snapshot) -> Verdict | None:
+    metadata = snapshot.metadata
+    if (
+        snapshot.status.taking
+        or metadata.deleting
+        or key_of(snapshot) in first_in_line(view, metadata.namespace)
+    ):
+        return None
+    message = f"Waiting for its turn: a namespace's Snapshots are taken {TAKEN_AT_ONCE} at a time."
+    return Verdict(False, Reason.QUEUED, message)

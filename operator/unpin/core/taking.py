@@ -27,7 +27,9 @@ def take(
     namespace, id_, spec = snapshot.metadata.namespace, status.id or "", snapshot.spec
     way = _adoption(view, namespace, spec.source) if spec.source else _of_actor(view, namespace, spec.actor)
     if isinstance(way, _Way):
-        way = quota.refusal(view, namespace, now, plan, way.size) or way
+        way = (
+            quota.refusal(view, namespace, now, plan, way.size) or quota.wait_for_turn(view, snapshot) or way
+        )
     records, command = dict(copies), None
     if isinstance(way, Verdict):
         verdict, status = way, status.but(taking=None, next_keeper=None)
@@ -50,7 +52,7 @@ def take(
     status = status.but(copies=tuple(records[node] for node in sorted(records)))
     verdicts = {"Ready": verdict, "Protected": verdict, "Migrating": Verdict(False, Reason.AT_REST)}
     plan.write_status(snapshot, concluded(status, verdicts, snapshot.metadata.generation, now))
-    if verdict.reason not in (Reason.TAKING, snapshot.status.reason("Ready")):
+    if verdict.reason not in (Reason.QUEUED, Reason.TAKING, snapshot.status.reason("Ready")):
         plan.add(Notify(snapshot, verdict.reason, verdict.message, warning=True))
     if command:
         plan.add(command)
