@@ -110,7 +110,7 @@ async def test_a_list_comes_in_pages_of_one_moment(kube, namespace, monkeypatch)
 
 async def test_every_kind_is_listed_over_one_connection(relayed):
     kube, relay = relayed
-    for kind in RESOURCES:
+    for kind in RESOURCES.keys() - {"ConsoleTicket"}:  # which can only be created
         _, version = await anext(kube.pages(kind))
         assert version > 0
     assert relay.connections == 1
