@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from math import inf
 
 from tests.sim.agent import Agent
-from tests.sim.api_server import POD, Object, unstamp
+from tests.sim.api_server import POD, Object, stamp, unstamp
 from tests.sim.clock import Tasks
 from tests.sim.controllers import ready_condition
 from tests.sim.truth import End
@@ -16,9 +16,11 @@ class Container:
     id: str
     ip: str
     image: str  # with its digest
+    started_at: float
     processes: list = field(default_factory=list)
     stopping_since: float = inf
     deadline: float = inf
+    deaf: bool = False  # its SIGTERM came before it could take one
 
 
 class Kubelet:
@@ -91,7 +93,9 @@ class Kubelet:
         live = self._api.by_uid.get(pod.uid)
         if live and not live.deleting and not live.finished:
             image = world.pull(pod.spec["containers"][0]["image"])
-            container = Container(pod, f"containerd://{world.new_id()}", world.address_of(pod), image)
+            container = Container(
+                pod, f"containerd://{world.new_id()}", world.address_of(pod), image, world.now
+            )
             self.containers[pod.uid] = container
             if pod.role == "agent":
                 if self._machine.agent:  # of a pod that was force-deleted
@@ -106,11 +110,12 @@ class Kubelet:
             return
         first, container.deadline = container.deadline == inf, deadline
         container.stopping_since = min(container.stopping_since, self._world.now)
+        container.deaf = container.stopping_since < container.started_at + 0.5 and not container.processes
         agent = self._machine.agent
         if agent and agent.container is container:
             if first:
                 agent.tasks.spawn(agent.wind_down(lambda: self.kill(container)))
-        elif container.pod.role == "worker" and not container.processes:
+        elif container.pod.role == "worker" and not container.processes and not container.deaf:
             self.kill(container)
         else:
             self._world.clock.after(deadline - self._world.now, lambda: self.kill(container, end))
@@ -119,7 +124,8 @@ class Kubelet:
         status = {"name": pod.spec["containers"][0]["name"]}
         known = next(iter(pod.status.get("containerStatuses", ())), {})
         if container:
-            status |= {"state": {"running": {}}, "containerID": container.id, "imageID": container.image}
+            state = {"running": {"startedAt": stamp(container.started_at)}}
+            status |= {"state": state, "containerID": container.id, "imageID": container.image}
         else:
             status |= {
                 "state": {"waiting": {"reason": "ContainerCreating"}},

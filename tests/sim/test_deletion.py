@@ -48,3 +48,21 @@ def test_a_deleted_snapshot_that_lingers_shows_no_copy_and_keeps_no_guard():
     golden = stage.api.find(*golden.key)
     assert (golden.reason(), golden.status["copies"], golden.finalizers) == ("Deleting", [], [FOREIGN])
     assert not stage.guarded()
+
+
+def test_a_worker_that_is_deleted_as_it_starts_does_not_wait_out_its_grace():
+    stage = Stage().open(replicas=0)
+    stage.scale(1)
+
+    def containers():
+        everywhere = (
+            each for machine in stage.machines.values() for each in machine.kubelet.containers.values()
+        )
+        return [each for each in everywhere if each.pod.role == "worker"]
+
+    stage.until(containers)
+    [container] = containers()
+    stage.api.remove(container.pod)
+    stage.until(lambda: container.deaf)
+    stage.until(lambda: container not in containers(), within=20)
+    stage.settle()

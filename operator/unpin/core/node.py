@@ -14,16 +14,18 @@ from unpin.core.conditions import counted, sized
 from unpin.core.drain_machine import DrainState
 from unpin.core.ledger import By
 from unpin.core.lineage import origin_pool, pool_key
-from unpin.core.objects import Key, Kind, Pod, key_of, node_key
+from unpin.core.objects import SHORTEST_GRACE, Key, Kind, Pod, key_of, node_key
 from unpin.core.plan import Confirm, Delete, Note, Notify, Patch, Plan, without_finalizer
 from unpin.core.revisions import fingerprint
 from unpin.core.settings import SILENT_AFTER
 from unpin.core.site import GuardMark, Link, Site, is_live, mark_of
 from unpin.core.view import NodeNotes, Remaining, View
+from unpin.core.workers import taken_slots
 
 _LIVE_RUNS = (RunState.STARTING, RunState.RUNNING, RunState.PAUSING)
 _STUCK = (Reason.NOT_ENOUGH_NODES, Reason.COPY_FAILED, Reason.UPLOAD_FAILED)
 _REPLACE_FAILED_GUARD_AFTER = 10.0
+_EMPTY_WORKER_ENDS_WITHIN = 10.0
 _NO_POOL = Key(Kind.POOL, "", "")  # of adopted snapshots
 
 
@@ -67,6 +69,7 @@ def decide(view: View, key: Key, now: float) -> Plan:
         _keep_guarded(view, site, guards, now, plan)
     else:
         _let_go(view, site, guards, stake, keep_live=hosts_workers, plan=plan)
+    _end_deaf_workers(view, site, now, plan)
 
     if site.link is Link.RECONNECTING and (lost_at := view.inventories[site.name].lost_at) is not None:
         plan.look_again(lost_at + SILENT_AFTER)
@@ -74,6 +77,17 @@ def decide(view: View, key: Key, now: float) -> Plan:
         if reservation.node == site.name:
             plan.look_again(reservation.deadline)
     return plan
+
+
+def _end_deaf_workers(view: View, site: Site, now: float, plan: Plan) -> None:
+    """The kernel drops a SIGTERM that reaches PID 1 as it starts, and a drain would wait out the whole grace."""
+    for pod in view.pods(By.WORKERS_ON_NODE, site.name):
+        if pod.stop_may_be_missed_at is None or taken_slots(view, pod, None):
+            continue
+        if now < (due := pod.stop_may_be_missed_at + _EMPTY_WORKER_ENDS_WITHIN):
+            plan.look_again(due)
+        else:
+            plan.add(Delete(pod, grace=SHORTEST_GRACE))
 
 
 def _stake(view: View, site: Site) -> Stake:

@@ -72,6 +72,7 @@ class Pod:
     unready_since: float
     finished: bool
     grace_over: bool
+    stop_may_be_missed_at: float | None  # when it was told to stop, if its container was only just starting
     container_id: str  # of the running container that hosts actors
     image: str  # as the spec names it
     image_id: str  # as the runtime resolved it
@@ -130,6 +131,8 @@ _KINDS = {
 }
 _PULL_ERRORS = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}
 _ORDINARY_WAITS = {"ContainerCreating", "PodInitializing"}
+_CLOCK_SKEW = 10.0
+SHORTEST_GRACE = 1  # with 0, the pod goes before its processes do
 
 
 def key_of(obj: Object) -> Key:
@@ -187,11 +190,22 @@ def _parse_pod(body: Json) -> Pod:
         unready_since=datetime.fromisoformat(since).timestamp(),
         finished=status.get("phase") in ("Failed", "Succeeded"),
         grace_over=metadata.get("deletionGracePeriodSeconds") == 0,
+        stop_may_be_missed_at=_stop_may_be_missed_at(metadata, container),
         container_id=container.get("containerID", "") if running else "",
         image=spec["containers"][0].get("image", ""),
         image_id=container.get("imageID", ""),
         trouble=_trouble(body),
     )
+
+
+def _stop_may_be_missed_at(metadata: Json, container: Json) -> float | None:
+    grace = metadata.get("deletionGracePeriodSeconds") or 0
+    started = container.get("state", {}).get("running", {}).get("startedAt")
+    if grace <= SHORTEST_GRACE or not started:
+        return None
+    deleted_at = datetime.fromisoformat(metadata["deletionTimestamp"]).timestamp() - grace
+    started_at = datetime.fromisoformat(started).timestamp()
+    return max(deleted_at, started_at) if started_at > deleted_at - _CLOCK_SKEW else None
 
 
 def _trouble(body: Json) -> tuple[Reason, str] | None:
