@@ -63,12 +63,12 @@ class TestANodeThatWasAway:
             os.utime(away.root / "store" / name, (a_year_ago, a_year_ago))
         await away.up()
         await eventually(lambda: away.on_disk() == ["copies/lost+found", "copies/team.one"])
-        assert {id: copy.state for id, copy in away.copies.items()} == {"one": "Verified"}
+        assert {id: copy.state for id, copy in away.copies.items()} == {"one": "Verified", "part": "Failed"}
 
     async def test_recent_parts_stay_until_they_are_deleted(self, away):
         await away.up()
         await eventually(lambda: "trash/half-removed" not in away.on_disk())
-        assert {"partial/team.part", "staging/team.golden"} < set(away.on_disk())
+        assert away.on_disk() == ["copies/lost+found", "copies/team.one", "partial/team.part"]
         for id in ("one", "part", "golden"):
             await away.send(delete_copy(id))
         assert (away.copies, away.on_disk()) == ({}, ["copies/lost+found"])
