@@ -36,10 +36,18 @@ def git_url(pip, directory):
     return f"git+{ROOT.as_uri()}"
 
 
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    """Shared, so that only the first install fetches the dependencies."""
+    path = tmp_path_factory.mktemp("venv")
+    run(sys.executable, "-m", "venv", path)
+    return path
+
+
 @pytest.mark.parametrize("source", [wheel, git_url])
-def test_an_install_runs_the_operator_against_a_kubeconfig(source, tmp_path):
-    run(sys.executable, "-m", "venv", tmp_path / "venv")
-    pip, unpin = tmp_path / "venv/bin/pip", tmp_path / "venv/bin/unpin"
+def test_an_install_runs_the_operator_against_a_kubeconfig(source, venv, tmp_path):
+    pip, unpin = venv / "bin/pip", venv / "bin/unpin"
+    run(pip, "uninstall", "--yes", "unpin")
     run(pip, "install", "--no-compile", "-c", ROOT / "requirements/runtime.txt", source(pip, tmp_path))
     log = tmp_path / "operator.log"
 
