@@ -221,6 +221,15 @@ def test_a_namespace_at_its_cap_starts_no_actor_and_still_pauses_and_resumes():
     stage.until_shown("carol", "Running")
 
 
+def test_an_actor_that_waits_for_a_slot_learns_that_its_namespace_reached_the_cap():
+    stage = Stage(10**7, namespace_cap=10**7).open("alice", replicas=1, durability=ONE_COPY)
+    stage.user.apply_actor("bob")
+    stage.until_shown("bob", "NoCapacity")
+    stage.user.apply_snapshot("kept", actor="alice")
+    stage.converge()
+    assert stage.shown["bob"] == ["NoCapacity", "QuotaExceeded"]
+
+
 @pytest.mark.parametrize("actor_comes_later", [False, True])
 @pytest.mark.parametrize(("room_for", "fewest", "most"), [(2, 1, 5), (100, 12, 12)])
 def test_snapshots_that_are_applied_together_take_turns_and_stop_at_the_cap(

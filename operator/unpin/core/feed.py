@@ -144,6 +144,8 @@ class Feed:
         versions = [obj for obj in (old, new) if obj is not None]
         pools = {pod.pool: None for pod in versions if isinstance(pod, Pod) and pod.role is Role.WORKER}
         homes = {pool: self.view.homes(pool) for pool in pools}
+        namespace = versions[0].metadata.namespace
+        was_full = quota.is_full(self.view, namespace)
         if isinstance(old, PausedActor):
             self.view.requests.follow(old, new if isinstance(new, PausedActor) else None, now)
         if new is not None:
@@ -168,6 +170,13 @@ class Feed:
         for pool, before in homes.items():
             if (after := self.view.homes(pool)) != before:
                 self.wake(self._away_from(before & after, pool))
+        if quota.is_full(self.view, namespace) != was_full:
+            self.wake(self._pending_in(namespace))
+
+    def _pending_in(self, namespace: str) -> Iterator[Key]:
+        for pool in self.view.objects[Kind.POOL]:
+            if pool.namespace == namespace:
+                yield from self._find(By.PENDING_IN_POOL, pool)
 
     def _pool_and_heads(self, pool: Key) -> Iterator[Key]:
         """The longest waiters hear of a free slot at once. The pool's own decision wakes the others."""

@@ -20,6 +20,10 @@ def bytes_left(view: View, namespace: str) -> int:
     return view.settings.namespace_cap - view.ledger.stored_bytes[namespace]
 
 
+def is_full(view: View, namespace: str) -> bool:
+    return bytes_left(view, namespace) <= 0
+
+
 def refusal(view: View, namespace: str, now: float, plan: Plan, adding: int = 1) -> Verdict | None:
     if bytes_left(view, namespace) >= adding:
         return None
