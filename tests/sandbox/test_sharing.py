@@ -167,15 +167,15 @@ async def test_a_slot_holds_one_actor_and_all_end_with_the_worker(pair, worker):
     ]
 
 
-@pytest.mark.parametrize("limit", [None, 48 * MIB])
-async def test_one_that_runs_out_of_memory_ends_alone(pair, worker, limit):
+@pytest.mark.parametrize(("limit", "applied_mib"), [(None, 64), (48 * MIB, 48), (512 * MIB, 64)])
+async def test_one_that_runs_out_of_memory_ends_alone(pair, worker, limit, applied_mib):
     alice, bob = await pair(pod := worker(memory=192 * MIB), memory_limit=limit)
     await bob.ask(f"ballast = b'x' * {30 * MIB}\n0")
     await alice.move(pod)
     await alice.request(f"len(b'x' * {70 * MIB})")
     ending = await alice.engine.wait(alice.run)
     assert not ending.worker_lost
-    assert f"out of memory (OOMKilled) with a limit of {48 if limit else 64} MiB" in ending.message
+    assert f"out of memory (OOMKilled) with a limit of {applied_mib} MiB" in ending.message
     probe = await bob.engine.execute(bob.run, ["cat", "/proc/self/cgroup"], 10)
     assert "/unpin-slot-1\n" in probe.output
 

@@ -24,7 +24,9 @@ class Slot:
         self._memory, self._limit = whole, whole.limit()
         if self.shared:
             self._memory = whole.slot(launch.slot)
-            self._limit = launch.memory_limit or (self._limit and self._limit // launch.slots)
+            # The template's limit may have been raised since this worker was made.
+            share = self._limit and self._limit // launch.slots
+            self._limit = min(filter(None, (launch.memory_limit, share)), default=None)
             with linux.visiting(worker.idle.fd, "net"):
                 network.prepare_pod(launch.port)
         self.cgroups = [
