@@ -30,10 +30,16 @@ _LEAST_REST = {Kind.POOL: 0.1, Kind.NODE: 0.02}
 _REST_PER_SECOND_OF_WORK = 10
 # A pool's count of free slots can wait, or its write would race the one that a resume is waiting for.
 _POOL_GIVES_WAY_FOR = 0.05
+# A command holds its place until it is answered, so an agent that hangs must not get them all.
+MOST_COMMANDS_TO_ONE_AGENT = 16
 
 
 class Outdated(Exception):
     """The plan was made from a view that has since been corrected."""
+
+
+class Busy(Exception):
+    """The agent has too many commands to answer."""
 
 
 class _Letter(NamedTuple):
@@ -63,6 +69,7 @@ class Reconciler:
         self._timer = ResumeTimer(self.view)
         self._serials = count(1)
         self._failures: Counter[Key] = Counter()
+        self._unanswered: Counter[str] = Counter()  # commands, by host
         self._giving_way: dict[Key, float] = {}  # pools, until when; at most once between two decisions
 
     def take_over(self) -> None:
@@ -112,7 +119,7 @@ class Reconciler:
                 took = await self._decide_and_act(key)
                 rest = rest and max(rest, _REST_PER_SECOND_OF_WORK * took)
                 del self._failures[key]
-            except Outdated:
+            except (Outdated, Busy):
                 self._retry(key, first=0.002)
             except (KubeError, AgentUnreachable, AgentRefused) as error:
                 log.warning("will retry", cause=str(error))
@@ -142,6 +149,8 @@ class Reconciler:
         self._timer.decided(key, plan, now)
         self.queue.add_at(key, plan.again_at, self._urgency(key))
         self.feed.wake(plan.wakes)
+        for reminded in plan.reminders:
+            self.queue.add(reminded, Urgency.BACKGROUND)
         if plan.reservation:
             ledger.reservations[key] = plan.reservation
             self._giving_way.setdefault(plan.reservation.pool, now + _POOL_GIVES_WAY_FOR)
@@ -207,8 +216,17 @@ class Reconciler:
 
     async def _tell(self, letter: _Letter) -> None:
         command = letter.envelope.command
+        if self._unanswered[letter.host] >= MOST_COMMANDS_TO_ONE_AGENT:
+            raise Busy
         log.debug("command", host=letter.host, kind=command.kind, id=command.id)
-        self.feed.report(await self._agents.send(*letter), self._clock(), watched=False)
+        self._unanswered[letter.host] += 1
+        try:
+            report = await self._agents.send(*letter)
+        finally:
+            self._unanswered[letter.host] -= 1
+            if not self._unanswered[letter.host]:
+                del self._unanswered[letter.host]
+        self.feed.report(report, self._clock(), watched=False)
 
     async def _write(self, key: Key, action: plans.Write) -> None:
         target = action.key if isinstance(action, plans.Create) else key_of(action.obj)

@@ -94,6 +94,7 @@ class Plan:
     again_at: float = inf
     reservation: Reservation | None = None  # taken before the first action, with no wait between
     wakes: list[Key] = field(default_factory=list)
+    reminders: list[Key] = field(default_factory=list)  # woken as background work
     stores_to_open: list[tuple[str, ObjectStore]] = field(default_factory=list)  # last; then decide again
 
     def add(self, *actions: Action) -> None:

@@ -34,7 +34,7 @@ def decide(view: View, key: Key, now: float) -> Plan:
     if ready and ready.reason not in (pool.status.reason("Ready"), Reason.WORKERS_STARTING):
         plan.add(Notify(pool, ready.reason, ready.message, warning=not ready.holds))
     _change_workers(view, pool, workers, now, plan)
-    plan.wakes += _waiters_with_news(view, pool, workers, now)
+    _tell_waiters(view, pool, workers, now, plan)
     plan.wakes += idling.yielding(view, pool, workers, now)
     if view.ledger.waiters(key) and view.ledger.find(By.AUTO_IN_POOL, key):
         plan.look_again(now + idling.TAKE_TURNS_AFTER / 2)
@@ -82,15 +82,17 @@ def _pinned_image(needs: Needs) -> str:
     return needs.image if at and not repository.rpartition("/")[2].startswith("import-") else ""
 
 
-def _waiters_with_news(view: View, pool: WorkerPool, workers: Sequence[Worker], now: float) -> Iterator[Key]:
+def _tell_waiters(view: View, pool: WorkerPool, workers: Sequence[Worker], now: float, plan: Plan) -> None:
     for needs, queue in view.ledger.waiters(key_of(pool)).items():
         slots = sum(len(worker.free_slots) for worker in placement.open_workers(workers, needs))
         _, reason, message = placement.why_no_slot(view, pool, workers, needs, now)
         for rank, (_, key) in enumerate(queue):
             actor = view.actor(key.namespace, key.name)
             shown = actor and recorded(actor.status, "Ready")
-            if rank < slots or shown != (False, reason, message[:MAX_MESSAGE]):
-                yield key
+            if rank < slots:
+                plan.wakes.append(key)
+            elif shown != (False, reason, message[:MAX_MESSAGE]):
+                plan.reminders.append(key)  # a new message for thousands must not delay a resume
 
 
 def _status(view: View, pool: WorkerPool, workers: Sequence[Worker], now: float, plan: Plan) -> PoolStatus:
