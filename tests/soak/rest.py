@@ -79,6 +79,13 @@ def _snapshots(picture):
             )
 
 
+def claimed_paths(picture):
+    """The directories of the copies that Snapshots list as verified."""
+    copies = (copy for snapshot in picture.snapshots for copy in snapshot.status.get("copies", []))
+    files = [(copy["node"], copy["path"]) for copy in copies if copy["state"] == "Verified"]
+    return {(node, each) for node, path in files for each in (path, path.removesuffix("/files"))}
+
+
 def _pools(picture):
     for pool in picture.pools:
         spec, status = pool["spec"], pool.status

@@ -19,6 +19,7 @@ from tests.soak.world import POOLS
 
 LOOK_EVERY = 0.5
 KEEP_LOGS_EVERY = 4  # looks
+MOST_FAILED_LOOKS = 10  # in a row, at a node that is on
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,9 @@ class Soak:
 
         def unrest():
             answered = {driver.name: driver.answered_at > began for driver in self._drivers}
-            return rest.unrest(self._world.picture(), answered)
+            picture = self._world.picture()
+            self._world.orphans -= rest.claimed_paths(picture)
+            return rest.unrest(picture, answered)
 
         if self._await("rest", unrest):
             self._journal.say("rest", f"after {time.monotonic() - began:.0f} s")
@@ -164,16 +167,20 @@ class Soak:
         return False
 
     def _look(self):
-        previous, suspicious = set(), False
+        previous, suspicious, failed = set(), False, Counter()
         while not self._over.wait(0 if suspicious else LOOK_EVERY):
             self._looks += 1
             seen = set()
             for node in self._world.nodes.values():
+                failed[node.name] += 1
                 with self._journal.surviving(f"looking at {node.name}"):
                     if node.name not in self._world.off:
                         seen |= node.processes()
                         if self._looks % KEEP_LOGS_EVERY == 1:
                             node.keep_logs()
+                    del failed[node.name]
+                if failed[node.name] == MOST_FAILED_LOOKS:
+                    self._journal.report([Violation(Kind.HARNESS, node.name, "its processes cannot be seen")])
             if seen != previous:
                 self._journal.write("processes", came=sorted(seen - previous), went=sorted(previous - seen))
             self._journal.report(census.twins(previous, seen))
