@@ -67,8 +67,9 @@ class TestANodeThatWasAway:
 
     async def test_recent_parts_stay_until_they_are_deleted(self, away):
         await away.up()
-        await eventually(lambda: "trash/half-removed" not in away.on_disk())
-        assert away.on_disk() == ["copies/lost+found", "copies/team.one", "partial/team.part"]
+        await eventually(
+            lambda: away.on_disk() == ["copies/lost+found", "copies/team.one", "partial/team.part"]
+        )
         for id in ("one", "part", "golden"):
             await away.send(delete_copy(id))
         assert (away.copies, away.on_disk()) == ({}, ["copies/lost+found"])
