@@ -5,13 +5,14 @@ real protocol over mutual TLS and do no work. So are the ten Nodes and their kub
 The operator starts and pauses the first 100 actors. The rest are copies of those, written straight to etcd.
 
 Start-up    From starting the process until it has looked at every object and is idle.
-At rest     Writes that the API server counts from that start until some seconds after, Leases aside.
+At rest     Writes that the API server counts from that start until two minutes after, Leases aside.
+            That spans a round of upkeep, and the lists that follow a start.
 Resume      From the spec patch until a watch shows Ready, one at a time, of actors chosen at random.
-Memory      The process's peak resident size after start-up, the resumes and a drain.
+Memory      The leader's peak resident size after start-up, the resumes and a drain; a standby's after taking over.
 Drain       The operator's CPU from a cordon and the eviction of the guard until every copy has left the node.
             Nodes hold unequal shares, so linear is taken as the ratio of the copies that had to move.
 Failover    SIGKILL to the leader while a standby waits, and a resume asked for straight after.
-Sustained   Bursts of 100 resumes, 32 at a time, with --write-rate lifted. The pauses between are not timed. The
+Sustained   Ten bursts of 100 resumes, 32 at a time, with --write-rate lifted. The pauses between are not timed. The
             baseline is the rate of bare status writes, 32 at a time with no operator running, divided by the
             writes that the operator makes for a resume, Events aside.
 """
@@ -33,9 +34,9 @@ from benchmarks.scale_rig import NAMESPACE, SLOTS, rig_in, until
 from unpin.api import names
 from unpin.controller import head_start
 
-REST_SECONDS = 5
+REST_SECONDS = 130
 RESUME_ROUNDS = 2
-BURSTS = 2
+BURSTS = 10
 AT_ONCE = 32
 BARE_WRITES = 1500
 
@@ -72,14 +73,14 @@ async def at_once(work, items):
     return time.monotonic() - began
 
 
-async def start_up(rig, measured):
+async def start_up(rig, measured, rest_seconds):
     await rig.grow_to(measured.actors)
     before, began = await rig.writes(), time.monotonic()
     operator = rig.start_operator()
     await until(lambda: operator.has_logged("reconciling"))
     measured.start_seconds = await operator.idle() - began
     measured.start_cpu = operator.cpu_seconds()
-    await asyncio.sleep(REST_SECONDS)
+    await asyncio.sleep(rest_seconds)
     measured.writes_at_rest = (await rig.writes() - before).total()
     return operator
 
@@ -107,7 +108,7 @@ async def drain(rig, operator, measured, node):
 
 
 async def fail_over(rig, leader):
-    standby = rig.start_operator("--write-rate=1000000")
+    standby = rig.start_operator()
     await until(lambda: standby.has_logged("standing by"))
     if rig.population.size >= head_start.LARGE:
         await until(
@@ -133,7 +134,8 @@ async def fail_over(rig, leader):
     )
     await rig.pause([name])
     await standby.idle()
-    return standby
+    report.under("The standby's peak memory, once it leads", Figure(standby.peak_mib(), "MiB"), 400)
+    await standby.stop()
 
 
 async def resume_in_bursts(rig, operator):
@@ -204,7 +206,7 @@ async def measure(directory, most):
     few, some, many = sizes = [Measured(size) for size in (SLOTS, max(SLOTS, most // 10), most)]
     async with rig_in(directory) as rig:
         for measured, node in zip(sizes, (None, "node1", "node2"), strict=True):
-            operator = await start_up(rig, measured)
+            operator = await start_up(rig, measured, REST_SECONDS if measured is many else 0)
             if measured is not some:
                 await resume_singly(rig, operator, measured)
             if node:
@@ -214,7 +216,10 @@ async def measure(directory, most):
                 await operator.stop()
         report_sizes(few, some, many)
 
-        operator = await fail_over(rig, operator)
+        await fail_over(rig, operator)
+        operator = rig.start_operator("--write-rate=1000000")
+        await until(lambda: operator.has_logged("reconciling"))
+        await operator.idle()
         rate, writes, cpu = await resume_in_bursts(rig, operator)
         await operator.stop()
         bare = await bare_write_rate(rig)
