@@ -28,7 +28,7 @@ from benchmarks.transfer_images import images, node_paths
 from tests.support.agents import new_secrets
 from tests.support.s3 import s3_server
 
-ROUNDS = 3
+ROUNDS = 7
 MIB = 1 << 20
 USUAL_MIB, LARGE_MIB = 256, 2560
 

@@ -1,6 +1,7 @@
 """Fetches a copy from the first source that can give it."""
 
 import asyncio
+import os
 import socket
 import ssl
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -31,7 +32,7 @@ from unpin.transfer.wire import (
     blaming_peer,
 )
 
-STREAMS = 3
+STREAMS = 3 if len(os.sched_getaffinity(0)) > 2 else 2  # a stream with no core to run on slows the others
 BATCH_CHUNKS = 4
 CONNECT_SECONDS = 5.0
 STALL_SECONDS = 20.0
