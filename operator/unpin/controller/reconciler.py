@@ -29,7 +29,7 @@ log = structlog.get_logger(__name__)
 _LEAST_REST = {Kind.POOL: 0.1, Kind.NODE: 0.02}
 _REST_PER_SECOND_OF_WORK = 10
 # A pool's count of free slots can wait, or its write would race the one that a resume is waiting for.
-_POOL_GIVES_WAY_FOR = 0.05
+_POOL_GIVES_WAY_FOR = 0.25
 # A command holds its place until it is answered, so an agent that hangs must not get them all.
 MOST_COMMANDS_TO_ONE_AGENT = 16
 
