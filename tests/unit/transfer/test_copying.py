@@ -35,8 +35,8 @@ async def test_a_tree_travels_faithfully_over_two_hops(source, target, node, tre
     assert Store(last.root, [KEY]).verify("team", "s1", original.digest) == copy
 
 
-async def test_many_small_files_travel(source, target):
-    original = put(source.store, {f"d{n % 30}/f{n}": b"%d" % n * (n % 50) for n in range(3000)})
+async def test_100_000_small_files_travel(source, target):
+    original = put(source.store, {f"d{n % 300}/f{n}": b"%d" % n * (n % 50) for n in range(100_000)})
     assert describe((await target.fetch(original, source)).path) == describe(original.path)
 
 
