@@ -42,6 +42,20 @@ def frame(kind, payload):
     return struct.pack("!BII", kind, len(payload), 0) + payload
 
 
+def test_version_1_keeps_its_bytes_for_agents_of_other_releases():
+    greeting = b"unpin-transfer\0\1"
+    near, far = socket.socketpair()
+    with near, far:
+        far.sendall(greeting)
+        connection = Connection(near)
+        connection.greet()
+        connection.send(b"hello")
+        connection.ask(Request(Ask.PAGES, 258, np.array([True, False, True]), compress=True))
+        sent = far.recv(1000)
+    plain_frame = bytes.fromhex("01 00000005 00000000") + b"hello"
+    assert sent == greeting + plain_frame + bytes.fromhex("03 01 00000102 a0") + bytes(31)
+
+
 @seeded
 @given(st.binary(max_size=200), st.integers(1, 50), st.booleans())
 def test_a_frame_arrives_as_it_was_sent(piece, repeats, compress):
