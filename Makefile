@@ -18,7 +18,8 @@ test: venv ## Run the tests that need no nodes
 	@hack/setup tools
 	@hack/setup s3
 	@hack/setup helm
-	@$(WITH_TOOLS) pytest --numprocesses=2 --dist=loadfile --ignore=tests/e2e --ignore=tests/sandbox $(ARGS)
+	@$(WITH_TOOLS) pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder \
+		--ignore=tests/e2e --ignore=tests/sandbox $(ARGS)
 
 simulate: venv ## Run the simulator; ARGS='--seed 7 --steps 1000000', or --help
 	@.venv/bin/python -m tests.sim $(ARGS)
