@@ -3,7 +3,7 @@
 import pytest
 
 from tests.e2e.harness.templates import counter, with_memory_limit
-from tests.e2e.harness.waiting import consistently
+from tests.e2e.harness.waiting import consistently, eventually
 
 
 def ahead_of_its_snapshot(tenant, **spec):
@@ -67,3 +67,20 @@ def test_hold_keeps_a_lost_actor_stopped_until_retry_is_changed(tenant):
 
     alice.wait_for_rollback()
     assert alice.increment() == 4
+
+
+def test_an_empty_worker_that_misses_its_sigterm_does_not_wait_out_its_grace(tenant):
+    pool = tenant.pool(counter(tenant.name), workers=1, wait=False)
+    [worker] = eventually("a worker to run", pool.workers, lambda found: found and found[0].holds("Ready"))
+    container = worker.status["containerStatuses"][0]["containerID"].partition("://")[2]
+
+    def signal(name):
+        kill = 'ctr --namespace k8s.io tasks kill --signal "$1" "$2"'
+        tenant.cluster.shell(worker["spec"]["nodeName"], kill, name, container)
+
+    signal("STOP")
+    try:
+        pool.scale(0)
+        eventually("its pod to go", lambda: tenant.list("pods"), lambda pods: not pods)
+    finally:
+        signal("CONT")

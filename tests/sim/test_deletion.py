@@ -64,5 +64,5 @@ def test_a_worker_that_is_deleted_as_it_starts_does_not_wait_out_its_grace():
     [container] = containers()
     stage.api.remove(container.pod)
     stage.until(lambda: container.deaf)
-    stage.until(lambda: container not in containers(), within=20)
+    stage.until(lambda: not stage.api.find(*container.pod.key), within=20)
     stage.settle()

@@ -14,7 +14,7 @@ from unpin.core.conditions import counted, sized
 from unpin.core.drain_machine import DrainState
 from unpin.core.ledger import By
 from unpin.core.lineage import origin_pool, pool_key
-from unpin.core.objects import SHORTEST_GRACE, Key, Kind, Pod, key_of, node_key
+from unpin.core.objects import Key, Kind, Pod, key_of, node_key
 from unpin.core.plan import Confirm, Delete, Note, Notify, Patch, Plan, without_finalizer
 from unpin.core.revisions import fingerprint
 from unpin.core.settings import SILENT_AFTER
@@ -87,7 +87,7 @@ def _end_deaf_workers(view: View, site: Site, now: float, plan: Plan) -> None:
         if now < (due := pod.stop_may_be_missed_at + _EMPTY_WORKER_ENDS_WITHIN):
             plan.look_again(due)
         else:
-            plan.add(Delete(pod, grace=SHORTEST_GRACE))
+            plan.add(Delete(pod, grace=0))  # a kubelet ignores a grace that is only shortened
 
 
 def _stake(view: View, site: Site) -> Stake:

@@ -132,7 +132,6 @@ _KINDS = {
 _PULL_ERRORS = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}
 _ORDINARY_WAITS = {"ContainerCreating", "PodInitializing"}
 _CLOCK_SKEW = 10.0
-SHORTEST_GRACE = 1  # with 0, the pod goes before its processes do
 
 
 def key_of(obj: Object) -> Key:
@@ -201,7 +200,7 @@ def _parse_pod(body: Json) -> Pod:
 def _stop_may_be_missed_at(metadata: Json, container: Json) -> float | None:
     grace = metadata.get("deletionGracePeriodSeconds") or 0
     started = container.get("state", {}).get("running", {}).get("startedAt")
-    if grace <= SHORTEST_GRACE or not started:
+    if not grace or not started:
         return None
     deleted_at = datetime.fromisoformat(metadata["deletionTimestamp"]).timestamp() - grace
     started_at = datetime.fromisoformat(started).timestamp()
