@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 from pathlib import Path
 
 from rattler import Gateway, VirtualPackage, install, solve
@@ -25,3 +26,4 @@ async def main() -> None:
 
 
 asyncio.run(main())
+os._exit(0)  # on a busy machine, rattler's threads crash an interpreter that is shutting down
