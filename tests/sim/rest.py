@@ -137,7 +137,8 @@ def _can_be_taken(world, snapshot):
     if _is_over_cap(world, snapshot.namespace, world.snapshot_bytes):
         return False
     if source := snapshot.spec.get("source"):
-        return (snapshot.namespace, source["path"]) in world.machines[source["node"]].disk.imports
+        machine = world.machines[source["node"]]
+        return machine.node and (snapshot.namespace, source["path"]) in machine.disk.imports
     actor = world.actor(snapshot.spec["actor"], snapshot.namespace)
     content = actor and content_of(world, actor)
     return actor and (
@@ -151,7 +152,10 @@ def _wanted_workers(world, pool):
     actors = [a for a in world.api.all(ACTOR) if (a.namespace, a.spec["pool"]) == (pool.namespace, pool.name)]
     running = sum(actor.phase == "Running" or actor.reason() == "NoCapacity" for actor in actors)
     demand = sum(actor.phase in ("Running", "Pending") for actor in actors) + scaling.get("spareSlots", 0)
-    least = ceil((running + scaling.get("spareSlots", 0)) / pool.spec.get("actorsPerWorker", 1))
+    size = pool.spec.get("actorsPerWorker", 1)
+    # A worker of an older revision may stay, with more slots than the template has now.
+    extra = sum(max(0, int(pod.labels[names.SLOTS_LABEL]) - size) for pod in workers_of(world.api, pool))
+    least = ceil((running + scaling.get("spareSlots", 0) - extra) / size)
     unusable = sum(
         not pod.node or names.DRAIN_ANNOTATION in pod.annotations or world.machines[pod.node].leaving
         for pod in workers_of(world.api, pool)
