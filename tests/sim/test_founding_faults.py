@@ -72,9 +72,12 @@ def test_a_resume_in_mid_copy_to_a_node_that_registers_again_is_placed_anew(unse
     stage = Stage(SLOW_TO_COPY).away_from_its_worker()
     stage.want("alice", "Running")
     stage.until(lambda: "30%" in stage.actor("alice").message())
-    register_again(stage, stage.machines["node2"], unseen)
+    stage.calls.clear()
+    register_again(stage, machine := stage.machines["node2"], unseen)
     stage.until_shown("alice", "Running")
-    assert (stage.actor("alice").status["runs"], stage.lives("alice")) == (3, 2)
+    run = stage.actor("alice").status["run"]
+    assert run["number"] in (3, 4)  # the old Node's guard may be replaced under the first new placement
+    assert (run["nodeUid"], len(stage.calls_of("StartRun")), stage.lives("alice")) == (machine.node.uid, 1, 2)
     stage.pause("alice")
     stage.converge()
     assert stage.pool().status["freeSlots"] == 1

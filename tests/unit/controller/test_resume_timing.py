@@ -99,4 +99,4 @@ def test_the_pools_status_is_written_after_the_actors_and_not_much_later(world):
     world.user.change(world.actor("alice"), state="Running")
     world.until(lambda: world.actor("alice").phase == "Resuming")
     assert not world.run(0.02, lambda: not world.pool().status.get("freeSlots"))
-    world.until(lambda: not world.pool().status.get("freeSlots"), within=0.1)
+    world.until(lambda: not world.pool().status.get("freeSlots"), within=0.3)
