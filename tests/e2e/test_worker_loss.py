@@ -16,6 +16,13 @@ def ahead_of_its_snapshot(tenant, **spec):
     return alice
 
 
+def signal_container(tenant, worker, signal):
+    [container] = worker.status["containerStatuses"]
+    kill = 'ctr --namespace k8s.io tasks kill --signal "$1" "$2"'
+    container_id = container["containerID"].partition("://")[2]
+    tenant.cluster.shell(worker["spec"]["nodeName"], kill, signal, container_id)
+
+
 def its_worker_is_force_deleted(actor):
     actor.tenant.kubectl("delete", "pod", actor.worker, "--force", "--grace-period=0")
 
@@ -30,9 +37,7 @@ def it_runs_out_of_memory(actor):
 
 def its_whole_container_is_killed(actor):
     """This is what running out of memory does on cgroup v2."""
-    [container] = actor.tenant.get("pods", actor.worker).status["containerStatuses"]
-    kill = 'ctr --namespace k8s.io tasks kill --signal KILL "$1"'
-    actor.tenant.cluster.shell(actor.node, kill, container["containerID"].partition("://")[2])
+    signal_container(actor.tenant, actor.tenant.get("pods", actor.worker), "KILL")
 
 
 @pytest.mark.parametrize(
@@ -72,15 +77,10 @@ def test_hold_keeps_a_lost_actor_stopped_until_retry_is_changed(tenant):
 def test_an_empty_worker_that_misses_its_sigterm_does_not_wait_out_its_grace(tenant):
     pool = tenant.pool(counter(tenant.name), workers=1, wait=False)
     [worker] = eventually("a worker to run", pool.workers, lambda found: found and found[0].holds("Ready"))
-    container = worker.status["containerStatuses"][0]["containerID"].partition("://")[2]
 
-    def signal(name):
-        kill = 'ctr --namespace k8s.io tasks kill --signal "$1" "$2"'
-        tenant.cluster.shell(worker["spec"]["nodeName"], kill, name, container)
-
-    signal("STOP")
+    signal_container(tenant, worker, "STOP")
     try:
         pool.scale(0)
         eventually("its pod to go", lambda: tenant.list("pods"), lambda pods: not pods)
     finally:
-        signal("CONT")
+        signal_container(tenant, worker, "CONT")
