@@ -36,6 +36,7 @@ def plan(command: StartRun, home: Path, default_storage_limit: int) -> Launch:
         slots=command.slots,
         memory_limit=container.resources.limits.memory or None,
         storage_limit=container.resources.limits.ephemeral_storage or default_storage_limit,
+        idle_digest=command.idle_digest,
     )
 
 

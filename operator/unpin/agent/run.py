@@ -24,7 +24,15 @@ from unpin.agent.metrics import Metrics
 from unpin.agent.probes import Prober
 from unpin.agent.records import Record, Records
 from unpin.api.agent import EndCause, Origin, RunReport, RunState, StartRun
-from unpin.sandbox.engine import CheckpointFailed, Engine, Launch, Run, SandboxError, WorkerUnusable
+from unpin.sandbox.engine import (
+    CheckpointFailed,
+    Engine,
+    Launch,
+    Run,
+    SandboxError,
+    WorkerRefused,
+    WorkerUnusable,
+)
 from unpin.store import StoreError
 from unpin.threads import to_the_end
 
@@ -193,7 +201,8 @@ class Supervisor:
         except launch.CannotLaunch as error:
             return await self._end(error.cause, str(error))
         except WorkerUnusable as error:
-            return await self._end(EndCause.WORKER_UNUSABLE, str(error), ran=False)
+            refused = isinstance(error, WorkerRefused)
+            return await self._end(EndCause.WORKER_UNUSABLE, str(error), ran=False, worker_refused=refused)
         except SandboxError as error:
             ran = await engine.find(self._home) is not None
             return await self._end(EndCause.LAUNCH_FAILED, str(error), ran=ran)

@@ -18,6 +18,7 @@ Id = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][-a-z0-9]*$", max_lengt
 
 # An agent whose Node is deleted has paused or killed its actors within this time.
 SELF_FENCE_SECONDS = 60.0
+HANDOVER_IDLE_SECONDS = 60.0
 
 
 class Xsave(Model):
@@ -91,6 +92,9 @@ class RunReport(Model):
     message: str = ""  # why it ended, or why it is not ready
     pause_attempt: int = 0  # the last PauseRun.attempt that was accepted
     pause_error: str = ""  # why that attempt failed
+    lacks_room: bool = False  # that error was a full disk, so a handover may succeed
+    handed_over: Id | None = None  # once Paused by a FinishHandover: the snapshot, which is on other nodes
+    worker_refused: bool = False  # with WorkerUnusable: the container is not as unpin made it
     timings: dict[str, float] = Field(default_factory=dict)  # seconds: verify, restore or start, ready
 
 
@@ -100,6 +104,7 @@ class Holding(StrEnum):
     FAILED = "Failed"  # the transfer gave up
     DAMAGED = "Damaged"  # it was whole once, and no longer matches its manifest
     CACHED = "Cached"  # deleted, and kept only as a base for page deltas
+    IN_MEMORY = "InMemory"  # of a handover: whole and served to peers, but on no disk
 
 
 class CopyReport(Model):
@@ -159,7 +164,10 @@ class Report(Model):
     since: int | None = None
     machine: Machine
     unfit: str = ""  # why this node cannot run actors, such as a failed self-test
-    disk_full: bool = False  # above the high watermark: it takes no new copies
+    disk_full: bool = False  # above the high watermark: it takes only vital copies
+    # What vital writes could still take, once every running actor had paused. It is rounded down, in steps
+    # of about an eighth. An agent of the first release reports none.
+    room_bytes: int | None = None
     runs: tuple[RunReport, ...] = ()
     copies: tuple[CopyReport, ...] = ()
     jobs: tuple[JobReport, ...] = ()
@@ -185,14 +193,28 @@ class StartRun(Addressed):
     container: Json  # the template's first container: command, args, ports, probes, resources
     snapshot: Id | None = None  # restore this local copy; None starts the command
     digest: str = ""  # that the copy must have
+    idle_digest: str = ""  # the start of the SHA-256, in hex, of the program that must be the worker's PID 1
 
 
 class PauseRun(Addressed):
-    """Checkpoint a running actor, then kill it. It does nothing unless `attempt` is new."""
+    """Checkpoint a running actor, then kill it. It does nothing unless `attempt` is new.
+
+    With `hand_over`, for a node whose disk is full, the snapshot gets that id and is written to memory. The
+    run stays Pausing, with its actor frozen, until FinishHandover. The attempt fails, and the actor runs on,
+    if that copy is deleted, if the agent ends, or if no peer has read from it for HANDOVER_IDLE_SECONDS.
+    """
 
     kind: Literal["PauseRun"] = "PauseRun"
     attempt: int
     orphaned: bool = False  # no actor stands for the run. It then fails if the install key has changed
+    hand_over: Id | None = None
+
+
+class FinishHandover(Addressed):
+    """Kill the actor and drop the copy in memory. It does nothing unless the run still waits with `snapshot`."""
+
+    kind: Literal["FinishHandover"] = "FinishHandover"
+    snapshot: Id
 
 
 class CancelRun(Addressed):
@@ -225,6 +247,7 @@ class FetchCopy(Addressed):
     store: StoreAccess | None = None  # tried after them
     priority: Priority
     resembles: tuple[Id, ...] = ()  # bases for a page delta, besides the same actor's snapshots
+    vital: bool = False  # it may pass the high watermark, as a pause may
 
 
 class DeleteCopy(Addressed):
@@ -275,7 +298,7 @@ class PurgeStored(Job):
     store: StoreAccess
 
 
-type RunCommand = StartRun | PauseRun | CancelRun | StopRun | ForgetRun
+type RunCommand = StartRun | PauseRun | FinishHandover | CancelRun | StopRun | ForgetRun
 type JobCommand = CheckpointRun | CloneCopy | AdoptDirectory | UploadCopy | PurgeStored
 type Command = RunCommand | FetchCopy | DeleteCopy | JobCommand
 

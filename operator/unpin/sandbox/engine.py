@@ -30,12 +30,20 @@ class WorkerUnusable(SandboxError):
     """The container is gone or its slot is taken. Nothing ran, and another worker may do."""
 
 
+class WorkerRefused(WorkerUnusable):
+    """The container is not as unpin made it, so the worker must be replaced."""
+
+
 class LaunchFailed(SandboxError):
     """The start or restore failed for a reason that another worker of the pool would share."""
 
 
 class CheckpointFailed(SandboxError):
     """There is no snapshot. The actor runs on, unless it ended by itself."""
+
+
+class NoRoom(CheckpointFailed):
+    """The checkpoint failed because a disk is full."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,7 @@ class Launch:
         None  # bytes, in a shared worker; if None, an equal share of the worker's limit
     )
     storage_limit: int = DEFAULT_STORAGE_LIMIT  # bytes of this actor's files; it is ended if it keeps more
+    idle_digest: str = ""  # the start of the SHA-256, in hex, of the worker's PID 1; if empty, any program
 
 
 @dataclass(frozen=True)
