@@ -96,6 +96,7 @@ async def eventually(condition):
 class Process:
     run: Run
     memory: bytes
+    files: bytes = b""  # which no footprint counts
     frozen: bool = False
     ending: Ending | None = None
     ended: asyncio.Event = field(default_factory=asyncio.Event)
@@ -166,6 +167,8 @@ class FakeEngine:
         process = self.processes[run.run_id]
         process.frozen = True
         (into / "pages.img").write_bytes(process.memory)
+        if process.files:
+            (into / "layer").write_bytes(process.files)
         await self._step("after checkpoint")
 
     async def thaw(self, run):
@@ -214,11 +217,14 @@ class LoopbackNode:
 
     def __init__(self, root, secrets):
         self.root = root
+        self.handovers = root.with_name(f"{root.name}-handovers")
+        self.self_test_retry_seconds = 0.05
         self.secrets = secrets
         self.engine = FakeEngine()
         self.boot = "first"
         self.epoch = 1
         self.limits = Limits()
+        self.available_memory = 8 << 30
         self.agent = self.client = None
         self._serials = itertools.count(1)
 
@@ -228,7 +234,11 @@ class LoopbackNode:
 
     def settings(self):
         return Settings(
-            self.root.name, self.root, self.boot, HOST, 0, 0, self_test_retry_seconds=0.05, limits=self.limits
+            *(self.root.name, self.root, self.boot, HOST, 0, 0),
+            self_test_retry_seconds=self.self_test_retry_seconds,
+            limits=self.limits,
+            handovers=self.handovers,
+            available_memory=lambda: self.available_memory,
         )
 
     async def up(self, **limits):
@@ -248,6 +258,15 @@ class LoopbackNode:
         if agent := self.agent:
             self.agent = None
             await agent.__aexit__()
+
+    async def crash(self):
+        """End every run's task where it stands, as the death of the agent would."""
+        tasks = [task for _, task in self.agent.runs._supervised.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await self.down()
+        self.engine.release_all()
 
     async def restart(self, **limits):
         await self.down()
@@ -300,8 +319,8 @@ class LoopbackNode:
         await self.run_is(command.id, state="Running")
         return self.engine.processes[command.id]
 
-    async def pause(self, id="one", attempt=1):
-        await self.send(PauseRun(namespace=NAMESPACE, id=id, attempt=attempt))
+    async def pause(self, id="one", attempt=1, **changes):
+        await self.send(PauseRun(namespace=NAMESPACE, id=id, attempt=attempt, **changes))
 
     async def snapshot(self, memory=b"three" * 5000, id="one"):
         (await self.running(start_run(id))).memory = memory

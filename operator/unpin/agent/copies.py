@@ -17,6 +17,7 @@ from unpin.agent.inventory import Inventory, Key
 from unpin.agent.metrics import Metrics
 from unpin.agent.queue import Ticket
 from unpin.agent.readers import StoreWithReaders
+from unpin.agent.room import Room
 from unpin.agent.scheduler import Scheduler
 from unpin.api.agent import (
     AdoptDirectory,
@@ -29,7 +30,6 @@ from unpin.api.agent import (
     UploadCopy,
 )
 from unpin.store import Copy, RefusedError, StoreError, adoption, cloning
-from unpin.store.space import Reservation
 from unpin.threads import on_thread, to_the_end
 
 log = structlog.get_logger(__name__)
@@ -48,12 +48,15 @@ class Copies:
         tls: Callable[[], ssl.SSLContext],
         scheduler: Scheduler,
         metrics: Metrics,
+        room: Room,
     ) -> None:
         self._store = store
         self._inventory = inventory
         self._tls = tls
         self._scheduler = scheduler
         self._metrics = metrics
+        self._room = room
+        self._in_memory: dict[Key, CopyReport] = {}
         self._fetches: dict[Key, Fetch] = {}
         self._deleting: set[Key] = set()
         self._damaged: set[Key] = set()
@@ -74,7 +77,7 @@ class Copies:
             self._metrics.damaged.inc()
             log.warning("a copy is damaged", namespace=copy.namespace, snapshot=copy.id, why=copy.message)
         subject = None if key in self._deleting else self._fetches.get(key) or copy
-        report = subject.report() if subject else None
+        report = self._in_memory.get(key) or (subject.report() if subject else None)
         if report is None and key in self._interrupted:
             message = "the agent restarted"
             report = CopyReport(namespace=key[0], id=key[1], state=Holding.FAILED, message=message)
@@ -86,6 +89,21 @@ class Copies:
 
     def holds(self, key: Key) -> bool:
         return self._store.get(*key) is not None
+
+    def is_in_memory(self, key: Key) -> bool:
+        return key in self._in_memory
+
+    @contextmanager
+    def in_memory(self, report: CopyReport) -> Iterator[None]:
+        """Report a handover's snapshot, which is not in the store."""
+        key = report.namespace, report.id
+        self._in_memory[key] = report
+        self.publish(key)
+        try:
+            yield
+        finally:
+            del self._in_memory[key]
+            self.publish(key)
 
     @contextmanager
     def in_use(self, key: Key) -> Iterator[None]:
@@ -204,14 +222,8 @@ class Copies:
             self._deleting.remove(key)
             self.publish(key)
         self._publish_each(evicted)
-        await self.check_space()  # on a full disk, a copy that was just cached goes too
+        await self._room.refresh()  # on a full disk, a copy that was just cached goes too
         log.info("copy deleted", namespace=command.namespace, snapshot=command.id)
-
-    async def reserve(self, size_bytes: int, *, vital: bool) -> Reservation:
-        return await asyncio.to_thread(self._store.reserve, size_bytes, vital=vital)
-
-    async def check_space(self) -> None:
-        self._inventory.set_disk_full(await asyncio.to_thread(self._store.is_full))
 
     async def tidy(self) -> None:
         self._publish_each(await asyncio.to_thread(self._store.trim_cache))
@@ -234,7 +246,7 @@ class Copies:
                     await fetch.attempt(self._store, self._tls(), self._metrics, throttle, progress)
                 except Exception as error:
                     with suppress(OSError):
-                        await self.check_space()
+                        await self._room.refresh()
                     if fetch.has_more_than(tried):
                         continue
                     fetch.failure = str(error) or type(error).__name__

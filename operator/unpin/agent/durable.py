@@ -1,28 +1,49 @@
 """Small files that survive a power cut whole."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
+from unpin.agent.reserve import Reserve
 from unpin.api.model import Model
+from unpin.store.errors import is_lack_of_room
 
 UNFINISHED = ".new"
 
 
-def write(path: Path, content: Model) -> None:
-    draft = path.with_name(path.name + UNFINISHED)
-    with draft.open("w") as file:
-        file.write(content.model_dump_json(by_alias=True))
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
-    sync_directory(path.parent)
+def write(path: Path, content: Model, reserve: Reserve | None) -> None:
+    """On a full disk it draws on the reserve."""
+    json = content.model_dump_json(by_alias=True).encode()
+    try:
+        with _drafting(path) as file:
+            file.write(json)
+            file.flush()
+            os.fsync(file.fileno())
+        sync_directory(path.parent)
+    except OSError as error:
+        if not (reserve and is_lack_of_room(error) and reserve.replace(path, json)):
+            raise
 
 
 def create_unsynced(path: Path, content: Model) -> None:
     """For a new file. It survives a crash of the agent whole, and a power cut only after `sync`."""
+    with _drafting(path) as file:
+        file.write(content.model_dump_json(by_alias=True).encode())
+
+
+@contextmanager
+def _drafting(path: Path) -> Iterator[BinaryIO]:
     draft = path.with_name(path.name + UNFINISHED)
-    draft.write_text(content.model_dump_json(by_alias=True))
-    draft.replace(path)
+    try:
+        with draft.open("wb") as file:
+            yield file
+        draft.replace(path)
+    except OSError:
+        with suppress(OSError):
+            draft.unlink()
+        raise
 
 
 def sync(path: Path) -> None:

@@ -11,6 +11,7 @@ import structlog
 from pydantic import ValidationError
 
 from unpin.agent import durable
+from unpin.agent.reserve import Reserve
 from unpin.api.model import Model
 
 log = structlog.get_logger(__name__)
@@ -36,8 +37,8 @@ class _Leader(Model):
 class Fence:
     """The epoch is kept on disk. Serials need not be: a restart ends the session that they belong to."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, reserve: Reserve | None = None) -> None:
+        self._path, self._reserve = path, reserve
         self._saving = asyncio.Lock()
         self._serials: OrderedDict[Hashable, tuple[int, float]] = OrderedDict()
         self._leader = _Leader()
@@ -58,7 +59,7 @@ class Fence:
             if (leader := self._leader) is self._saved:
                 return
             try:
-                await asyncio.to_thread(durable.write, self._path, leader)
+                await asyncio.to_thread(durable.write, self._path, leader, self._reserve)
                 self._saved = leader
             except OSError as error:
                 # A full disk must not lock out the commands that would free it.

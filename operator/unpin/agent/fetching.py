@@ -48,9 +48,11 @@ class Fetch:
         return bool(current.sources) or (not wanted.sources and current.store == wanted.store)
 
     def has_more_than(self, tried: FetchCopy) -> bool:
-        return bool(set(self.command.sources) - set(tried.sources)) or self.command.store not in (
-            None,
-            tried.store,
+        wanted = self.command
+        return (
+            bool(set(wanted.sources) - set(tried.sources))
+            or wanted.store not in (None, tried.store)
+            or (wanted.vital and not tried.vital)
         )
 
     async def cancel(self) -> None:
@@ -85,6 +87,7 @@ class Fetch:
                 progress=progress,
                 throttle=throttle,
                 meter=meter,
+                vital=command.vital,
             )
         except transfer.TransferError as error:
             if command.store is None:
@@ -120,6 +123,7 @@ class Fetch:
                 bases=command.resembles,
                 progress=progress,
                 throttle=metered,
+                vital=command.vital,
             )
         except ObjectStoreError as error:
             self.store_lacks_it = isinstance(error, NotStored)

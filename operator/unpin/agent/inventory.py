@@ -69,11 +69,15 @@ class Inventory:
     def disk_full(self) -> bool:
         return self._header.disk_full
 
+    @property
+    def room_bytes(self) -> int | None:
+        return self._header.room_bytes
+
     def set_unfit(self, reason: str) -> None:
         self._set_header(self._header.but(unfit=reason))
 
-    def set_disk_full(self, full: bool) -> None:
-        self._set_header(self._header.but(disk_full=full))
+    def set_space(self, full: bool, room_bytes: int) -> None:
+        self._set_header(self._header.but(disk_full=full, room_bytes=room_bytes))
 
     def set_run(self, key: Key, run: RunReport | None) -> None:
         if self._runs.set(key, run, self._sequence + 1):
@@ -107,6 +111,10 @@ class Inventory:
         if since == self._sequence:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._next_change.wait(), timeout)
+
+    async def until_more_room_than(self, size_bytes: int) -> None:
+        while (self.room_bytes or 0) <= size_bytes:
+            await self._next_change.wait()
 
     def wake_watchers(self) -> None:
         self._next_change.set()

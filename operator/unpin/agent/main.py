@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import ssl
+import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -16,17 +17,22 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from unpin.agent.cluster import SERVICE_ACCOUNT, Cluster, ClusterError
 from unpin.agent.metrics import Metrics
+from unpin.agent.records import Records
 from unpin.agent.self_fence import SelfFence, Timing
 from unpin.agent.service import Agent, Settings
 from unpin.agent.takeover import Takeover
+from unpin.core.settings import backoff
 from unpin.pki.tls import AgentIdentity
 from unpin.sandbox.engine import Engine
+from unpin.store.errors import is_lack_of_room
+from unpin.store.layout import Layout
 from unpin.threads import to_the_end
 
 log = structlog.get_logger(__name__)
 
 FIRST_SECRET_POLL_SECONDS = 1.0
 SECRET_POLL_SECONDS = 15.0
+STORE_RETRY_SECONDS = 0.5, 10.0  # the first and the longest
 
 # Threads mostly wait for the disk, and a resume must not queue behind the syncs of a drain.
 THREADS = 64
@@ -47,13 +53,15 @@ async def run_in_pod(settings: Settings, engine: Engine, api_url: str, health_po
 async def serve(
     settings: Settings, engine: Engine, cluster: Cluster, health_port: int, stopping: asyncio.Event
 ) -> None:
-    metrics, takeover = Metrics(), Takeover(engine, settings.runs)
+    metrics, takeover = Metrics(), Takeover(engine, settings.runs, settings.reserve)
     fence = SelfFence(takeover, partial(cluster.has_node, settings.node), Timing())
     waiting_for = "the agents' Secret"
 
     async def start_and_serve(stack: AsyncExitStack) -> None:
         nonlocal waiting_for
         identity = await _first_identity(cluster)
+        waiting_for = "room on the disk for a new store"
+        await _until_store_is_made(settings)
         waiting_for = "the recovery of runs and the self-test"
         agent = Agent(settings, engine, identity, metrics, takeover)
         await to_the_end(stack.enter_async_context(agent))
@@ -72,14 +80,31 @@ async def serve(
 
 
 async def _first_identity(cluster: Cluster) -> AgentIdentity:
-    logged = ""
+    logged, began = "", time.monotonic()
     while True:
         try:
             return await cluster.identity()
         except ClusterError as error:
             if logged != str(error):
                 log.info("waiting for certificates", cause=(logged := str(error)))
-        await asyncio.sleep(FIRST_SECRET_POLL_SECONDS)
+        # Backing off in proportion adds at most a fifth to the wait.
+        waited = time.monotonic() - began
+        await asyncio.sleep(min(max(waited / 5, FIRST_SECRET_POLL_SECONDS), SECRET_POLL_SECONDS))
+
+
+async def _until_store_is_made(settings: Settings) -> None:
+    """A store that exists opens on a full disk. For a new one, an exit would mean minutes of CrashLoopBackOff."""
+    failures = 0
+    while True:
+        try:
+            await asyncio.to_thread(Records, settings.runs, settings.reserve)
+            await asyncio.to_thread(Layout, settings.root)
+            return
+        except OSError as error:
+            if not is_lack_of_room(error):
+                raise
+            log.warning("waiting for room on the disk", error=str(error))
+        await asyncio.sleep(backoff(failures := failures + 1, *STORE_RETRY_SECONDS))
 
 
 async def _follow_renewals(cluster: Cluster, agent: Agent) -> None:

@@ -1,6 +1,7 @@
 """Runs on disk: NAMESPACE.ID.json is a run's record, and NAMESPACE.ID/ is its home in the engine."""
 
 import asyncio
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -9,6 +10,7 @@ from pydantic import ValidationError
 
 from unpin.agent import durable
 from unpin.agent.inventory import Key
+from unpin.agent.reserve import SPARE_BYTES, Reserve
 from unpin.api.agent import RunReport, RunState, StartRun
 from unpin.api.model import Model
 
@@ -25,6 +27,7 @@ class Record(Model):
     pause_when_launched: bool = False
     may_be_frozen: bool = False  # by a checkpoint that is no pause
     killed_because: str = ""  # by the self-fence of an agent that never took the run over
+    handed_over: str = ""  # this snapshot is on another node, so the actor must never run again
 
     @property
     def key(self) -> Key:
@@ -32,8 +35,8 @@ class Record(Model):
 
 
 class Records:
-    def __init__(self, directory: Path) -> None:
-        self._directory = directory
+    def __init__(self, directory: Path, reserve: Reserve) -> None:
+        self._directory, self._reserve = directory, reserve
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         durable.sync_directory(directory.parent)
 
@@ -41,7 +44,7 @@ class Records:
         return self._directory / ".".join(key)
 
     async def save(self, record: Record) -> None:
-        await asyncio.to_thread(durable.write, self._path(record.key), record)
+        await asyncio.to_thread(durable.write, self._path(record.key), record, self._reserve)
 
     async def create_unsynced(self, record: Record) -> None:
         await asyncio.to_thread(durable.create_unsynced, self._path(record.key), record)
@@ -58,6 +61,18 @@ class Records:
 
     async def remove(self, key: Key) -> None:
         await asyncio.to_thread(self._path(key).unlink, missing_ok=True)
+
+    async def keep_reserve(self) -> None:
+        """Set aside what it takes to rewrite each record on a full disk."""
+
+        def keep() -> None:
+            sizes = []
+            for path in self._directory.glob("*.json"):
+                with suppress(FileNotFoundError):
+                    sizes.append(_unpadded_size(path))
+            self._reserve.restore(sizes)
+
+        await asyncio.to_thread(keep)
 
     def load(self) -> list[Record]:
         """A record for each run that left anything here."""
@@ -87,3 +102,8 @@ class Records:
 
     def _path(self, key: Key) -> Path:
         return self._directory / f"{'.'.join(key)}.json"
+
+
+def _unpadded_size(path: Path) -> int:
+    size = path.stat().st_size
+    return size if size < SPARE_BYTES else len(path.read_bytes().rstrip())

@@ -7,8 +7,9 @@ expects, `_recover` compares it with the engine and the store, and goes on from 
 import asyncio
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,17 @@ import structlog
 from unpin.agent import launch
 from unpin.agent.container import Container
 from unpin.agent.copies import Copies
+from unpin.agent.handover import CalledOff, Handover, Handovers, is_out_of_room
 from unpin.agent.health import Health
 from unpin.agent.inventory import Inventory
 from unpin.agent.limits import Limits
+from unpin.agent.memory import NoMemory
 from unpin.agent.metrics import Metrics
 from unpin.agent.probes import Prober
 from unpin.agent.records import Record, Records
+from unpin.agent.room import Room
 from unpin.api.agent import EndCause, Origin, RunReport, RunState, StartRun
+from unpin.core.settings import backoff
 from unpin.sandbox.engine import (
     CheckpointFailed,
     Engine,
@@ -34,13 +39,17 @@ from unpin.sandbox.engine import (
     WorkerUnusable,
 )
 from unpin.store import StoreError
+from unpin.store.errors import DiskFullError
 from unpin.threads import to_the_end
 
 log = structlog.get_logger(__name__)
 
 RETRY_SECONDS = 1.0
+LONGEST_RETRY_SECONDS = 30.0
 # Most restored actors pass their first probe. A report of "not ready yet" would hold up the one that says so.
 QUIET_SECONDS = 0.05
+
+_FENCED = "the agent is stopping the node's actors"
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,8 @@ class Node:
     limits: Limits
     metrics: Metrics
     dumping: asyncio.Semaphore
+    room: Room
+    handovers: Handovers
     key_id: str = ""  # of the install key
 
 
@@ -69,6 +80,8 @@ class _Checkpoint:
 def _recording() -> Iterator[None]:
     try:
         yield
+    except DiskFullError as error:
+        raise WorkerUnusable(str(error)) from error
     except OSError as error:
         raise WorkerUnusable(f"cannot record the run: {error}") from error
 
@@ -78,6 +91,7 @@ class Supervisor:
         self.record = record
         self.known = asyncio.Event()  # the report has been checked against the engine
         self.over = asyncio.Event()  # paused or ended
+        self.handovers: list[Handover] = []  # not closed yet; all but the last are called off
         self._node = node
         self._home = node.records.home(record.key)
         self._log = log.bind(namespace=record.key[0], run=record.key[1], actor=record.report.actor)
@@ -95,14 +109,27 @@ class Supervisor:
     def report(self) -> RunReport:
         return self.record.report
 
-    def pause(self, attempt: int, orphaned: bool = False) -> None:
+    def pause(self, attempt: int, orphaned: bool = False, hand_over: str | None = None) -> None:
         if attempt <= self.report.pause_attempt or self.over.is_set():
             return
+        self._note(lacks_room=False)
         if orphaned and self.record.key_id not in ("", self._node.key_id):
             # A snapshot under this key would stand in the way of putting the old one back.
             self._update(pause_attempt=attempt, pause_error="it was started under another install key")
-        else:
-            self._begin_pause(pause_attempt=attempt, pause_error="")
+            return
+        self._call_off_handovers("a newer attempt replaced it")
+        if hand_over:
+            self.handovers.append(Handover((self.report.namespace, hand_over), attempt))
+        self._begin_pause(pause_attempt=attempt, pause_error="")
+
+    def finish_handover(self, snapshot: str) -> None:
+        for handover in self.handovers:
+            if handover.key[1] == snapshot:
+                handover.finish()
+
+    def _call_off_handovers(self, reason: str) -> None:
+        for handover in self.handovers:
+            handover.call_off(reason)
 
     async def checkpoint(self, into: Path) -> Origin:
         """Write the actor's state, and return once it runs again. A pause or a stop goes first."""
@@ -122,14 +149,16 @@ class Supervisor:
 
     def pause_or_stop(self, reason: str) -> None:
         self._stop_if_pause_fails = reason
+        self._call_off_handovers(_FENCED)
         if self.report.state is RunState.STARTING:
             self._begin_pause()
         elif self.report.state is RunState.RUNNING:
-            self._begin_pause(pause_error="")
+            self._begin_pause(pause_error="", lacks_room=False)
 
     def stop(self, cause: EndCause, message: str) -> None:
         """End the run after the step that is under way. A pause may yet finish."""
         self._stop = self._stop or (cause, message)
+        self._call_off_handovers("the run was stopped")
         self._wake.set()
 
     async def kill_now(self, cause: EndCause, message: str) -> None:
@@ -141,6 +170,7 @@ class Supervisor:
     def leave(self) -> None:
         """Finish what has been asked, then leave a running actor to the next agent."""
         self._leaving = True
+        self._call_off_handovers("the agent shut down")
         self._wake.set()
 
     async def supervise(self, *, is_new: bool, clearing: Sequence[asyncio.Task[None]] = ()) -> None:
@@ -150,6 +180,7 @@ class Supervisor:
         finally:
             for request in list(self._checkpoints):
                 self._withdraw(request, f"the actor's run was {self.report.state} before its checkpoint")
+            await self._close_handovers(len(self.handovers))
         if self.over.is_set():
             try:
                 await self._node.engine.discard(self._home)
@@ -158,6 +189,7 @@ class Supervisor:
 
     async def _take_steps(self, is_new: bool, clearing: Sequence[asyncio.Task[None]]) -> None:
         step = self._launch(clearing) if is_new else self._recover("the agent restarted")
+        failures, recovering = 0, not is_new
         while True:
             try:
                 await step
@@ -166,16 +198,20 @@ class Supervisor:
                 self._update(message=f"trying again after: {error}")
                 if self._leaving:
                     return
-                await asyncio.sleep(RETRY_SECONDS)
+                failures, recovering = failures + 1, True
+                await self._rest(backoff(failures, RETRY_SECONDS, LONGEST_RETRY_SECONDS))
                 step = self._recover(str(error) or type(error).__name__)
                 continue
+            if not recovering:  # a recovery that works says nothing of the step that follows it
+                failures = 0
+            recovering = False
             self.known.set()
             if self.over.is_set():
                 return
             if self._stop:
                 step = self._end(*self._stop)
             elif self.report.state is RunState.PAUSING:
-                step = self._pause()
+                step = self._hand_over(self.handovers[0]) if self.handovers else self._pause()
             elif self._leaving:
                 await self._try_to_save()
                 return
@@ -183,6 +219,12 @@ class Supervisor:
                 step = self._checkpoint()
             else:
                 step = self._watch()
+
+    async def _rest(self, seconds: float) -> None:
+        """A stop or a shutdown does not wait for the end of it."""
+        self._wake.clear()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._wake.wait(), seconds)
 
     async def _launch(self, clearing: Sequence[asyncio.Task[None]]) -> None:
         command, engine = self._command, self._node.engine
@@ -235,6 +277,7 @@ class Supervisor:
         if clearing:
             await asyncio.wait(clearing)
         with _recording():
+            await self._node.room.require_floor()  # the operator's view may lag
             await self._node.records.create_unsynced(self.record)
 
     async def _sync_record(self) -> None:
@@ -257,13 +300,18 @@ class Supervisor:
         state = RunState.PAUSING if self.record.pause_when_launched else RunState.RUNNING
         self.record = self.record.but(launched_at=time.time(), pause_when_launched=False)
         self._update(state=state, ran=True, port=process.port, message="")
+        self._node.room.count(self.record.key, process)
         self._log.info("run launched", snapshot=self._command.snapshot)
 
     async def _recover(self, interruption: str) -> None:
         engine, copies, state = self._node.engine, self._node.copies, self.report.state
         rebooted = bool(self.record.command) and self.record.boot != self._node.boot
         process = self._process = None if rebooted else await engine.find(self._home)
+        if self.record.handed_over:
+            return await self._finish_handover()
         alive = process is not None and await engine.alive(process)
+        if process and alive:
+            self._node.room.count(self.record.key, process)
         if self.record.may_be_frozen and alive:
             await self._thaw()
         if state is RunState.PAUSING or self.record.command is None:
@@ -283,7 +331,9 @@ class Supervisor:
             self._update(ran=True, ready=False)
             await self._ended_by_itself(process)
         elif state is RunState.PAUSING:
-            await self._undo_pause(f"the pause was interrupted: {interruption}")
+            attempt = self.report.pause_attempt
+            await self._close_handovers(len(self.handovers))
+            await self._undo_pause(f"the pause was interrupted: {interruption}", attempt)
         elif state is RunState.STARTING:
             self._launched(process)
         else:
@@ -354,7 +404,7 @@ class Supervisor:
             try:
                 failure = ""
                 try:
-                    await self._dump(request.into, vital=False)
+                    await self._dump_to_disk(request.into, vital=False)
                 except (SandboxError, StoreError, OSError) as error:
                     failure = str(error)
                 await self._thaw()
@@ -368,35 +418,92 @@ class Supervisor:
         self.record = self.record.but(may_be_frozen=False)
         await self._try_to_save()
 
-    async def _dump(self, into: Path, *, vital: bool) -> None:
+    async def _dump_to_disk(self, into: Path, *, vital: bool) -> None:
+        assert self._process
+        room, key = self._node.room, self.record.key
+        with (
+            await room.reserve(key, self._process, vital=vital),
+            room.pausing(key) if vital else nullcontext(),
+        ):
+            await self._node.records.save(self.record)
+            await self._dump(into)
+
+    async def _dump(self, into: Path) -> None:
+        """Only once the record is saved, so that the next agent knows to thaw the actor."""
         assert self._process
         node = self._node
-        with await node.copies.reserve(await node.engine.footprint(self._process), vital=vital):
-            await node.records.save(self.record)
-            began = time.monotonic()
-            await node.engine.checkpoint(self._process, into)
-            node.metrics.checkpoint_seconds.observe(time.monotonic() - began)
+        began = time.monotonic()
+        await node.engine.checkpoint(self._process, into)
+        node.metrics.checkpoint_seconds.observe(time.monotonic() - began)
 
     async def _pause(self) -> None:
-        copies, key = self._node.copies, self.record.key
+        assert self._process
+        room = self._node.room
         async with self._node.dumping:
-            if self._stop:
+            if self._stop or self.handovers:
+                return
+            attempt, times_freed = self.report.pause_attempt, room.times_freed
+            error = await self._pause_on_disk()
+            if error and is_out_of_room(error):
+                await room.make()
+                if room.times_freed != times_freed and not self._stop:
+                    await self._node.engine.thaw(self._process)
+                    error = await self._pause_on_disk()
+                room.changed.set()
+            if error:
+                await self._undo_pause(str(error), attempt, lacks_room=is_out_of_room(error))
+
+    async def _pause_on_disk(self) -> Exception | None:
+        """After an error nothing of the snapshot is left, and the actor may be frozen."""
+        copies, key = self._node.copies, self.record.key
+        with copies.in_use(key):
+            try:
+                await self._dump_to_disk(await copies.stage(key), vital=True)
+                await copies.seal(key, self._command.origin)
+            except (SandboxError, StoreError, OSError) as error:
+                failure = error
+            else:
+                await self._finish_pause()
                 return None
-            with copies.in_use(key):
-                try:
-                    await self._dump(await copies.stage(key), vital=True)
-                    await copies.seal(key, self._command.origin)
-                except (SandboxError, StoreError, OSError) as error:
-                    failure = str(error)
-                else:
-                    return await self._finish_pause()
-            await copies.abandon(key)
-            return await self._undo_pause(failure)
+        await copies.abandon(key)
+        return failure
 
-    async def _finish_pause(self) -> None:
-        await self._conclude(state=RunState.PAUSED, message=self._stop_if_pause_fails, pause_error="")
+    async def _hand_over(self, handover: Handover) -> None:
+        assert self._process
+        node, process = self._node, self._process
+        if self._stop_if_pause_fails:
+            handover.call_off(_FENCED)
 
-    async def _undo_pause(self, failure: str) -> None:
+        try:
+            await node.records.save(self.record)
+            footprint = await node.engine.footprint(process)
+            await node.handovers.offer(
+                handover, self._command.origin, footprint, self._dump, partial(node.engine.thaw, process)
+            )
+            await handover.until_finished()
+        except (CalledOff, NoMemory, SandboxError, StoreError, OSError) as error:
+            await handover.drop()
+            await self._undo_pause(f"the handover failed: {error}", handover.attempt)
+            await self._close_handovers(1)
+        else:
+            self.record = self.record.but(handed_over=handover.key[1])
+            await self._finish_handover()
+
+    async def _finish_handover(self) -> None:
+        """The snapshot stays in memory until the run is over."""
+        await self._try_to_save()  # before the kill, or the next agent would take that for a loss
+        await self._finish_pause(handed_over=self.record.handed_over)
+
+    async def _close_handovers(self, count: int) -> None:
+        for handover in self.handovers[:count]:
+            await handover.close()
+            self.handovers.remove(handover)
+
+    async def _finish_pause(self, **changes: Any) -> None:
+        message = self._stop_if_pause_fails
+        await self._conclude(state=RunState.PAUSED, message=message, pause_error="", **changes)
+
+    async def _undo_pause(self, failure: str, attempt: int, *, lacks_room: bool = False) -> None:
         """Only once no snapshot is left, or a later recovery would take it for the actor's last state."""
         assert self._process
         self._log.warning("pause failed", error=failure)
@@ -404,7 +511,11 @@ class Supervisor:
             self.stop(EndCause.WORKER_LOST, f"{self._stop_if_pause_fails}, and the pause failed: {failure}")
         if not self._stop:
             await self._node.engine.thaw(self._process)
-        self._update(state=RunState.RUNNING, ready=False, message="", pause_error=failure)
+            if attempt != self.report.pause_attempt:
+                return  # a newer attempt has come meanwhile, and gets a try of its own
+        self._update(
+            state=RunState.RUNNING, ready=False, message="", pause_error=failure, lacks_room=lacks_room
+        )
         await self._try_to_save()
 
     async def _end(self, cause: EndCause, message: str, **changes: Any) -> None:
@@ -418,6 +529,7 @@ class Supervisor:
             await self._node.engine.discard(self._home)  # whatever half a launch left running
         await self._try_to_save(**outcome)
         self._node.copies.publish(self.record.key)
+        self._node.room.forget(self.record.key)
         self._update(**outcome)
         self.over.set()
         self._log.info("run over", state=self.report.state, cause=self.report.cause, why=self.report.message)

@@ -14,6 +14,7 @@ from unpin.api.agent import (
     CancelRun,
     CheckpointRun,
     EndCause,
+    FinishHandover,
     ForgetRun,
     Origin,
     PauseRun,
@@ -31,7 +32,7 @@ STOP_SECONDS = 15.0
 
 
 class StillRunning(Exception):
-    """A run is being stopped, and is not dead yet."""
+    """A run or its handover is being stopped, and has not ended yet."""
 
 
 class Runs:
@@ -74,7 +75,21 @@ class Runs:
 
     def pause(self, command: PauseRun) -> None:
         if run := self._find((command.namespace, command.id)):
-            run.pause(command.attempt, command.orphaned)
+            run.pause(command.attempt, command.orphaned, command.hand_over)
+
+    def finish_handover(self, command: FinishHandover) -> None:
+        if run := self._find((command.namespace, command.id)):
+            run.finish_handover(command.snapshot)
+
+    async def release(self, snapshot: Key) -> None:
+        """End the handover of a snapshot that is about to be deleted."""
+        handovers = [
+            each for run, _ in self._supervised.values() for each in run.handovers if each.key == snapshot
+        ]
+        for handover in handovers:
+            handover.call_off("its snapshot was deleted")
+        if not await _until_set([handover.closed for handover in handovers], STOP_SECONDS):
+            raise StillRunning(f"the handover of {snapshot[1]} has not ended yet")
 
     async def checkpoint(self, command: CheckpointRun, into: Path) -> Origin:
         if run := self._find((command.namespace, command.run)):

@@ -20,6 +20,7 @@ from unpin.api.agent import (
     DeleteCopy,
     Envelope,
     FetchCopy,
+    FinishHandover,
     ForgetRun,
     Job,
     PauseRun,
@@ -109,6 +110,8 @@ class Server:
                 await self._runs.start(command)
             case PauseRun():
                 self._runs.pause(command)
+            case FinishHandover():
+                self._runs.finish_handover(command)
             case CancelRun():
                 await self._runs.cancel(command)
             case StopRun():
@@ -118,6 +121,7 @@ class Server:
             case FetchCopy():
                 await self._copies.fetch(command)
             case DeleteCopy():
+                await self._runs.release((command.namespace, command.id))
                 await self._jobs.release((command.namespace, command.id))
                 await self._copies.delete(command)
             case _:

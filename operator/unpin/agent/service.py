@@ -1,10 +1,12 @@
 """An agent put together from its parts, with no knowledge of Kubernetes."""
 
 import asyncio
+import itertools
 import ssl
-from collections.abc import Coroutine
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,27 +17,34 @@ from unpin import transfer
 from unpin.agent.console import Console
 from unpin.agent.copies import Copies
 from unpin.agent.fence import Fence
+from unpin.agent.handover import Handovers
 from unpin.agent.inventory import Inventory
 from unpin.agent.jobs import Jobs
-from unpin.agent.limits import Limits
+from unpin.agent.limits import MIB, Limits
+from unpin.agent.memory import Memory, available_bytes
 from unpin.agent.metrics import Metrics
 from unpin.agent.readers import StoreWithReaders
 from unpin.agent.records import Records
+from unpin.agent.reserve import Reserve
+from unpin.agent.room import Room
 from unpin.agent.run import Node
 from unpin.agent.runs import Runs
 from unpin.agent.scheduler import Scheduler
 from unpin.agent.server import Server
 from unpin.agent.takeover import Takeover
-from unpin.agent.upkeep import keep_up
+from unpin.agent.upkeep import SPACE_CHECK_SECONDS, attempt, keep_up
 from unpin.api.names import AGENT_PORT, TRANSFER_PORT
+from unpin.core.settings import backoff
 from unpin.pki.tls import AgentIdentity
 from unpin.sandbox.engine import Engine
-from unpin.store import Copy
+from unpin.store import Copy, Store
 from unpin.store.manifest import key_id_of
 
 log = structlog.get_logger(__name__)
 
 FIRST_SELF_TEST_SECONDS = 10.0
+FIRST_SELF_TEST_RETRY_SECONDS = 2.0
+SELF_TEST_BYTES = 64 * MIB  # with less room than this, the disk may be why it failed
 
 
 @dataclass(frozen=True)
@@ -46,12 +55,18 @@ class Settings:
     host: str | None = None  # every address
     port: int = AGENT_PORT
     transfer_port: int = TRANSFER_PORT
-    self_test_retry_seconds: float = 60.0
+    self_test_retry_seconds: float = 60.0  # at most
     limits: Limits = field(default_factory=Limits)
+    handovers: Path = Path("/run/unpin/handovers")  # for mount points, off the disk that may be full
+    available_memory: Callable[[], int] = available_bytes
 
     @property
     def runs(self) -> Path:
         return self.root / "runs"
+
+    @cached_property
+    def reserve(self) -> Reserve:
+        return Reserve(self.root / "reserve")
 
 
 class Agent:
@@ -72,7 +87,7 @@ class Agent:
         """A process makes the last two itself, since it needs them before it has an identity."""
         self.identity = identity
         self.metrics = metrics or Metrics()
-        self._takeover = takeover or Takeover(engine, settings.runs)
+        self._takeover = takeover or Takeover(engine, settings.runs, settings.reserve)
         self._settings = settings
         self._engine = engine
 
@@ -94,16 +109,12 @@ class Agent:
     async def _open(self, stack: AsyncExitStack) -> None:
         settings, loop = self._settings, asyncio.get_running_loop()
         limits, metrics, scheduler = settings.limits, self.metrics, Scheduler(settings.limits)
-        records = await asyncio.to_thread(Records, settings.runs)
+        records = await asyncio.to_thread(Records, settings.runs, settings.reserve)
         store = await asyncio.to_thread(StoreWithReaders, settings.root, [self.identity.install_key], limits)
         inventory = self._inventory = Inventory(settings.node, store.disk, self._engine.machine())
-        copies = self._copies = Copies(store, inventory, lambda: self.identity.client, scheduler, metrics)
-        dumping = asyncio.Semaphore(limits.concurrent_checkpoints)
-        key_id = key_id_of(self.identity.install_key)
-        self.runs = Runs(
-            Node(self._engine, copies, records, inventory, settings.boot, limits, metrics, dumping, key_id)
-        )
-        self._jobs = Jobs(inventory, self.runs, copies)
+        room = Room(store, self._engine, inventory)
+        copies = Copies(store, inventory, lambda: self.identity.client, scheduler, metrics, room)
+        self._copies = copies
         metrics.watch(store, scheduler.tickets, lambda: bool(inventory.unfit))
 
         def publish(copy: Copy) -> None:
@@ -116,20 +127,42 @@ class Agent:
         self.transfer_port = self._transfers.start(settings.host or "", settings.transfer_port)
         stack.push_async_callback(asyncio.to_thread, self._transfers.close)
 
+        memory = Memory(settings.handovers, settings.available_memory)
+        await asyncio.to_thread(memory.clear)
+        dumping, key = asyncio.Semaphore(limits.concurrent_checkpoints), self.identity.install_key
+        self.runs = Runs(
+            Node(
+                engine=self._engine,
+                copies=copies,
+                records=records,
+                inventory=inventory,
+                boot=settings.boot,
+                limits=limits,
+                metrics=metrics,
+                dumping=dumping,
+                room=room,
+                handovers=Handovers(memory, dumping, [key], copies, self._transfers),
+                key_id=key_id_of(key),
+            )
+        )
+        self._jobs = Jobs(inventory, self.runs, copies)
+
         inventory.set_unfit("the self-test has not finished")
         tested = asyncio.Event()
-        _in_background(stack, self._test_until_fit(tested))
+        _in_background(stack, self._test_until_fit(tested, store))
         await self._takeover.load(self.runs)
         await self.runs.until_recovered()
-        await copies.check_space()
-        _in_background(stack, keep_up(store, copies, limits))
+        await attempt(records.keep_reserve)
+        await room.measure(everything=True)
+        await room.refresh()
+        _in_background(stack, keep_up(store, copies, room, records, limits))
         # An agent that is only restarting should not report that it is unfit.
         waiting = _in_background(stack, tested.wait())
         await asyncio.wait([waiting], timeout=FIRST_SELF_TEST_SECONDS)
 
         server = Server(
             lambda: self.identity,
-            Fence(settings.root / "epoch.json"),
+            Fence(settings.root / "epoch.json", settings.reserve),
             inventory,
             self.runs,
             copies,
@@ -161,9 +194,11 @@ class Agent:
         context.sni_callback = hand_over
         return context
 
-    async def _test_until_fit(self, tested: asyncio.Event) -> None:
-        while True:
+    async def _test_until_fit(self, tested: asyncio.Event, store: Store) -> None:
+        for failures in itertools.count(1):
+            room = SELF_TEST_BYTES
             try:
+                room = await asyncio.to_thread(store.room)
                 await self._engine.self_test(self._settings.root / "self-test")
             except Exception as error:
                 log.warning("the self-test failed", error=str(error))
@@ -173,7 +208,17 @@ class Agent:
                 return
             finally:
                 tested.set()
-            await asyncio.sleep(self._settings.self_test_retry_seconds)
+            rest = backoff(failures, FIRST_SELF_TEST_RETRY_SECONDS, self._settings.self_test_retry_seconds)
+            if room < SELF_TEST_BYTES:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._until_more_room_than(room), rest)
+            else:
+                await asyncio.sleep(rest)
+
+    async def _until_more_room_than(self, size_bytes: int) -> None:
+        # The report may be older than the test, and still show room that has gone.
+        await asyncio.sleep(SPACE_CHECK_SECONDS)
+        await self._inventory.until_more_room_than(size_bytes)
 
 
 def _in_background(stack: AsyncExitStack, work: Coroutine[Any, Any, object]) -> asyncio.Task[object]:

@@ -8,6 +8,7 @@ from pathlib import Path
 import structlog
 
 from unpin.agent.records import Record, Records
+from unpin.agent.reserve import Reserve
 from unpin.agent.runs import Runs
 from unpin.api.agent import RunState
 from unpin.sandbox.engine import Engine
@@ -21,8 +22,8 @@ STARTING_SHARE = 1 / 3
 class Takeover:
     """Without the install key no snapshot can be signed, so until then an actor can only be killed."""
 
-    def __init__(self, engine: Engine, directory: Path) -> None:
-        self._engine, self._directory = engine, directory
+    def __init__(self, engine: Engine, directory: Path, reserve: Reserve) -> None:
+        self._engine, self._directory, self._reserve = engine, directory, reserve
         self._runs: Runs | None = None
         self._taken_over = asyncio.Event()
         self._one_owner = asyncio.Lock()  # of the records
@@ -51,7 +52,7 @@ class Takeover:
             self._runs.bar("")
 
     async def _kill_all(self, reason: str) -> None:
-        records = await asyncio.to_thread(Records, self._directory)
+        records = await asyncio.to_thread(Records, self._directory, self._reserve)
 
         async def kill(record: Record) -> None:
             if record.report.state not in (RunState.PAUSED, RunState.ENDED):

@@ -1,4 +1,4 @@
-"""The store's slow chores. Each goes on for ever, whatever fails."""
+"""The agent's chores. Each goes on for ever, whatever fails."""
 
 import asyncio
 import random
@@ -8,23 +8,40 @@ import structlog
 
 from unpin.agent.copies import Copies
 from unpin.agent.limits import Limits
+from unpin.agent.records import Records
+from unpin.agent.room import Room
 from unpin.api.agent import Holding
+from unpin.core.settings import backoff
 from unpin.store import Copy, Store, StoreError, scrubbing
 
 log = structlog.get_logger(__name__)
 
-SPACE_CHECK_SECONDS = 10.0
+SPACE_CHECK_SECONDS = 1.0
+FOOTPRINT_SECONDS = 10.0
+RESERVE_SECONDS = 2.0
+SETTLE_SECONDS = 0.2  # after a launch or a pause, whose caller should have the processor first
+LONGEST_RETRY_SECONDS = 30.0
 TIDY_SECONDS = 600.0
 FIRST_SCRUB_SECONDS = 600.0  # an agent that has just started has better things to do
 
 
-async def keep_up(store: Store, copies: Copies, limits: Limits) -> None:
+async def keep_up(store: Store, copies: Copies, room: Room, records: Records, limits: Limits) -> None:
+    async def measure_all() -> None:
+        await room.measure(everything=True)
+
+    async def measure_new() -> None:
+        await room.measure(everything=False)
+
     async def scrub() -> None:
         await _scrub(store, copies, limits.scrub_rate)
 
     async with asyncio.TaskGroup() as chores:
         chores.create_task(_repeat(copies.tidy, 0, TIDY_SECONDS))
-        chores.create_task(_repeat(copies.check_space, SPACE_CHECK_SECONDS, SPACE_CHECK_SECONDS))
+        chores.create_task(_repeat(room.refresh, SPACE_CHECK_SECONDS, SPACE_CHECK_SECONDS))
+        chores.create_task(_repeat(measure_all, FOOTPRINT_SECONDS, FOOTPRINT_SECONDS))
+        chores.create_task(_repeat(records.keep_reserve, RESERVE_SECONDS, RESERVE_SECONDS))
+        chores.create_task(_after_each(room.launched, measure_new))
+        chores.create_task(_after_each(room.changed, room.refresh))
         if limits.scrub_rate:
             first = min(FIRST_SCRUB_SECONDS, limits.scrub_interval)
             chores.create_task(_repeat(scrub, first, limits.scrub_interval))
@@ -32,12 +49,27 @@ async def keep_up(store: Store, copies: Copies, limits: Limits) -> None:
 
 async def _repeat(chore: Callable[[], Awaitable[None]], first: float, rest: float) -> None:
     await asyncio.sleep(first)
+    failures = 0
     while True:
-        try:
-            await chore()
-        except Exception:
-            log.exception("a chore failed", chore=chore.__name__)
-        await asyncio.sleep(rest)
+        failures = 0 if await attempt(chore) else failures + 1
+        await asyncio.sleep(backoff(failures + 1, rest, max(rest, LONGEST_RETRY_SECONDS)))
+
+
+async def _after_each(event: asyncio.Event, chore: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        await event.wait()
+        await asyncio.sleep(SETTLE_SECONDS)
+        event.clear()
+        await attempt(chore)
+
+
+async def attempt(chore: Callable[[], Awaitable[None]]) -> bool:
+    try:
+        await chore()
+    except Exception:
+        log.exception("a chore failed", chore=chore.__name__)
+        return False
+    return True
 
 
 async def _scrub(store: Store, copies: Copies, rate: int) -> None:

@@ -33,21 +33,26 @@ async def download(
     bases: Iterable[str] = (),
     progress: Callable[[int], None] | None = None,
     throttle: Throttle | None = None,
+    vital: bool = False,
 ) -> Copy:
     """Return a verified copy that is synced to disk, or raise NotStored or another ObjectStoreError.
 
     A copy that is already here is checked and used; a damaged one is repaired. `bases` are ids of local
     copies in the namespace: a pack is not fetched if they have all its chunks. `progress` gets the bytes
     done, on the event loop, at most once a second. What arrived is kept for the next fetch, from any source.
+    A `vital` copy may pass the high watermark.
     """
-    job = _Download(store, Place(namespace, id, digest), (id, *bases), throttle)
+    job = _Download(store, Place(namespace, id, digest), (id, *bases), throttle, vital)
     with blaming_this_node("store the copy"):
         return await on_thread(job.reuse) or await job.run(await Bucket.open(access, namespace), progress)
 
 
 class _Download:
-    def __init__(self, store: Store, place: Place, bases: Sequence[str], throttle: Throttle | None) -> None:
+    def __init__(
+        self, store: Store, place: Place, bases: Sequence[str], throttle: Throttle | None, vital: bool
+    ) -> None:
         self._store, self._place, self._bases, self._throttle = store, place, bases, throttle
+        self._vital = vital
 
     def reuse(self, _: Check) -> Copy | None:
         try:
@@ -85,7 +90,7 @@ class _Download:
     def _begin(self, encoded: bytes, stack: ExitStack, check: Check) -> Partial:
         pace(self._throttle, len(encoded), check)
         try:
-            partial = stack.enter_context(self._store.receive(*self._place, encoded))
+            partial = stack.enter_context(self._store.receive(*self._place, encoded, vital=self._vital))
         except UnreadableError:
             raise  # the right key or release may yet read it
         except DamagedError as error:

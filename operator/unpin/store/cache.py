@@ -26,6 +26,17 @@ def surplus(copies: Iterable[Copy], keep_bytes: int) -> list[Copy]:
     return evicted
 
 
+def evictable_bytes(copies: Iterable[Copy]) -> int:
+    """What emptying the cache would free. A clone shares its files with its original, so neither counts."""
+    return sum(copy.data_bytes for copy in copies if copy.state is Holding.CACHED and _stands_alone(copy))
+
+
+def _stands_alone(copy: Copy) -> bool:
+    with suppress(OSError):
+        return (copy.path.parent / "hints").stat().st_nlink == 1
+    return False
+
+
 def _cached_at(copy: Copy) -> int:
     with suppress(OSError):
         return (copy.path.parent / "cached").stat().st_mtime_ns

@@ -16,6 +16,7 @@ class Copy:
     size_bytes: int = 0
     origin: Origin | None = None  # None for adopted files, which are never restored
     message: str = ""  # what is damaged
+    data_bytes: int = 0  # in pages that are not zero: about what it takes on disk
 
     def report(self) -> CopyReport:
         return CopyReport(

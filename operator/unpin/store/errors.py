@@ -1,5 +1,7 @@
 """What can be wrong with a copy. Each message names the cause, and is fit for a status."""
 
+import errno
+
 
 class StoreError(Exception):
     """The base of the store's errors. A failing or full disk is a plain OSError."""
@@ -23,3 +25,9 @@ class RefusedError(StoreError):
 
 class DiskFullError(RefusedError):
     """There is no room for a snapshot, short of a watermark."""
+
+
+def is_lack_of_room(error: BaseException) -> bool:
+    """Whether an error means that space, inodes or a quota have run out."""
+    full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return full or isinstance(error, DiskFullError)

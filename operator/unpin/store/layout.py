@@ -3,11 +3,10 @@
 import json
 import re
 import uuid
-from contextlib import suppress
 from pathlib import Path
 
 from unpin.store import disk
-from unpin.store.errors import DamagedError, RefusedError, UnreadableError
+from unpin.store.errors import DamagedError, RefusedError, UnreadableError, is_lack_of_room
 
 VERSION = 1
 
@@ -24,6 +23,14 @@ def name_of(namespace: str, id: str) -> str:
 def parse_name(name: str) -> tuple[str, str] | None:
     match = _NAME.fullmatch(name)
     return (match[1], match[2]) if match else None
+
+
+def _remove_in_place(path: Path) -> None:
+    """The manifest goes first, so that what a crash leaves is never taken for a whole copy."""
+    if path.is_dir():
+        (path / "manifest").unlink(missing_ok=True)
+        disk.sync(path)
+    disk.remove(path)
 
 
 class Layout:
@@ -47,8 +54,14 @@ class Layout:
         """Move those that exist into the trash at once, and return them for removal outside any lock."""
         moved = []
         for path in paths:
-            with suppress(FileNotFoundError):
+            try:
                 moved.append(path.rename(self.trash / uuid.uuid4().hex))
+            except FileNotFoundError:
+                pass
+            except OSError as error:
+                if not is_lack_of_room(error):
+                    raise
+                _remove_in_place(path)  # even the trash may need a block for a new name
         return moved
 
     def _identify(self) -> str:

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 from unpin.store.errors import DiskFullError
 
 FREE_INODES_PERCENT = 7  # by default the kubelet evicts pods at 5
+LEAST_INODES = 32  # no actor's snapshot has fewer files
 
 
 class Space(NamedTuple):
@@ -15,6 +16,10 @@ class Space(NamedTuple):
     free_bytes: int
     total_inodes: int = 0  # 0 where the file system has no fixed number
     free_inodes: int = 0
+
+    @property
+    def is_out_of_inodes(self) -> bool:
+        return bool(self.total_inodes) and self.free_inodes < LEAST_INODES
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,10 @@ class Reservation:
     share_written: Callable[[], float] = lambda: 0.0  # that much already shows in the disk's free space
     files: int = 0
 
+    @property
+    def unwritten_bytes(self) -> int:
+        return round(self.size_bytes * (1 - self.share_written()))
+
     def __enter__(self) -> Self:
         return self
 
@@ -66,11 +75,7 @@ class Reservations:
         with self._lock:
             space = self._space()
             kept = self._watermarks.keep_free(space, vital=vital)
-            promised = sum(
-                round(held.size_bytes * (1 - held.share_written()))
-                for held in self._held
-                if held.vital or not vital
-            )
+            promised = sum(held.unwritten_bytes for held in self._held if held.vital or not vital)
             if size_bytes + promised + kept > space.free_bytes:
                 raise DiskFullError(
                     f"the disk is full: the snapshot needs {size_bytes:,} bytes of {space.free_bytes:,} free"
@@ -86,6 +91,22 @@ class Reservations:
     def release(self, reservation: Reservation) -> None:
         with self._lock:
             self._held.discard(reservation)
+
+    def room(self, evictable_bytes: int) -> int:
+        """What vital writes could still take."""
+        with self._lock:
+            space, promised = self._space(), sum(held.unwritten_bytes for held in self._held)
+        room = space.free_bytes + evictable_bytes - self._watermarks.floor_bytes - promised
+        return 0 if space.is_out_of_inodes else max(room, 0)
+
+    def require_floor(self) -> None:
+        space, floor = self._space(), self._watermarks.floor_bytes
+        if space.free_bytes < max(floor, 1):
+            raise DiskFullError(
+                f"the node's disk is full: {space.free_bytes:,} bytes are free, and its floor is {floor:,}"
+            )
+        if space.is_out_of_inodes:
+            raise DiskFullError(f"the node's disk is full: {space.free_inodes} inodes are free")
 
     def is_above_watermark(self, after_bytes: int = 0) -> bool:
         space, marks = self._space(), self._watermarks

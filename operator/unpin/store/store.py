@@ -47,6 +47,7 @@ class Store:
     ) -> None:
         """Open or make the store in `root`/store. The first key signs, and any of them verifies."""
         self.on_evicted: Callable[[Copy], None] = lambda _: None  # to make room; called on any thread
+        self.times_freed = 0  # by `make_room`
         self._reservations = Reservations(lambda: self.space(), watermarks)
         self._keyring = Keyring(keys)
         self._layout = Layout(root)
@@ -77,20 +78,32 @@ class Store:
         )
 
     def reserve(self, size_bytes: int, *, vital: bool = False, files: int = 0) -> Reservation:
-        """Set space aside, at the cost of the cache if need be. A pause and a repair are vital."""
+        """Set space aside, at the cost of the cache if need be. A vital write may pass the watermark."""
         if vital and self._reservations.is_above_watermark(size_bytes):
-            self._make_room()  # a cache is not worth the kubelet's evictions
+            self.make_room()  # a cache is not worth the kubelet's evictions
         try:
             return self._reservations.take(size_bytes, vital=vital, files=files)
         except DiskFullError:
-            self._make_room()
+            self.make_room()
             return self._reservations.take(size_bytes, vital=vital, files=files)
 
     def is_full(self) -> bool:
         """Whether the disk is above its high watermark, even without the cache."""
         if self._reservations.is_above_watermark():
-            self._make_room()
+            self.make_room()
         return self._reservations.is_above_watermark()
+
+    def room(self) -> int:
+        """The bytes that vital writes could still take, at the cost of the cache."""
+        return self._reservations.room(cache.evictable_bytes(self.copies()))
+
+    def require_floor(self) -> None:
+        """Raise DiskFullError if the disk is below its floor, even without the cache."""
+        try:
+            self._reservations.require_floor()
+        except DiskFullError:
+            self.make_room()
+            self._reservations.require_floor()
 
     def stage(self, namespace: str, id: str) -> Path:
         """Make an empty directory to write a snapshot into, in place of any earlier attempt."""
@@ -126,7 +139,9 @@ class Store:
         return self._install(staged.path, namespace, id)
 
     @contextmanager
-    def receive(self, namespace: str, id: str, digest: str, encoded_manifest: bytes) -> Iterator[Partial]:
+    def receive(
+        self, namespace: str, id: str, digest: str, encoded_manifest: bytes, *, vital: bool = False
+    ) -> Iterator[Partial]:
         """Begin or continue a copy that comes from elsewhere. Finish it, then `commit_received`."""
         manifest = self._keyring.decode(encoded_manifest, namespace, id, digest)
         directory = CopyDirectory(self._layout.partial / name_of(namespace, id))
@@ -142,7 +157,7 @@ class Store:
             needed = max(header.data_bytes - (disk.usage(directory.path) if resumed else 0), 0)
             repair = bool(held and held.state is Holding.DAMAGED)
             files = 0 if resumed else len(manifest.entries)
-            with self.reserve(needed, vital=repair, files=files) as reservation:
+            with self.reserve(needed, vital=vital or repair, files=files) as reservation:
                 if not resumed:
                     directory.path.mkdir()
                     disk.write_synced(directory.manifest, encoded_manifest)
@@ -242,19 +257,26 @@ class Store:
         with self._changing() as garbage:
             return self._drop(cache.surplus(self.copies(), keep_bytes), garbage)
 
-    def clean(self, idle_seconds: float = 3600) -> None:
-        """Empty the trash, and remove what a crash left staged, and partial copies unused for so long."""
+    def clean(self, idle_seconds: float = 3600) -> bool:
+        """Empty the trash, and remove what a crash left staged, and partial copies unused for so long.
+
+        Returns whether there was anything to remove.
+        """
         with self._changing() as garbage:
             garbage += self._layout.trash.iterdir()
             for path in {*self._layout.staging.iterdir(), *self._layout.partial.iterdir()} - self._in_use:
                 resumable = path.parent == self._layout.partial
                 if not resumable or time.time() - path.lstat().st_mtime >= idle_seconds:
                     garbage += self._layout.throw_away(path)
+        return bool(garbage)
 
-    def _make_room(self) -> None:
-        for copy in self.trim_cache(0):
+    def make_room(self) -> None:
+        """Remove all that nothing relies on."""
+        evicted = self.trim_cache(0)
+        for copy in evicted:
             self.on_evicted(copy)
-        self.clean(PRESSED_IDLE_SECONDS)
+        if self.clean(PRESSED_IDLE_SECONDS) or evicted:
+            self.times_freed += 1
 
     @contextmanager
     def _changing(self) -> Iterator[list[Path]]:
@@ -276,7 +298,8 @@ class Store:
             names = os.listdir(directory)
             with open(f"{directory}/manifest", "rb") as stream:
                 header, digest = self._keyring.read_header(stream, namespace, id)
-            copy = replace(copy, digest=digest, size_bytes=header.size_bytes, origin=header.origin)
+            copy = replace(copy, digest=digest, origin=header.origin)
+            copy = replace(copy, size_bytes=header.size_bytes, data_bytes=header.data_bytes)
             if "damaged" in names:
                 raise DamagedError((directory / "damaged").read_text(errors="replace"))
             if "files" not in names:

@@ -51,17 +51,20 @@ async def fetch(
     progress: Callable[[int], None] | None = None,
     throttle: Throttle | None = None,
     meter: Meter = unmetered,
+    vital: bool = False,
 ) -> Copy:
     """Return a verified copy that is synced to disk, or raise TransferError.
 
     A copy that is already here, also a cached one, is checked and used; a damaged one is repaired.
     `bases` are ids of local copies in the namespace that may share pages, best first. The same actor's
     other copies are added to them. `progress` gets the bytes done, on the event loop, at most once a second.
+    A `vital` copy may pass the high watermark.
 
     Cancel the task to stop: it ends once its threads have. What arrived is kept for the next fetch, until
     `Store.delete`, `discard` or `clean`. A copy that was all but done may still be committed.
     """
-    job = _Fetch(store, tls, Hello(namespace=namespace, id=id, digest=digest), tuple(bases), throttle, meter)
+    hello = Hello(namespace=namespace, id=id, digest=digest)
+    job = _Fetch(store, tls, hello, tuple(bases), throttle, meter, vital)
     # A thread of its own, so that long transfers cannot fill the loop's shared executor.
     executor = ThreadPoolExecutor(1, "unpin-fetch")
     outcome = asyncio.get_running_loop().run_in_executor(executor, job.run, tuple(sources))
@@ -88,6 +91,7 @@ class _Fetch:
     base_ids: tuple[str, ...]
     throttle: Throttle | None
     meter: Meter
+    vital: bool = False
     partial: Partial | None = None
     _bases: list[Base] = field(default_factory=list)
     _sockets: Sockets = field(default_factory=Sockets)
@@ -141,7 +145,7 @@ class _Fetch:
         try:
             hello = self.hello
             partial = stack.enter_context(
-                self.store.receive(hello.namespace, hello.id, hello.digest, encoded)
+                self.store.receive(hello.namespace, hello.id, hello.digest, encoded, vital=self.vital)
             )
         except DamagedError as error:
             raise PeerError(str(error)) from error

@@ -1,12 +1,13 @@
-"""Serves this node's verified copies to its peers."""
+"""Serves this node's verified copies, and the snapshots that it hands over, to its peers."""
 
 import socket
 import ssl
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import structlog
@@ -14,6 +15,7 @@ from pydantic import ValidationError
 
 from unpin.api.agent import Holding
 from unpin.api.names import TRANSFER_PORT
+from unpin.core.settings import backoff
 from unpin.store import Copy, DamagedError, Store, StoreError
 from unpin.store.directory import CopyDirectory, read_verified
 from unpin.store.manifest import Manifest
@@ -35,6 +37,11 @@ log = structlog.get_logger(__name__)
 MAX_CONNECTIONS = 96  # more wait in the listen queue
 HANDSHAKE_SECONDS = 5.0
 IDLE_SECONDS = 60.0
+
+
+class _Offer(NamedTuple):
+    store: Store
+    on_read: Callable[[], None]
 
 
 class TransferServer:
@@ -59,6 +66,7 @@ class TransferServer:
         # A transfer's streams share one manifest, which may be large.
         self._manifests: WeakValueDictionary[str, Manifest] = WeakValueDictionary()
         self._loading = threading.Lock()
+        self._offers: dict[tuple[str, str], _Offer] = {}
 
     @property
     def tls(self) -> ssl.SSLContext:
@@ -91,7 +99,24 @@ class TransferServer:
             listener.close()
         self._threads.shutdown()
 
+    @contextmanager
+    def offering(self, store: Store, copy: Copy, on_read: Callable[[], None]) -> Iterator[None]:
+        """Serve a copy from another store too. `on_read` is called on a server thread, for each request."""
+        key = copy.namespace, copy.id
+
+        def note_reading() -> None:
+            if self._offers.get(key) is not offer:
+                raise PeerError("its copy was deleted during the transfer")
+            on_read()
+
+        offer = self._offers[key] = _Offer(store, note_reading)
+        try:
+            yield
+        finally:
+            del self._offers[key]
+
     def _accept(self, listener: socket.socket) -> None:
+        failures = 0
         while not self._sockets.are_cut:
             self._slots.acquire()
             try:
@@ -100,8 +125,9 @@ class TransferServer:
                 self._slots.release()
                 if not self._sockets.are_cut:
                     log.warning("cannot accept a transfer", error=str(error))
-                    time.sleep(0.1)
+                    time.sleep(backoff(failures := failures + 1, 0.1, 1))
             else:
+                failures = 0
                 self._threads.submit(self._attend, sock, address[0])
 
     def _attend(self, plain: socket.socket, peer: str) -> None:
@@ -112,7 +138,7 @@ class TransferServer:
             with self._sockets.connection(sock, self._throttle, self._meter, IDLE_SECONDS) as connection:
                 try:
                     connection.greet()
-                    self._serve(connection, self._find(connection))
+                    self._serve(connection, *self._find(connection))
                 except (PeerError, StoreError, OSError) as error:
                     connection.refuse(str(error))
         except (PeerError, OSError) as error:
@@ -122,40 +148,43 @@ class TransferServer:
         finally:
             self._slots.release()
 
-    def _find(self, connection: Connection) -> Copy:
+    def _find(self, connection: Connection) -> tuple[_Offer, Copy]:
         try:
             hello = Hello.model_validate_json(bytes(connection.receive(MAX_TEXT_BYTES).data))
         except ValidationError as error:
             raise PeerError("the request names no valid namespace, id and digest") from error
-        copy = self._store.get(hello.namespace, hello.id)
+        offer = self._offers.get((hello.namespace, hello.id)) or _Offer(self._store, lambda: None)
+        copy = offer.store.get(hello.namespace, hello.id)
         if copy is None or copy.state is Holding.CACHED:
             raise PeerError("it has no such copy")
         if copy.state is Holding.DAMAGED:
             raise PeerError(f"its copy is damaged: {copy.message}")
         if copy.digest != hello.digest:
             raise PeerError(f"its copy has another digest, {copy.digest}")
-        return copy
+        return offer, copy
 
-    def _serve(self, connection: Connection, copy: Copy) -> None:
+    def _serve(self, connection: Connection, offer: _Offer, copy: Copy) -> None:
+        store = offer.store
         try:
-            with self._store.reading(copy) as directory:
+            with store.reading(copy) as directory:
                 with self._loading:
-                    manifest = self._manifests.get(copy.digest) or self._store.read_manifest(copy)
+                    manifest = self._manifests.get(copy.digest) or store.read_manifest(copy)
                     self._manifests[copy.digest] = manifest
                 with PageFiles(directory.root, manifest.pages) as files:
                     while True:
                         request = connection.next_request()
+                        offer.on_read()
                         if request.ask is Ask.MANIFEST:
-                            answer: bytes | memoryview = self._store.export_manifest(copy)
+                            answer: bytes | memoryview = store.export_manifest(copy)
                         else:
                             answer = _read(request, directory, manifest, files)
                         connection.send(answer, compress=request.compress)
         except DamagedError as error:
-            marked = self._store.get(copy.namespace, copy.id)
+            marked = store.get(copy.namespace, copy.id)
             if marked is None or marked.state is not Holding.DAMAGED:
                 raise PeerError("its copy was deleted during the transfer") from error
             log.warning("a copy is damaged", namespace=copy.namespace, id=copy.id, error=str(error))
-            if self._on_damaged:
+            if self._on_damaged and store is self._store:
                 self._on_damaged(marked)
             raise PeerError(f"its copy is damaged: {error}") from error
 

@@ -13,6 +13,7 @@ from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.agents import HOST, eventually, start_run, unused_port
+from tests.unit.agent.disks import empty, fill, mounted
 from unpin.agent import main
 from unpin.agent.cluster import REQUEST_SECONDS, Cluster
 from unpin.agent.self_fence import Timing
@@ -102,6 +103,17 @@ async def test_it_is_alive_but_not_ready_until_its_secret_is_whole(waiting_pod):
     await waiting_pod.health_is("/readyz", 503)
     waiting_pod.secret = waiting_pod.node.secrets[AGENT_SECRET]
     await waiting_pod.health_is("/readyz", 200)
+
+
+async def test_on_an_empty_disk_that_is_full_it_waits_for_room(waiting_pod, mounts):
+    pod, root = waiting_pod, waiting_pod.node.root
+    mounts.enter_context(mounted(root, "tmpfs", 8))
+    fill(root)
+    pod.secret = pod.node.secrets[AGENT_SECRET]
+    await eventually((root / "store").exists)
+    await pod.health_is("/readyz", 503)
+    empty(root)
+    await pod.health_is("/readyz", 200)
 
 
 async def test_its_metrics_follow_its_work_and_name_no_actor(pod):

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.agents import MACHINE, NAMESPACE, flip_a_byte, origin, restore_run, start_run
+from unpin.agent.run import Supervisor
 from unpin.api.agent import CancelRun, DeleteCopy, ForgetRun, StopRun
 from unpin.sandbox.engine import CheckpointFailed, LaunchFailed, SandboxError, WorkerUnusable
 from unpin.store import Store
@@ -145,6 +146,23 @@ class TestPausing:
         await node.pause()
         await node.run_is("one", state="Paused")
         assert process.ending
+
+    async def test_a_step_that_keeps_failing_waits_longer_each_time(self, node, monkeypatch):
+        rests, kill = [], node.engine.kill
+
+        async def rest(_, seconds):
+            rests.append(seconds)
+
+        async def stuck(run):
+            if len(rests) < 7:
+                raise SandboxError("stuck in the kernel")
+            await kill(run)
+
+        monkeypatch.setattr(Supervisor, "_rest", rest)
+        await node.running()
+        node.engine.kill = stuck
+        await node.send(STOP)
+        assert rests == [1, 2, 4, 8, 16, 30, 30]
 
 
 class TestRestoring:

@@ -52,6 +52,14 @@ async def test_after_a_503_the_copy_stays_and_a_retry_lets_the_node_go(proxy, no
     assert (await other.running(restore_run(copy))).memory == MEMORY
 
 
+async def test_a_vital_download_passes_the_watermark(proxy, node, new_node, copy, upload):
+    await node.job(upload)
+    other = await new_node().up(keep_free_percent=100, keep_free_bytes=1 << 63)
+    await other.send(fetch_copy(copy).but(store=proxy.access))
+    assert "watermark" in (await other.copy_is("one", state="Failed")).message
+    await other.fetched(copy, store=proxy.access, vital=True)
+
+
 async def test_a_refused_delete_holds_up_no_new_snapshot(s3, prefix, proxy, node, copy, upload, purge):
     await node.job(upload)
     proxy.refuse("DELETE", 403)

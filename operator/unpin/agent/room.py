@@ -1,0 +1,92 @@
+"""What the disk could still take once every running actor had paused, kept current in the inventory."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from unpin.agent.inventory import Inventory, Key
+from unpin.agent.limits import MIB
+from unpin.sandbox.engine import Engine, Run, SandboxError
+from unpin.store import Store
+from unpin.store.space import Reservation
+
+MOST_REPORTED = 1 << 40
+
+
+def rounded(room: int, reported: int | None) -> int:
+    """Never more than `room`. It rises only once that is well past a step, so that it does not flutter."""
+
+    def step_below(size: int) -> int:
+        step = max(1 << max(size.bit_length() - 4, 0), MIB)
+        return min(size - size % step, MOST_REPORTED)
+
+    room = max(room, 0)
+    if reported is None or room < reported:
+        return step_below(room)
+    return max(step_below(room - room // 32), reported)
+
+
+class Room:
+    def __init__(self, store: Store, engine: Engine, inventory: Inventory) -> None:
+        self.changed = asyncio.Event()  # something has happened that a refresh would show
+        self.launched = asyncio.Event()  # a run has not been measured yet
+        self._store, self._engine, self._inventory = store, engine, inventory
+        self._runs: dict[Key, Run] = {}
+        self._footprints: dict[Key, int] = {}
+        self._reserved: set[Key] = set()  # runs whose pause holds a reservation, which counts in their place
+        self._refreshing = asyncio.Lock()
+
+    def count(self, key: Key, run: Run) -> None:
+        """Keep room for a run's pause."""
+        self._runs[key] = run
+        self.launched.set()
+
+    def forget(self, key: Key) -> None:
+        self._runs.pop(key, None)
+        self._footprints.pop(key, None)
+        self.changed.set()
+
+    @property
+    def times_freed(self) -> int:
+        return self._store.times_freed
+
+    async def reserve(self, key: Key, run: Run, *, vital: bool) -> Reservation:
+        """Set space aside for a run's snapshot."""
+        size = await self._measure(key, run)
+        return await asyncio.to_thread(self._store.reserve, size, vital=vital)
+
+    @contextmanager
+    def pausing(self, key: Key) -> Iterator[None]:
+        self._reserved.add(key)
+        try:
+            yield
+        finally:
+            self._reserved.discard(key)
+            self.changed.set()
+
+    async def make(self) -> None:
+        """Empty the cache."""
+        await asyncio.to_thread(self._store.make_room)
+
+    async def require_floor(self) -> None:
+        await asyncio.to_thread(self._store.require_floor)
+
+    async def measure(self, *, everything: bool) -> None:
+        """Read the footprints of new runs, or of all."""
+        for key, run in list(self._runs.items()):
+            if everything or key not in self._footprints:
+                with suppress(SandboxError, OSError):  # it has just ended
+                    await self._measure(key, run)
+        self.changed.set()
+
+    async def refresh(self) -> None:
+        async with self._refreshing:
+            full, room = await asyncio.to_thread(lambda: (self._store.is_full(), self._store.room()))
+            room -= sum(size for key, size in self._footprints.items() if key not in self._reserved)
+            self._inventory.set_space(full, rounded(room, self._inventory.room_bytes))
+
+    async def _measure(self, key: Key, run: Run) -> int:
+        size = await self._engine.footprint(run)
+        if key in self._runs:
+            self._footprints[key] = size
+        return size
