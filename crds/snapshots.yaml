@@ -276,6 +276,7 @@ spec:
                       - Unreachable
                       - Damaged
                       - Deleting
+                      - InMemory
                       type: string
                     path:
                       description: The copy's directory on that node.

@@ -805,6 +805,9 @@ spec:
                   - runtime
                   type: object
                 type: array
+              sealKey:
+                description: Names the key that the pool's workers are sealed with.
+                type: string
             type: object
         x-kubernetes-validations:
         - rule: self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')

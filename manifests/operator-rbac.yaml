@@ -22,14 +22,17 @@ rules:
   resources: [pods]
   verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [""]
-  resources: [nodes]
+  resources: [nodes, namespaces]
   verbs: [get, list, watch]
 - apiGroups: [""]
   resources: [secrets]  # of pools' object stores. It adds nothing to the right to create pods
   verbs: [get]
 - apiGroups: [""]
-  resources: [events, configmaps]  # a ConfigMap for each pool holds its workers' idle program
+  resources: [events]
   verbs: [create]
+- apiGroups: [""]
+  resources: [configmaps]  # one for each pool holds its workers' idle program, and is replaced if it was changed
+  verbs: [create, get, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -59,8 +62,8 @@ rules:
   verbs: [get, update]
 - apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [unpin-guards]
-  verbs: [get]
+  resourceNames: [unpin-leftovers]
+  verbs: [update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

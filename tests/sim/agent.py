@@ -21,10 +21,11 @@ class Agent:
         self.closing = False
         self._tables = {"runs": {}, "copies": {}, "jobs": {}}
         self._serials, self._turns, self._callers = {}, set(), {}
-        self._disk_full = self.disk.full
+        self._space = self._measure()
         machine.agent = world.agents[container.ip] = self
         machine.trouble("no agent", False)
-        self.copies, self.jobs, self.runs = Copies(self), Jobs(self), Runs(self)
+        self.copies, self.jobs = Copies(self), Jobs(self)
+        self.runs = Runs(self)
         self.tasks.spawn(self._watch_node())
         machine.changed.fire()
 
@@ -46,8 +47,12 @@ class Agent:
     def check_space(self):
         if self.disk.full:
             self.copies.trim_cache()
-        self._disk_full = self.disk.full
+        self._space = self._measure()
         self._advance()
+
+    def _measure(self):
+        room = 0 if self.disk.full else self.disk.room
+        return {"disk_full": room is not None, "room_bytes": 1 << 40 if room is None else int(room)}
 
     def _advance(self):
         self.sequence += 1
@@ -67,7 +72,7 @@ class Agent:
             sequence=self.sequence,
             since=since,
             machine=self.machine.processor,
-            disk_full=self._disk_full,
+            **self._space,
             **lists,
         )
 

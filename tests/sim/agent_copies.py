@@ -26,6 +26,7 @@ class Copies:
         self._agent, self._world, self._machine = agent, agent.world, agent.machine
         self._held = agent.disk.copies
         self.fetches = {}
+        self.in_memory = {}  # of handovers: the content, and when a peer last read it
         self._deleting = set()
         self._users = Counter()
         for address in self._held:
@@ -73,6 +74,19 @@ class Copies:
         self._world.model.copy_made(self._machine, address, content)
         self._publish(address)
 
+    def hold_in_memory(self, address, content):
+        if content:
+            self.in_memory[address] = content, self._world.now
+        else:
+            self.in_memory.pop(address, None)
+        self._publish(address)
+
+    def serve(self, address, digest):
+        if address in self.in_memory and (content := self.in_memory[address][0]).digest == digest:
+            self.in_memory[address] = content, self._world.now
+            return content
+        return self.read(address, digest)
+
     def trim_cache(self, keep=0):
         cached = [address for address, copy in self._held.items() if copy.state is Holding.CACHED]
         for address in cached[: max(0, len(cached) - keep)]:
@@ -81,6 +95,7 @@ class Copies:
 
     async def _delete(self, command, address):
         self._deleting.add(address)
+        self.in_memory.pop(address, None)
         if fetch := self.fetches.pop(address, None):
             fetch.task.cancel()
         self._agent.jobs.cancel(address)
@@ -98,7 +113,7 @@ class Copies:
         await self._world.clock.sleep(0.005)
         await self._agent.progress.until(lambda: not self._users[address])
         content, tried = None, []
-        room = address in self._held or not self._agent.disk.full
+        room = address in self._held or self._agent.disk.takes(fetch.command.size_bytes, fetch.command.vital)
         while room and not content and (left := [s for s in fetch.command.sources if s not in tried]):
             tried.append(left[0])
             content = await self._from_peer(address, fetch, left[0].rpartition(":")[0])
@@ -118,7 +133,7 @@ class Copies:
             if not (peer and peer.machine.agent is peer and peer.machine.online and self._machine.online):
                 await clock.sleep(CONNECT_WITHIN)
                 return None
-            if not (content := peer.copies.read(address, fetch.command.digest)):
+            if not (content := peer.copies.serve(address, fetch.command.digest)):
                 return None
             seconds = content.size / CHUNKS / min(self._machine.bandwidth, peer.machine.bandwidth)
             await clock.sleep(seconds)
@@ -141,6 +156,10 @@ class Copies:
                 store_lacks_it=fetch.store_lacks_it,
                 **named,
             )
+        elif address in self.in_memory:
+            content = self.in_memory[address][0]
+            facts = {"digest": content.digest, "size_bytes": content.size, "origin": content.origin}
+            report = CopyReport(state=Holding.IN_MEMORY, **facts, **named)
         elif copy := self._held.get(address):
             report = CopyReport(
                 state=copy.state,

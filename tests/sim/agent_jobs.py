@@ -93,7 +93,7 @@ class Jobs:
                 size, digest = self._world.snapshot_bytes, f"blake3:{command.id}"
                 found = (command.namespace, command.path) in agent.disk.imports and size <= command.max_bytes
                 content = found and Content((command.path,), command.namespace, digest, size)
-        if not content or agent.disk.full:
+        if not content or not agent.disk.takes(content.size, vital=False):
             return "it cannot be taken"
         agent.copies.put(address, content)
         return None

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from tests.sim.truth import End, Process
 from unpin.agentclient import AgentUnreachable
 from unpin.api.agent import (
+    HANDOVER_IDLE_SECONDS,
     CancelRun,
     EndCause,
+    FinishHandover,
     ForgetRun,
     PauseRun,
     RunReport,
@@ -16,6 +18,7 @@ from unpin.api.agent import (
 )
 
 STOP_WITHIN = 15
+DISK_FULL = "the disk is full"
 
 
 @dataclass(eq=False)
@@ -25,6 +28,8 @@ class Record:
     process: Process | None = None
     exited: bool = False
     pause_when_launched: bool = False
+    hand_over: str | None = None
+    finishing: bool = False
 
     @property
     def over(self):
@@ -53,7 +58,10 @@ class Runs:
             case StartRun() if not record:
                 self._start(command, address)
             case PauseRun() if record and not record.over and command.attempt > record.report.pause_attempt:
-                self._begin_pause(record, pause_attempt=command.attempt, pause_error="")
+                record.hand_over = command.hand_over
+                self._begin_pause(record, pause_attempt=command.attempt, pause_error="", lacks_room=False)
+            case FinishHandover() if record and record.hand_over == command.snapshot:
+                record.finishing |= (command.namespace, command.snapshot) in self._agent.copies.in_memory
             case CancelRun() | StopRun() if not record:
                 report = RunReport(
                     id=command.id, namespace=address[0], actor=command.actor, state=RunState.ENDED
@@ -97,13 +105,14 @@ class Runs:
         state, process = record.report.state, record.process
         if record.over:
             self._update(record)
-        elif state is RunState.PAUSING and record.address in self._agent.disk.copies:
+        elif record.finishing or (state is RunState.PAUSING and record.address in self._agent.disk.copies):
             self._finish_pause(record)
         elif process is None:
             self._end(record, EndCause.LAUNCH_FAILED, "the launch was interrupted", ran=False)
         elif process.ended:
             self._go_on(record)
         else:
+            self._call_off_handover(record)
             error = "the pause was interrupted" if state is RunState.PAUSING else record.report.pause_error
             self._update(
                 record, state=RunState.RUNNING, ran=True, port=8080 + record.report.slot, pause_error=error
@@ -177,6 +186,8 @@ class Runs:
             pass
         elif not container or container.id != command.container_id:
             self._end(record, EndCause.WORKER_UNUSABLE, "the container is gone")
+        elif container.runs_another_program:
+            self._end(record, EndCause.WORKER_UNUSABLE, "it runs another program", worker_refused=True)
         elif world.faults.strikes("launch fails"):
             self._end(record, EndCause.LAUNCH_FAILED, "CRIU failed")
         else:
@@ -196,25 +207,68 @@ class Runs:
         """The process's state, or None if that fails."""
         world, machine = self._world, self._agent.machine
         await world.clock.sleep(world.random.uniform(0.05, 1) + world.pause_seconds)
-        if world.faults.strikes("checkpoint fails"):
+        if machine.fails_checkpoints or world.faults.strikes("checkpoint fails"):
             machine.trouble("checkpoint fails")
             return None
-        return None if machine.disk.full or record.process.ended else record.process.capture(id_)
+        return None if record.process.ended else record.process.capture(id_)
 
     async def _pause(self, record):
-        with self._agent.copies.in_use(record.address):
-            if content := await self.checkpoint(record, record.report.id):
-                self._agent.copies.put(record.address, content)
-                await self._world.clock.sleep(0.02)
-                self._finish_pause(record)
-                return
+        if record.hand_over:
+            failure = await self._hand_over(record)
+        else:
+            failure = await self._pause_to_disk(record)
+        if not failure:
+            self._finish_pause(record)
+            return
         if self.fenced:
             self._stops.setdefault(record, (End.FAULT, EndCause.WORKER_LOST, "its Node was deleted"))
-        self._update(record, state=RunState.RUNNING, pause_error="CRIU failed")
+        self._update(record, state=RunState.RUNNING, pause_error=failure, lacks_room=failure == DISK_FULL)
+
+    async def _pause_to_disk(self, record):
+        """Returns why it failed."""
+        with self._agent.copies.in_use(record.address):
+            if not (content := await self.checkpoint(record, record.report.id)):
+                return "CRIU failed"
+            if not self._agent.disk.takes(content.size, vital=True):
+                return DISK_FULL
+            self._agent.copies.put(record.address, content)
+            await self._world.clock.sleep(0.02)
+        return ""
+
+    async def _hand_over(self, record):
+        agent, address = self._agent, (record.report.namespace, record.hand_over)
+        if not (content := await self.checkpoint(record, record.hand_over)):
+            record.hand_over = None
+            return "CRIU failed"
+        agent.copies.hold_in_memory(address, content)
+
+        def is_over():
+            ending = record in self._stops or record.process.ended or self.fenced or agent.closing
+            return record.finishing or ending or address not in agent.copies.in_memory
+
+        while not is_over():
+            if (left := agent.copies.in_memory[address][1] + HANDOVER_IDLE_SECONDS - self._world.now) <= 1e-3:
+                break
+            await agent.progress.until(is_over, min(left, 5))
+        if record.finishing:
+            await self._world.clock.sleep(0.02)
+            return ""
+        self._call_off_handover(record)
+        return "the handover was called off"
+
+    def _call_off_handover(self, record):
+        if id_ := record.hand_over:
+            record.hand_over = None
+            self._world.model.process_runs_on(record.process, id_)
+            self._agent.copies.hold_in_memory((record.report.namespace, id_), None)
 
     def _finish_pause(self, record):
         record.process.end(End.PAUSED)
-        self._update(record, state=RunState.PAUSED, ready=False, pause_error="")
+        id_ = record.hand_over if record.finishing else None
+        self._update(record, state=RunState.PAUSED, ready=False, pause_error="", handed_over=id_)
+        if id_:
+            self._world.model.safety.handed_over((record.report.namespace, id_))
+            self._agent.copies.hold_in_memory((record.report.namespace, id_), None)
 
     def _end(self, record, cause, message, **changes):
         self._update(record, state=RunState.ENDED, ready=False, cause=cause, message=message, **changes)

@@ -42,10 +42,15 @@ class Object(dict):
         self.labels, self.annotations = metadata.get("labels", {}), metadata.get("annotations", {})
         self.finalizers = metadata.get("finalizers", [])
         self.deleting = "deletionTimestamp" in metadata
-        self.role = self.labels.get(names.ROLE_LABEL)
+        # What it really is, whatever its labels say by now.
+        in_system = self.namespace == names.SYSTEM_NAMESPACE
+        self.role = self.labels.get(names.ROLE_LABEL) if in_system else "worker" if self.kind == POD else None
         self.node = self.spec.get("nodeName", "")
         self.owner = next((owner["uid"] for owner in metadata.get("ownerReferences", ())), None)
         self.conditions = {condition["type"]: condition for condition in self.status.get("conditions", ())}
+
+    def matches(self, selector):
+        return not selector or (selector.lstrip("!") in self.labels) != selector.startswith("!")
 
     def holds(self, condition):
         return self.conditions.get(condition, {}).get("status") == "True"
@@ -80,7 +85,9 @@ class ApiServer:
         self.by_uid = {}
         self.version = 1
         self.watchers = []  # called with (old, new); either may be None
-        self.closed_namespaces = set()
+        self.closed_namespaces = {}  # being deleted: since when
+        self.emptied_namespaces = set()  # those whose pods have gone, so that all else is deleted now
+        self.leftovers = ()  # the operator's ConfigMap
         self.by_operator = False  # who makes the change that watchers are being told of
 
     def find(self, kind, namespace, name):
@@ -90,6 +97,9 @@ class ApiServer:
         if found := self.find(kind, namespace, name):
             return found
         raise NotFound(f"{kind} {name} not found")
+
+    def is_ending(self, obj):
+        return obj.deleting or obj.namespace in self.closed_namespaces
 
     def all(self, kind):
         return list(self.objects[kind].values())

@@ -24,7 +24,7 @@ def vacancies(world, actor):
     api, content = world.api, content_of(world, actor)
     pool = api.find(POOL, actor.namespace, actor.spec["pool"])
     taken = [other.status["run"]["workerUid"] for other in api.all(ACTOR) if "run" in other.status]
-    for pod in workers_of(api, pool) if pool else ():
+    for pod in filter(world.model.tenants.is_as_made, workers_of(api, pool) if pool else ()):
         machine, container = world.machines.get(pod.node), pod.spec["containers"][0]
         if not machine or machine.leaving or machine.troubled_since(world.now - LAG):
             continue
@@ -67,7 +67,12 @@ class Capacity:
         if self._changed:
             self._changed = False
             refused = (actor for actor in world.api.all(ACTOR) if actor.reason() == "NoCapacity")
-            wrong = [(a.name, pod.name) for a in refused if not a.deleting for pod in vacancies(world, a)]
+            wrong = [
+                (a.name, pod.name)
+                for a in refused
+                if not world.api.is_ending(a)
+                for pod in vacancies(world, a)
+            ]
             self._wrong_since = {pair: self._wrong_since.get(pair, world.now) for pair in wrong}
         for (actor, worker), since in self._wrong_since.items():
             if world.now > max(since, clear_at) + NOTICE_WITHIN:

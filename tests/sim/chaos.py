@@ -31,7 +31,8 @@ class Chaos:
             self.drain: 6,
             self.evict_guard: 1,
             self.slow_starts: 1,
-            self.fill_disk: 1,
+            self.fill_disk: 3,
+            self.pass_watermark: 1,
             self.corrupt_copy: 1.5,
             self.force_delete_worker: 1,
             self.kill_worker: 1,
@@ -226,6 +227,10 @@ class Chaos:
 
     def fill_disk(self):
         self._meanwhile(lambda m: m.fill_disk(), lambda m: m.fill_disk(False), 5, 60, 800)
+
+    def pass_watermark(self):
+        room = self._world.snapshot_bytes * self._random.choice((0.5, 1.5, 8))
+        self._meanwhile(lambda m: m.leave_room(room), lambda m: m.leave_room(None), 5, 60, 800)
 
     def store_outage(self):
         what, refuses = self._random.choice(("PUT", "GET", "DELETE", "Secret")), self._world.store.refuses

@@ -38,7 +38,7 @@ class Controllers:
         for kind in KINDS:
             for obj in api.all(kind):
                 orphan = obj.owner not in (None, GUARD_OWNER) and obj.owner not in api.by_uid
-                if (orphan or obj.namespace in api.closed_namespaces) and not obj.deleting:
+                if (orphan or obj.namespace in api.emptied_namespaces) and not obj.deleting:
                     api.remove(obj)
         for node in api.all(NODE):
             if OUT_OF_SERVICE in node.taints and not node.holds("Ready"):

@@ -31,6 +31,8 @@ def play(world):
             )
             world.faults.rates[fault] = rate * weight
     faults = {move: weight for move, weight in chaos.moves.items() if random.random() < share}
+    if random.random() < 0.5:
+        faults |= world.tenant.moves
     moves = workload.moves | {move: weight * 20 / sum(faults.values()) for move, weight in faults.items()}
 
     workload.begin()
@@ -42,6 +44,7 @@ def play(world):
 
     world.say("FAULTS STOP")
     chaos.stop()
+    world.tenant.stop()
     for _ in range(3):  # a person releases what waits for one; the snapshot to go back to may be lost too
         world.settle()
         if not (held := [actor for actor in world.api.all(ACTOR) if actor.phase in ("Lost", "Failed")]):

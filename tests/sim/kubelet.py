@@ -25,6 +25,7 @@ class Container:
     processes: list = field(default_factory=list)
     stopping_since: float = inf
     deadline: float = inf
+    runs_another_program: bool = False
     deaf: bool = False  # its SIGTERM came before it could take one
 
 
@@ -107,6 +108,8 @@ class Kubelet:
             elif pods[uid].deleting:
                 deadline = max(now + 2, unstamp(pods[uid].metadata["deletionTimestamp"]))
                 self._stop(container, deadline, End.GRACE_OVER if pods[uid].grace else End.FORCED)
+            elif pods[uid].spec["containers"][0]["image"] != container.pod.spec["containers"][0]["image"]:
+                self._stop(container, now + pods[uid].spec["terminationGracePeriodSeconds"], End.GRACE_OVER)
         for uid, pod in pods.items():
             container = self.containers.get(uid)
             self._admit(pod)

@@ -10,6 +10,8 @@ from tests.sim.kubelet import SHUTTING_DOWN, Kubelet
 from unpin.api import names
 from unpin.api.agent import Machine as Processor
 
+DISK_TROUBLES = {"full", "watermark"}
+
 
 @dataclass(eq=False)
 class Disk:
@@ -19,7 +21,11 @@ class Disk:
     imports: set = field(default_factory=set)  # (namespace, path)
     epoch: int = 0
     full: bool = False
-    given_up: bool = False  # the operator was once entitled to forget what is on it
+    fails_writes: bool = False  # which nothing that it reports foretells
+    room: float | None = None  # past its watermark, with this much left
+
+    def takes(self, size, vital):
+        return not (self.full or self.fails_writes) and (self.room is None or (vital and self.room >= size))
 
 
 class Machine:
@@ -27,7 +33,7 @@ class Machine:
         self.world, self.name, self.room = world, name, room
         self.processor = Processor(architecture="amd64", cpu_features=features)
         self.disk = Disk(world.new_id())
-        self.powered = self.cut = self.destroyed = False
+        self.powered = self.cut = self.destroyed = self.fails_checkpoints = False
         self.start_seconds = 0.0  # added to the start of each worker
         self.agent_start_seconds = 0.0
         self.bandwidth = 50e6
@@ -35,7 +41,7 @@ class Machine:
         self.kubelet = Kubelet(self)
         self.changed = Signal(world.clock)  # its power, its link, or its agent's state
         self._troubles = set()
-        self._troubled_at = -inf
+        self._troubled_at, self._ended_at = -inf, {}
         self._missed = Tasks()
         world.machines[name] = self
         self.power_on()
@@ -65,11 +71,17 @@ class Machine:
     def trouble(self, what, present=None):
         """Keeps the record of faults that the model goes by. With no `present`, it is over at once."""
         if present or present is None or what in self._troubles:
-            self._troubled_at = self.world.now
+            self._troubled_at = self._ended_at[what] = self.world.now
         (self._troubles.add if present else self._troubles.discard)(what)
 
     def troubled_since(self, time):
         return bool(self._troubles) or self._troubled_at >= time
+
+    def troubled_by_more_than_its_disk_since(self, time):
+        others = self._troubles - DISK_TROUBLES
+        return bool(others) or any(
+            at >= time for what, at in self._ended_at.items() if what not in DISK_TROUBLES
+        )
 
     def register(self):
         if self.online and not self.node:
@@ -118,6 +130,17 @@ class Machine:
         self.world.say(self.name, "disk full:", full)
         self.disk.full = full
         self.trouble("full", full)
+        if self.agent:
+            self.agent.check_space()
+
+    def fail_checkpoints(self, failing=True):
+        self.fails_checkpoints = failing
+        self.trouble("no checkpoints", failing)
+
+    def leave_room(self, room):
+        self.world.say(self.name, "disk past its watermark, with room for:", room)
+        self.disk.room = room
+        self.trouble("watermark", room is not None)
         if self.agent:
             self.agent.check_space()
 

@@ -1,4 +1,4 @@
-"""The nine invariants, checked against what really exists. It shares no judgement with the core.
+"""The invariants, checked against what really exists. It shares no judgement with the core.
 
 An actor's *head* is the newest state in which it has served. A fault may destroy a head, and then the
 actor must say so. The operator may never destroy one.
@@ -10,6 +10,7 @@ from tests.sim import beliefs
 from tests.sim.api_server import ACTOR, NODE, POD, POOL, SNAPSHOT, unstamp
 from tests.sim.capacity import Capacity
 from tests.sim.safety import LAG, Safety
+from tests.sim.tenants import Tenants
 from tests.sim.truth import End
 from unpin.api.agent import StartRun
 
@@ -24,6 +25,7 @@ class Model:
     def __init__(self, world):
         self._world, self._api = world, world.api
         self.safety, self._capacity = Safety(world, self.fail), Capacity(world, self.fail)
+        self.tenants = Tenants(world, self.fail)
         self.heads = {}  # by the actor's UID
         self.running = {}  # the same
         self.processes = {}  # every one so far, by its run's id
@@ -72,7 +74,8 @@ class Model:
                 self.fail(2, f"{name} runs on {other.machine.name} and starts on {process.machine.name}")
         self.running.setdefault(uid, []).append(process)
         self.processes[command.id] = process
-        pod = process.container.pod
+        self.tenants.check_start(process)
+        pod = self.tenants.made.get(process.container.pod.uid, process.container.pod)
         if (pod.namespace, pod.labels["unpin.dev/pool"]) != (command.namespace, command.origin.pool):
             self.fail(9, f"{name} starts in {pod.name}, a worker of another pool")
         if restored:
@@ -110,13 +113,22 @@ class Model:
     def process_ended(self, process):
         self.running[process.actor_uid].remove(process)
         actor, machine = self._api.by_uid.get(process.actor_uid), process.machine
-        if not actor or actor.deleting or self.safety.was_written_off(machine, process.started_at - LAG):
+        if (
+            not actor
+            or self._api.is_ending(actor)
+            or self.safety.was_written_off(machine, process.started_at - LAG)
+        ):
             return
         worker = self._api.by_uid.get(process.container.pod.uid)
         if process.ended is End.STOPPED and worker and worker.grace != 0:
             self.fail(3, f"the operator kills {actor.name} on {machine.name}, with no snapshot and no cause")
-        if process.ended is End.GRACE_OVER and not machine.troubled_since(process.container.stopping_since):
+        since = process.container.stopping_since
+        if process.ended is End.GRACE_OVER and not machine.troubled_since(since):
             self.fail(3, f"{actor.name} was not saved in all its worker's grace, though nothing was wrong")
+        if process.ended is End.GRACE_OVER and not machine.troubled_by_more_than_its_disk_since(since):
+            others = (other for other in self._world.machines.values() if other is not machine)
+            if roomy := [other.name for other in others if self.safety.stayed_fit_since(other, since)]:
+                self.fail(3, f"{actor.name} is lost to a full disk, while {roomy} had room")
 
     def node_let_go(self, drain):
         self.safety.check_release(drain.machine, f"{drain.style} finishes its drain")
@@ -125,6 +137,7 @@ class Model:
         obj = new or old
         self._capacity.note_change()
         self.safety.changed(old, new)
+        self.tenants.changed(old, new)
         if obj.kind == NODE and not new:
             self._node_deleted_at[old.uid] = self._world.now
         if not self._api.by_operator:

@@ -34,7 +34,12 @@ class Ports:
 
     async def pages(self, kind, namespace="", selector=""):
         call = Call("list", (str(kind),))
-        items, version = await self._request(call, lambda: (self._api.all(kind), self._api.version))
+
+        def listed():
+            found = (obj for obj in self._api.all(kind) if namespace in ("", obj.namespace))
+            return [obj for obj in found if obj.matches(selector)], self._api.version
+
+        items, version = await self._request(call, listed)
         for first in range(0, len(items) or 1, PAGE):
             if first:
                 await self._world.clock.sleep(self._latency())
@@ -65,7 +70,7 @@ class Ports:
 
     async def store_access(self, namespace, store):
         await self._world.clock.sleep(self._latency())
-        if namespace in self._api.closed_namespaces:
+        if namespace in self._api.emptied_namespaces:
             raise NotFound("the Secret is gone")
         if "Secret" in self._world.store.refuses:
             raise Rejected("the endpoint is not allowed")

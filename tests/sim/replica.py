@@ -3,6 +3,7 @@
 from contextlib import suppress
 from math import inf
 
+from tests.sim.api_server import stamp
 from tests.sim.clock import Signal, Tasks
 from tests.sim.ports import Ports
 from tests.sim.watch import Watch
@@ -48,11 +49,17 @@ class Replica:
         world.api.watchers.append(self._changed)
         for watch in self.watches.values():
             watch.open()
+        self.tell_of_namespaces()
         self.tasks.spawn(self._keep_listing())
         self.tasks.spawn(self._stand_for_leader())
 
     def _changed(self, old, new):
-        self.watches[(new or old).kind].tell(new or old, new is None)
+        self.watches[(new or old).kind].tell(old, new)
+
+    def tell_of_namespaces(self):
+        for name, since in self.world.api.closed_namespaces.items() if self.reconciler else ():
+            body = {"metadata": {"name": name, "deletionTimestamp": stamp(since)}}
+            self.reconciler.mirror.observe_namespace(body)
 
     def crash(self, gracefully=False):
         world = self.world
@@ -75,6 +82,7 @@ class Replica:
             self.unconfirmed.clear()
             self.world.clock.after(lease_lasts, lambda: self.world.lease.release(self, epoch))
             self.world.model.blur(lease_lasts + 20)
+            self.world.model.tenants.blind(lease_lasts + 20)
 
     def lose_lease_unawares(self, seconds):
         """Its rival takes over while it still acts, as if its clock had stood still."""
@@ -116,13 +124,17 @@ class Replica:
 
     async def _lead(self):
         reconciler, clock = self.reconciler, self.world.clock
+        reconciler.feed.use_seal_key(self.world.install_key, clock.now)
+        reconciler.feed.add_leftovers(self.world.api.leftovers)
         try:
             for kind in Kind:
                 await self._list(kind)
+            await reconciler.mirror.read_workers_of_actors()
         except KubeError:
             self.step_down(reconciler.epoch)
             return
         reconciler.take_over()
+        self._term.spawn(self._find_unlabelled_workers())
         self._links, self._tried = {}, set()
         self._mend_links()
         for uid, gateway in self.world.gateways.items():
@@ -135,6 +147,12 @@ class Replica:
         self.working = True
         await self._work()
 
+    async def _find_unlabelled_workers(self):
+        while True:
+            with suppress(KubeError):
+                await self.reconciler.mirror.find_unlabelled_workers()
+            await self.world.clock.sleep(real._FIND_UNLABELLED_WORKERS_EVERY)
+
     def _is_ready(self, name):
         node = self.reconciler.view.node(name)
         return node is not None and node.ready
@@ -146,6 +164,8 @@ class Replica:
         async def reconcile(key):
             self.world.decisions += 1
             await self.reconciler.reconcile(key)
+            if self.world.leader is self:
+                self.world.api.leftovers = tuple(self.reconciler.view.leftovers.values())
             if len(queue) > queue.active:
                 news.fire()
 

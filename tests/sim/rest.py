@@ -1,5 +1,6 @@
 """What must hold once faults have stopped and the operator has nothing more to do."""
 
+from collections import Counter
 from math import ceil
 
 from tests.sim.api_server import ACTOR, KINDS, POOL, SNAPSHOT
@@ -8,10 +9,11 @@ from tests.sim.model import Violation
 from tests.sim.safety import address_of, wanted_copies
 from unpin.api import names
 from unpin.api.agent import Holding
+from unpin.controller.mirror import SELECTORS
 
 
 def check(world):
-    for part in (_view, _actors, _snapshots, _promises, _pools, _nodes, _disks):
+    for part in (_view, _actors, _snapshots, _promises, _pools, _nodes, _disks, _tenants):
         for invariant, what in part(world):
             raise Violation(invariant, f"at rest, {what}")
 
@@ -22,7 +24,8 @@ def _view(world):
         yield 7, f"the ledger holds assumptions: {[*view.ledger.reservations, *view.ledger.doubts]}"
     for kind in KINDS:
         seen = {(obj.metadata.uid, obj.metadata.resource_version) for obj in view.objects[kind].values()}
-        if seen != {(obj.uid, obj.version) for obj in world.api.all(kind)}:
+        watched = (obj for obj in world.api.all(kind) if obj.matches(SELECTORS.get(kind)))
+        if seen != {(obj.uid, obj.version) for obj in watched}:
             yield 7, f"the view of {kind} differs from the API server"
         for obj in world.api.all(kind):
             in_use = kind == SNAPSHOT and world.model.safety.needed_by(address_of(obj))
@@ -79,7 +82,14 @@ def _must_wait(world, actor, content):
 
 def _is_over_cap(world, namespace, adding):
     sizes = (s.status.get("sizeBytes", 0) for s in world.api.all(SNAPSHOT) if s.namespace == namespace)
-    return sum(sizes) + adding > world.settings.namespace_cap
+    return sum(sizes) + _unclaimed_bytes(world)[namespace] + adding > world.settings.namespace_cap
+
+
+def _unclaimed_bytes(world):
+    known = {address_of(snapshot) for snapshot in world.api.all(SNAPSHOT)}
+    copies = (each for machine in world.machines.values() for each in machine.disk.copies.items())
+    sizes = {key: c.content.size for key, c in copies if c.state is not Holding.CACHED and key not in known}
+    return sum((Counter({namespace: size}) for (namespace, _), size in sizes.items()), Counter())
 
 
 def _revision_is_forgotten(world, actor, pool):
@@ -194,6 +204,25 @@ def _nodes(world):
             yield 4, f"{machine.name} has workers and no guard"
 
 
+def _tenants(world):
+    for pod in world.model.tenants.left_over():
+        yield 11, f"{pod.name} is left over, and is not as the operator made it"
+    counted = +world.leader.reconciler.view.unclaimed.bytes
+    if counted != (unclaimed := _unclaimed_bytes(world)):
+        yield 11, f"copies that no Snapshot stands for take {unclaimed}, and {counted} is counted"
+
+
+def _may_be_kept(world, address):
+    """Nobody saw its record go, or it is newer than the snapshot that its actor went back to."""
+    uid, _, number = address[1].rpartition("-")
+    if actor := world.api.by_uid.get(uid):
+        current = world.snapshot_of(actor) if actor.kind == ACTOR else None
+        own = current and address_of(current)[1].startswith(uid)
+        if not own or int(address_of(current)[1].rpartition("-")[2]) < int(number):
+            return True
+    return world.model.tenants.was_never_seen_to_go(address)
+
+
 def _disks(world):
     known = {address_of(snapshot) for snapshot in world.api.all(SNAPSHOT)}
     for machine in world.machines.values():
@@ -201,12 +230,14 @@ def _disks(world):
             if record.over:
                 yield 7, f"{machine.name} still has a record of run {address[1]}"
         for address, copy in machine.disk.copies.items():
-            if copy.state is not Holding.CACHED and address not in known and not machine.disk.given_up:
+            if copy.state is not Holding.CACHED and address not in known and not _may_be_kept(world, address):
                 yield 8, f"{machine.name} has a copy of {address[1]} that no Snapshot stands for"
     # Nothing can be removed from a store whose Secret is gone, or that failed and was given up. That must be said.
     warnings = [event for event in world.events if event.reason == "LeftInObjectStore"]
     for url, namespace, id_ in world.store.objects:
         snapshot = next((s for s in world.api.all(SNAPSHOT) if address_of(s) == (namespace, id_)), None)
         on_record = snapshot and snapshot.status.get("objectStore", {}).get("url") == url
-        if not on_record and not any(e.obj.status.id == id_ and url in e.message for e in warnings):
+        if on_record or world.model.tenants.was_forced_out((namespace, id_)):
+            continue
+        if not any(e.obj.status.id == id_ and url in e.message for e in warnings):
             yield 8, f"{url} has {id_}, which no Snapshot stands for"

@@ -29,6 +29,8 @@ class Safety:
         )  # deletions: (address, node), (address, None) for all copies, or an actor's UID
         self._written_off = {}  # by machine: until when
         self._staying = {}  # by machine: until when it was guarded and not leaving
+        self._left_at = {}  # by machine: when it was last seen to be leaving, or to stop leaving, or to be new
+        self._leaving = set()
         self._cramped_at = -inf  # when a change last let the cluster hold more copies
         self._asked = set()
         self.contents = {}  # of every snapshot so far, by address
@@ -40,6 +42,13 @@ class Safety:
 
     def was_written_off(self, machine, since):
         return self._written_off.get(machine, -inf) >= since
+
+    def stayed_fit_since(self, machine, since):
+        return (
+            not machine.troubled_since(since)
+            and self._left_at.get(machine, inf) < since
+            and not machine.leaving
+        )
 
     def start_asked(self, machine, command):
         self._asked.add(command.id)
@@ -54,6 +63,10 @@ class Safety:
         self._made.add((machine.disk.id, address))
         self.contents[address] = content
 
+    def handed_over(self, address):
+        if not any(made == address for _, made in self._made):
+            self._fail(3, f"a process is killed for {address[1]}, which never reached a disk")
+
     def damage_found(self, machine, address):
         self._lost_at[address] = self._world.now
         machine.trouble("damage")
@@ -66,19 +79,22 @@ class Safety:
 
     def needed_by(self, address):
         """The actor that would resume from it, or the Snapshot of a user that stands for it."""
+        if address[0] in self._api.closed_namespaces:
+            return None
         for snapshot in self._api.all(SNAPSHOT):
             if address_of(snapshot) == address and not snapshot.owner and not snapshot.deleting:
                 return snapshot.name
         for actor in self._api.all(ACTOR):
             current, run = self._world.snapshot_of(actor), actor.status.get("run", {})
-            pausing_into = address[1] == f"{actor.uid}-{run.get('number')}"
+            numbers = run.get("number"), run.get("handover", {}).get("number")
+            pausing_into = any(address[1] == f"{actor.uid}-{number}" for number in numbers)
             if not actor.deleting and (pausing_into or (current and address_of(current) == address)):
                 return actor.name
         return None
 
     def copy_deleted(self, machine, address, copy):
         self._world.say(machine.name, "deletes its copy of", address[1])
-        if copy.state is not Holding.VERIFIED:
+        if copy.state is not Holding.VERIFIED or self._has_no_name(address):
             return
         survives = self.holders(address, good=False) or self._world.store.whole(address)
         if (
@@ -94,6 +110,15 @@ class Safety:
         on_record = self._recorded & {(address, machine.name), (address, None), owner}
         if not on_record and not self._is_superseded(address, owner):
             self._fail(1, f"{machine.name}'s copy of {address[1]} is deleted, and no deletion is on record")
+
+    def _has_no_name(self, address):
+        """A tenant has kept another Snapshot under the name that this pause needs."""
+        uid, _, number = address[1].rpartition("-")
+        actor = self._api.by_uid.get(uid)
+        named = actor and self._api.find(SNAPSHOT, address[0], f"{actor.name}-{uid[:5]}-{number}")
+        if kept := bool(named and named.deleting and address_of(named) != address):
+            self._world.model.processes[address[1]].machine.trouble("name taken")
+        return kept
 
     def purged(self, address):
         if (user := self.needed_by(address)) and not self.holders(address, good=False):
@@ -145,7 +170,9 @@ class Safety:
     def _node_changed(self, machine, old, new):
         now, off = self._world.now, machine.written_off
         machine.trouble("written off", off)
-        machine.disk.given_up |= off
+        if machine.leaving or machine in self._leaving or machine not in self._left_at:
+            self._left_at[machine] = now
+        (self._leaving.add if machine.leaving else self._leaving.discard)(machine)
         if off or self._written_off.get(machine) == inf:
             self._written_off[machine] = inf if off else now
         held = [guard for guard in self._api.pods("guard", machine.name) if guard.finalizers]
@@ -165,7 +192,7 @@ class Safety:
         blurred = self._world.model.clear_at > self._world.now - 1
         for container in machine.kubelet.containers.values():
             for process in container.processes:
-                if (actor := self._api.by_uid.get(process.actor_uid)) and not actor.deleting:
+                if (actor := self._api.by_uid.get(process.actor_uid)) and not self._api.is_ending(actor):
                     self._fail(4, f"{machine.name} runs {actor.name}, and {how}")
         for address, copy in machine.disk.copies.items():
             if not copy.good or not (user := self.needed_by(address)) or self._recently_lost(address):
@@ -183,11 +210,23 @@ class Safety:
         guards = self._api.pods("guard", other.name)
         return other in self._staying and (other.written_off or any(guard.finalizers for guard in guards))
 
+    def _is_of_no_pause(self, snapshot):
+        """It is of a handover that may be called off, or it has the name that a pause needs, and another id."""
+        actor = self._world.actor(snapshot.name.rsplit("-", 2)[0], snapshot.namespace)
+        run = actor.status.get("run", {}) if actor else {}
+        id_, number = address_of(snapshot)[1], snapshot.name.rpartition("-")[2]
+        if not run or not snapshot.name.startswith(f"{actor.name}-{actor.uid[:5]}-"):
+            return False
+        is_handover = number == str(run.get("handover", {}).get("number"))
+        return is_handover or (number == str(run["number"]) and id_ != f"{actor.uid}-{number}")
+
     def _check_retirement(self, snapshot):
         actor, now = self._api.by_uid.get(snapshot.owner), self._world.now
+        if self._is_of_no_pause(snapshot):
+            return
         if not snapshot.owner:
             self._fail(1, f"the operator deletes {snapshot.name}, which is a user's")
-        if not actor or actor.deleting or not (successor := self._world.snapshot_of(actor)):
+        if not actor or self._api.is_ending(actor) or not (successor := self._world.snapshot_of(actor)):
             return
         if successor.uid == snapshot.uid:
             self._fail(1, f"the operator deletes {snapshot.name}, which {actor.name} would resume from")

@@ -124,12 +124,12 @@ def test_a_roll_ends_though_a_waiting_actor_takes_its_extra_worker():
 def test_a_scale_down_waits_for_an_actor_that_cannot_be_saved():
     stage = Stage().open("alice", replicas=1)
     machine = stage.machine_of("alice")
-    machine.fill_disk()
+    machine.fail_checkpoints()
     stage.scale(0)
     stage.run(1500)
     assert (stage.actor("alice").reason("Paused"), stage.lives("alice")) == ("CheckpointFailed", 1)
     assert stage.pool().reason("Draining") == "DrainHeld"
-    machine.fill_disk(False)
+    machine.fail_checkpoints(False)
     stage.converge()
     assert not stage.api.pods("worker")
     stage.scale(1)
@@ -139,7 +139,7 @@ def test_a_scale_down_waits_for_an_actor_that_cannot_be_saved():
 
 def test_a_held_scale_down_can_be_taken_back():
     stage = Stage().open("alice", replicas=1)
-    stage.machine_of("alice").fill_disk()
+    stage.machine_of("alice").fail_checkpoints()
     stage.scale(0)
     stage.until(lambda: stage.pool().reason("Draining") == "DrainHeld")
     stage.scale(1)
@@ -151,7 +151,7 @@ def test_a_held_scale_down_can_be_taken_back():
 
 def test_a_roll_neither_kills_an_actor_that_cannot_be_saved_nor_waits_for_it():
     stage = Stage(nodes=4).open("alice", "bob", replicas=2)
-    stage.machine_of("alice").fill_disk()
+    stage.machine_of("alice").fail_checkpoints()
     stage.user.change_container(stage.pool(), workingDir="/new")
     stage.run(1500)
     assert not stage.actor("alice").holds("RolledBack")

@@ -44,8 +44,18 @@ class User:
             pod, {"metadata": {"annotations": {names.DRAIN_ANNOTATION: "true" if drain else None}}}
         )
 
-    def delete_namespace(self, namespace):
-        self._api.closed_namespaces.add(namespace)
+    def delete_namespace(self, namespace, slowest_pod=0):
+        """Its pods go first. One that is not unpin's takes `slowest_pod` seconds."""
+        self._api.closed_namespaces.setdefault(namespace, self._world.now)
+        for replica in self._world.replicas:
+            replica.tell_of_namespaces()
+        for pod in self._api.pods():
+            if pod.namespace == namespace:
+                self._api.remove(pod)
+        self._world.clock.after(slowest_pod, lambda: self._empty(namespace))
+
+    def _empty(self, namespace):
+        self._api.emptied_namespaces.add(namespace)
         for obj in list(self._api.by_uid.values()):
             if obj.namespace == namespace:
                 self._api.remove(obj)

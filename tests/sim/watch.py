@@ -2,19 +2,24 @@
 
 from collections import deque
 
+from unpin.controller.mirror import SELECTORS
+
 
 class Watch:
     def __init__(self, replica, kind):
         self._replica, self._world, self._kind = replica, replica.world, kind
+        self._selector = SELECTORS.get(kind, "")
         self._due_at = 0.0
         self._broken = False
         self._past = deque(maxlen=10)
         self._pending = deque()
 
-    def tell(self, obj, deleted):
-        if self._broken:
+    def tell(self, old, new):
+        """An object that stops matching the selector is reported as deleted, as it last matched."""
+        old, new = (obj if obj and obj.matches(self._selector) else None for obj in (old, new))
+        if self._broken or not (obj := new or old):
             return
-        world = self._world
+        world, deleted = self._world, new is None
         if world.faults.strikes("stale event"):
             self.stall(world.random.uniform(0.1, 5))
         self._send(obj, deleted)
@@ -30,6 +35,7 @@ class Watch:
         """It starts again with what exists, and so says nothing of deletions."""
         self.close()
         self._world.model.blur(seconds + 5)
+        self._world.model.tenants.blind(seconds)
         self._replica.tasks.spawn(self._start_again(seconds))
 
     def close(self):
@@ -45,7 +51,8 @@ class Watch:
     def open(self):
         self._broken = False
         for obj in self._world.api.all(self._kind):
-            self._send(obj, False)
+            if obj.matches(self._selector):
+                self._send(obj, False)
 
     def _send(self, obj, deleted):
         world = self._world

@@ -184,4 +184,4 @@ class Workload:
             self._api.remove(obj)
 
     def delete_namespace(self):
-        self._user.delete_namespace("other")
+        self._user.delete_namespace("other", self._random.choice((0, 5, 100)))

@@ -16,6 +16,7 @@ from tests.sim.machine import Machine
 from tests.sim.model import Model, Violation
 from tests.sim.object_store import ObjectStore
 from tests.sim.replica import Lease, Replica
+from tests.sim.tenant import Tenant
 from tests.sim.user import HOME, User
 from unpin.controller import reconciler
 from unpin.core.settings import Settings
@@ -43,11 +44,13 @@ class World:
         self.settings = Settings(**settings)
         self.snapshot_bytes, self.pause_seconds = 20_000_000, 0.0
         self.machines, self.agents, self.drains, self.events = {}, {}, [], []
+        self.install_key = b"install key"
         self.tags, self._addresses = {}, {}
         self.tasks, self.changed = Tasks(), Signal(self.clock)
         self.api, self.faults, self.store = ApiServer(self), Faults(self), ObjectStore(self)
         self.api.watchers.append(self._changed)
         self.model, self.controllers, self.user = Model(self), Controllers(self), User(self)
+        self.tenant = Tenant(self)
         self._log = _Log(self)
         for _ in range(nodes):
             self.add_machine(room=room)

@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from unpin.agent.quantity import parse_bytes
 from unpin.api.model import Model
+from unpin.api.quantity import parse_bytes
 
 type Port = Annotated[int, Field(ge=1, le=65535)]
 type Bytes = Annotated[int, BeforeValidator(parse_bytes)]

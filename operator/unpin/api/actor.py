@@ -54,6 +54,15 @@ class Needs(Model):
     """The image, with its digest."""
     machine: Machine
     """The processor."""
+    room_bytes: int = 0
+    """The disk space that its node must have left, for the snapshot and for the next pause."""
+
+
+class Handover(Model):
+    number: int
+    """The number of its snapshot, which is taken from the count of runs."""
+    finishing: bool = False
+    """Whether the snapshot has reached another node, so that the agent may have been asked to end the process."""
 
 
 class Run(Model):
@@ -81,6 +90,8 @@ class Run(Model):
     """Counts the requests to pause this run."""
     pause_since: AwareDatetime | None = None
     """When the last of them was made."""
+    handover: Handover | None = None
+    """While the snapshot of a pause goes straight to another node, because this node's disk is full."""
 
 
 class Waiting(Model):

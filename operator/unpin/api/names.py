@@ -8,6 +8,7 @@ SYSTEM_NAMESPACE = "unpin-system"
 DEFAULT_IMAGE = "unpin.local/unpin:0.1.0"
 LEASE = "unpin-operator"
 GUARD_OWNER = "unpin-guards"  # a ConfigMap: drains want a pod's controller to be no DaemonSet
+LEFTOVERS = "unpin-leftovers"  # a ConfigMap
 GUARD_PRIORITY_CLASS = "unpin-guard"
 
 AGENT_PORT = 7443
@@ -24,7 +25,12 @@ TEMPLATE_LABEL = f"{GROUP}/template"
 SLOTS_LABEL = f"{GROUP}/slots"
 MADE_FOR_LABEL = f"{GROUP}/made-for"  # on a worker started for snapshots that the template no longer fits
 REPLACES_LABEL = f"{GROUP}/replaces"  # on the one replacement of a worker that never got ready
+WORKER_LABELS = (
+    *(ROLE_LABEL, POOL_LABEL, REVISION_LABEL, TEMPLATE_LABEL),
+    *(SLOTS_LABEL, MADE_FOR_LABEL, REPLACES_LABEL),
+)
 
+SEAL_ANNOTATION = f"{GROUP}/seal"
 DRAIN_ANNOTATION = f"{GROUP}/drain"
 RETIRING = "retiring"  # its value on a worker that the pool deletes once it is empty
 ABANDON_ANNOTATION = f"{GROUP}/abandon"

@@ -116,6 +116,8 @@ class PoolStatus(Status):
     """The drains that concern this pool."""
     revisions: tuple[Revision, ...] = ()
     """The current revision of the template, and older ones that snapshots or workers still need."""
+    seal_key: str | None = None
+    """Names the key that the pool's workers are sealed with."""
 
 
 class WorkerPool(Model):

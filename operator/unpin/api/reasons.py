@@ -54,6 +54,8 @@ class Reason(StrEnum):
     IMAGE_PULL_FAILED = "ImagePullFailed"
     UNSCHEDULABLE = "Unschedulable"
     TEMPLATE_REJECTED = "TemplateRejected"
+    WORKER_CHANGED = "WorkerChanged"
+    DISK_FULL = "DiskFull"
     NODE_UNFIT = "NodeUnfit"
     GUARD_NOT_RUNNING = "GuardNotRunning"
     AGENT_UNREACHABLE = "AgentUnreachable"

@@ -40,6 +40,7 @@ class CopyState(StrEnum):
     UNREACHABLE = "Unreachable"
     DAMAGED = "Damaged"
     DELETING = "Deleting"
+    IN_MEMORY = "InMemory"
 
 
 class Purpose(StrEnum):

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from unpin.agent.limits import BESIDE_A_KUBELET, MIB, Limits
-from unpin.agent.quantity import format_bytes, parse_bytes
 from unpin.api.names import HEALTH_PORT
+from unpin.api.quantity import format_bytes, parse_bytes
 
 _COUNT = click.IntRange(1, 64)
 

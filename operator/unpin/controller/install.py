@@ -1,5 +1,6 @@
 """What the operator provides for itself: its namespace, certificates, the guards' owner and the idle program."""
 
+import hashlib
 import ssl
 from base64 import b64decode, b64encode
 from collections.abc import Mapping, Sequence
@@ -19,7 +20,7 @@ from unpin.kube.client import Kube
 from unpin.kube.errors import Conflict, NotFound, Rejected
 from unpin.objectstore.access import AccessRefused, resolve
 from unpin.pki.certificates import from_pem
-from unpin.pki.secrets import CERTIFICATE
+from unpin.pki.secrets import CERTIFICATE, INSTALL_KEY
 
 log = structlog.get_logger(__name__)
 
@@ -31,6 +32,9 @@ class Installation:
         self._kube = kube
         self._store_endpoints = store_endpoints
         self._idle_program = idle_program
+        program = idle_program.read_bytes() if idle_program.exists() else b""
+        self.idle_digest = hashlib.sha256(program).hexdigest()[:32] if program else ""
+        self.install_key = b""
         self._tls: ssl.SSLContext | None = None
         self.expiries: dict[str, float] = {}  # of the certificate in each Secret
 
@@ -69,6 +73,7 @@ class Installation:
                 await self._kube.create("Secret", _HOME, {"metadata": {"name": name}} | encoded)
             log.info("issued certificates", object=f"Secret/{_HOME}/{name}")
         self._tls = pki.operator_context(wanted[pki.AUTHORITY_SECRET])
+        self.install_key = wanted[pki.AUTHORITY_SECRET][INSTALL_KEY]
         self._note_expiries(wanted)
 
     def _note_expiries(self, secrets: Mapping[str, Mapping[str, bytes]]) -> None:
@@ -97,7 +102,7 @@ class Installation:
         return reference | {"uid": owner["metadata"]["uid"], "controller": True}
 
     async def provide_idle_program(self, pool: WorkerPool) -> None:
-        name = manifests.idle_config_map(pool)
+        name = manifests.idle_config_map(pool, self.idle_digest)
         if not self._idle_program.exists():
             log.warning("workers cannot start without --idle-program", missing=str(self._idle_program))
             return
@@ -106,5 +111,16 @@ class Installation:
             "immutable": True,
             "binaryData": {manifests.IDLE_FILE: b64encode(self._idle_program.read_bytes()).decode()},
         }
-        with suppress(Conflict):
-            await self._kube.create("ConfigMap", pool.metadata.namespace, body)
+        namespace = pool.metadata.namespace
+        try:
+            await self._kube.create("ConfigMap", namespace, body)
+        except Conflict:
+            found = await self._kube.get("ConfigMap", namespace, name)
+            if (found.get("binaryData"), found.get("data")) == (body["binaryData"], None):
+                return
+            log.warning("replacing a changed idle program", object=f"ConfigMap/{namespace}/{name}")
+            if await self._kube.delete("ConfigMap", namespace, name, uid=found["metadata"]["uid"]):
+                raise Rejected(
+                    f"ConfigMap {name} is not unpin's idle program, and a finalizer keeps it. Remove that."
+                ) from None
+            await self._kube.create("ConfigMap", namespace, body)

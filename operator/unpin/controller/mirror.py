@@ -1,6 +1,8 @@
 """Keeps the view equal to the API server: from watch events, answers to writes, live reads and whole lists."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
 
 import structlog
 
@@ -9,7 +11,8 @@ from unpin.api.compact import compact
 from unpin.api.model import Json, Model
 from unpin.controller.ports import Api
 from unpin.core.feed import Feed
-from unpin.core.objects import Key, Kind, parse
+from unpin.core.ledger import By
+from unpin.core.objects import Key, Kind, Pod, Role, parse
 from unpin.kube.errors import NotFound
 
 log = structlog.get_logger(__name__)
@@ -27,8 +30,15 @@ class Mirror:
     def observe(self, kind: Kind, body: Json, deleted: bool = False) -> Key:
         metadata = body["metadata"]
         key = Key(kind, metadata.get("namespace", ""), metadata["name"])
-        if deleted or _is_finalized(kind, metadata):
+        finalized = _is_finalized(kind, metadata)
+        if deleted and not finalized and self._is_worker(key, metadata["uid"]):
+            self.feed.lose_sight_of(key)
+        elif deleted or finalized:
             self.feed.forget(key, metadata["uid"], self._clock())
+            unprotected = names.FINALIZER not in metadata.get("finalizers", ())
+            if deleted and unprotected and kind in (Kind.SNAPSHOT, Kind.ACTOR):
+                with suppress(ValueError):
+                    self.feed.see_deletion(parse(kind, body), self._clock())
         elif self.view.is_news(key, metadata["uid"], int(metadata["resourceVersion"])):
             try:
                 parsed = parse(kind, body)
@@ -40,6 +50,15 @@ class Mirror:
                     compact(parsed)
                 self.feed.observe(parsed, self._clock())
         return key
+
+    def observe_namespace(self, body: Json, deleted: bool = False) -> None:
+        stamp = None if deleted else body["metadata"].get("deletionTimestamp")
+        deleted_at = datetime.fromisoformat(stamp).timestamp() if stamp else None
+        self.feed.namespace_ends(body["metadata"]["name"], deleted_at)
+
+    def _is_worker(self, key: Key, uid: str = "") -> bool:
+        pod = self.view.get(key)
+        return isinstance(pod, Pod) and pod.role is Role.WORKER and uid in ("", pod.metadata.uid)
 
     async def read(self, key: Key) -> Json | None:
         began, known = self.view.ledger.tick(), self.view.get(key)
@@ -60,8 +79,31 @@ class Mirror:
         listed: set[Key] = set()
         async for items, version in self._api.pages(kind, selector=SELECTORS.get(kind, "")):  # noqa: B007
             listed.update(self.observe(kind, body) for body in items)
+        # A worker that the list lacks may only have lost its label.
+        for key in [key for key in self.view.objects[kind] if key not in listed and self._is_worker(key)]:
+            if await self.read(key):
+                listed.add(key)
         self.feed.prune(kind, listed, version, began, self._clock())
         return version
+
+    async def read_workers_of_actors(self) -> None:
+        """Those that lost their label before this process saw them."""
+        for pool in list(self.view.objects[Kind.POOL]):
+            for actor in self.view.actors(By.PLACED_IN_POOL, pool):
+                if (run := actor.status.run) and not self.view.get(
+                    key := Key(Kind.POD, pool.namespace, run.worker)
+                ):
+                    await self.read(key)
+
+    async def find_unlabelled_workers(self) -> None:
+        """The idle ones, by a list of the other pods in each namespace that has a pool."""
+        for namespace in dict.fromkeys(pool.namespace for pool in self.view.objects[Kind.POOL]):
+            async for items, _ in self._api.pages(
+                Kind.POD, namespace=namespace, selector=f"!{names.ROLE_LABEL}"
+            ):
+                for body in items:
+                    if isinstance(pod := parse(Kind.POD, body), Pod) and pod.role is Role.WORKER:
+                        self.observe(Kind.POD, body)
 
 
 def _is_finalized(kind: Kind, metadata: Json) -> bool:

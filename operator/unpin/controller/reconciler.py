@@ -10,15 +10,17 @@ import structlog
 from unpin.agentclient import AgentRefused, AgentUnreachable, Deposed
 from unpin.api import names
 from unpin.api.agent import Envelope
+from unpin.api.model import Json
 from unpin.api.object_store import ObjectStore
 from unpin.controller.mirror import Mirror
 from unpin.controller.ports import Agents, Api, Install
 from unpin.controller.queue import Queue, Urgency
 from unpin.controller.resume_timing import ResumeTimer
 from unpin.core import plan as plans
+from unpin.core import seals
 from unpin.core.decisions import decide
 from unpin.core.feed import Feed
-from unpin.core.objects import Key, Kind, Object, Role, key_of, node_key
+from unpin.core.objects import Key, Kind, Object, Pod, Role, key_of, leftover_key, node_key, parse
 from unpin.core.settings import Settings, backoff
 from unpin.core.view import Keys, Rejection, View
 from unpin.kube.errors import Conflict, KubeError, NotFound, Rejected, Unavailable
@@ -26,7 +28,7 @@ from unpin.kube.errors import Conflict, KubeError, NotFound, Rejected, Unavailab
 log = structlog.get_logger(__name__)
 
 # Pools and nodes sum up many objects. Each rests between decisions, the longer the more they cost.
-_LEAST_REST = {Kind.POOL: 0.1, Kind.NODE: 0.02}
+_LEAST_REST = {Kind.POOL: 0.1, Kind.NODE: 0.02, Kind.POD: 0.02}
 _REST_PER_SECOND_OF_WORK = 10
 # A pool's count of free slots can wait, or its write would race the one that a resume is waiting for.
 _POOL_GIVES_WAY_FOR = 0.25
@@ -63,6 +65,7 @@ class Reconciler:
         self.mirror = Mirror(api, self.feed, clock)
         self.epoch = 0
         self.leading: Callable[[], bool] = lambda: False
+        self.view.is_leading = lambda: self.leading()
         self.on_deposed: Callable[[], None] = lambda: None
         self._api, self._agents, self._install, self._clock = api, agents, install, clock
         self._notify = notify
@@ -84,6 +87,10 @@ class Reconciler:
         self.feed.wake(map(node_key, self.view.sites))
         for kind in (Kind.POOL, Kind.SNAPSHOT, Kind.ACTOR):
             self.feed.wake(self.view.objects[kind])
+        self.feed.wake(
+            key for key, pod in self.view.objects[Kind.POD].items() if isinstance(pod, Pod) and pod.change
+        )
+        self.feed.wake(leftover_key(*address) for address in self.view.leftovers)
 
     def wake(self, key: Key) -> None:
         if self.leading():
@@ -91,7 +98,7 @@ class Reconciler:
         self.queue.add(key, self._urgency(key))
 
     def _urgency(self, key: Key) -> Urgency:
-        if key.kind in (Kind.POOL, Kind.NODE):
+        if key.kind in (Kind.POOL, Kind.NODE, Kind.POD):
             return Urgency.NORMAL
         snapshot = self.view.snapshot(key.namespace, key.name) if key.kind is Kind.SNAPSHOT else None
         if snapshot and not snapshot.metadata.controller(Kind.ACTOR):
@@ -197,9 +204,16 @@ class Reconciler:
                 self._notify(action)
             case plans.Note(node, notes):
                 self.feed.note(node, notes)
-            case plans.NoteUnknown(node, copies):
+            case plans.NoteUnknown(node, copies, sizes):
                 self.view.unknown_copies[node] = copies
-            case _:
+                self.view.unclaimed.replace(node, sizes)
+            case plans.NoteChange(pool, changes):
+                self.view.worker_changes[pool] = changes
+            case plans.NoteLeftover(address, None):
+                self.view.leftovers.pop(address, None)
+            case plans.NoteLeftover(address, leftover) if leftover:
+                self.view.leftovers[address] = leftover
+            case plans.WriteStatus() | plans.Patch() | plans.Create() | plans.Delete():
                 await self._write(key, action)
 
     def _sealed(self, action: plans.Tell) -> _Letter:
@@ -261,6 +275,8 @@ class Reconciler:
                     owner = {"ownerReferences": [await self._install.guard_owner()]}
                     body = body | {"metadata": body["metadata"] | owner}
                 answer = await self._api.create(target.kind, target.namespace, body)
+                if body["metadata"].get("labels", {}).get(names.ROLE_LABEL) == Role.WORKER:
+                    answer = await self._seal(body["metadata"], answer)
             case plans.WriteStatus(obj, status):
                 metadata = {"name": target.name, "namespace": target.namespace, **_precondition(obj)}
                 body = {"apiVersion": names.API_VERSION, "kind": target.kind, "metadata": metadata}
@@ -274,6 +290,13 @@ class Reconciler:
                     return
                 answer = lingering
         self.mirror.observe(target.kind, answer)
+
+    async def _seal(self, asked: Json, made: Json) -> Json:
+        """As the API server made it, and not as it is by now, so that even the first change shows."""
+        key, pod = self.mirror.observe(Kind.POD, made), parse(Kind.POD, made)
+        assert isinstance(pod, Pod)
+        seal = seals.sealed(self.view, pod, asked["labels"], asked["annotations"])
+        return await self._api.patch(*key, {"metadata": seal | {"uid": pod.metadata.uid}})
 
     def _note_rejection(self, key: Key, cause: str) -> None:
         if key.kind in (Kind.POOL, Kind.ACTOR, Kind.NODE) and (obj := self.view.get(key)):

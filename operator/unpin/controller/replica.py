@@ -4,6 +4,7 @@ import asyncio
 import gc
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
@@ -24,6 +25,7 @@ from unpin.controller.gateway_links import GatewayLinks
 from unpin.controller.handlers import lifecycle
 from unpin.controller.head_start import HeadStart
 from unpin.controller.install import Installation
+from unpin.controller.leftover_store import LeftoverStore
 from unpin.controller.metrics import Metrics
 from unpin.controller.queue import Urgency
 from unpin.controller.reconciler import Reconciler
@@ -41,6 +43,8 @@ _PLACES = {Urgency.RESUME: 48, Urgency.NORMAL: 24, Urgency.BACKGROUND: 8}
 _LIST_EVERY = {Kind.NODE: 15.0, Kind.POD: 30.0, Kind.POOL: 60.0, Kind.SNAPSHOT: 600.0, Kind.ACTOR: 600.0}
 _STALE_AFTER = 90.0
 _RENEW_CERTIFICATES_EVERY = 60.0
+_SAVE_LEFTOVERS_EVERY = 1.0
+_FIND_UNLABELLED_WORKERS_EVERY = 600.0
 # With Python's 700, the collector keeps walking the whole view, which has no cycles, and resumes wait for it.
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
@@ -55,10 +59,12 @@ class Operator:
         self._events = EventPoster(paced, self._budget)
         self._agents = AgentClient(self._installation.tls)
         self._leadership = Leadership(kube, names.SYSTEM_NAMESPACE, names.LEASE, identity)
+        settings = replace(settings, idle_digest=self._installation.idle_digest)
         self.reconciler = Reconciler(
             paced, self._agents, self._installation, self._events.notify, settings, time.time
         )
         self.reconciler.leading = lambda: self._leadership.leading
+        self._leftovers = LeftoverStore(paced, self.reconciler.view)
         self.metrics = Metrics(self.reconciler, self._installation.expiries, time.time)
         self._head_starts = {
             kind: HeadStart(paced, self.reconciler.mirror, kind) for kind in (Kind.SNAPSHOT, Kind.ACTOR)
@@ -137,15 +143,24 @@ class Operator:
         if not (head_start and await head_start.use(self.reconciler.epoch)):
             await self._list(kind)
 
-    async def _lead(self) -> None:
+    async def _renew_keys(self) -> None:
         await self._installation.renew_certificates()
+        self.reconciler.feed.use_seal_key(self._installation.install_key, time.time())
+
+    async def _lead(self) -> None:
+        mirror = self.reconciler.mirror
+        await self._renew_keys()
+        self.reconciler.feed.add_leftovers(await self._leftovers.load())
         links = AgentLinks(self._agents, self.reconciler)
         async with asyncio.TaskGroup() as group:
             group.create_task(links.run())
             await asyncio.gather(*(group.create_task(self._catch_up(kind)) for kind in Kind))
+            await mirror.read_workers_of_actors()
             self.reconciler.take_over()
+            group.create_task(_persist(self._leftovers.save, _SAVE_LEFTOVERS_EVERY))
+            group.create_task(_persist(mirror.find_unlabelled_workers, _FIND_UNLABELLED_WORKERS_EVERY))
             group.create_task(GatewayLinks(self.reconciler, self._installation.tls).run())
-            group.create_task(_persist(self._installation.renew_certificates, _RENEW_CERTIFICATES_EVERY))
+            group.create_task(_persist(self._renew_keys, _RENEW_CERTIFICATES_EVERY))
             await links.first_reports()
             log.info("reconciling")
             await Dispatcher(self.reconciler.queue, self._budget, _PLACES, self.reconciler.reconcile).run()

@@ -2,13 +2,23 @@
 
 from unpin.api import names
 from unpin.api.actor import ActorStatus, PausedActor
-from unpin.api.agent import CancelRun, ForgetRun, Origin, PauseRun, RunReport, RunState, StartRun, StopRun
+from unpin.api.agent import (
+    CancelRun,
+    FinishHandover,
+    ForgetRun,
+    Origin,
+    PauseRun,
+    RunReport,
+    RunState,
+    StartRun,
+    StopRun,
+)
 from unpin.api.reasons import Reason
-from unpin.core import actor_status, manifests, progress, restored, retention
+from unpin.core import actor_status, handover, manifests, progress, restored, retention, seals
 from unpin.core.conditions import recorded
 from unpin.core.lineage import is_own, number_of, run_id, snapshot_name
-from unpin.core.objects import Key, Kind
-from unpin.core.plan import Confirm, Notify, Plan, Tell, will_linger, with_finalizer, without_finalizer
+from unpin.core.objects import Key, Kind, key_of
+from unpin.core.plan import Confirm, Notify, Patch, Plan, Tell, will_linger, with_finalizer, without_finalizer
 from unpin.core.resume_machine import PHASES, TRANSITIONS, Event, State, state_of
 from unpin.core.revisions import find_revision, pod_spec
 from unpin.core.situation import Situation
@@ -17,6 +27,7 @@ from unpin.core.view import View
 _OVER = (RunState.PAUSED, RunState.ENDED)
 _LAUNCH_SETBACKS = (Reason.START_FAILED, Reason.RESTORE_FAILED, Reason.SNAPSHOT_MIGRATING)
 _ORDINARY = {Reason.RUNNING, Reason.PAUSED, Reason.SNAPSHOT_MIGRATING, Reason.WORKERS_STARTING}
+_LOOK_AT_A_TAKEN_NAME_EVERY = 2.0
 _PASSING = {Reason.PAUSING, Reason.STARTING, Reason.RESTORING}
 
 
@@ -29,7 +40,7 @@ def decide(view: View, key: Key, now: float) -> Plan:
         if actor.spec.from_snapshot and not status.conditions:
             status = status.but(snapshot=actor.spec.from_snapshot)
         it = Situation(view, actor, now, plan, status, rolled_back)
-        if actor.metadata.deleting:
+        if it.is_ending:
             _delete(it)
         else:
             _advance(it)
@@ -52,6 +63,7 @@ def _is_orphaned(actor: PausedActor, status: ActorStatus) -> bool:
 
 
 def _advance(it: Situation) -> None:
+    _break_the_seal_if_refused(it)
     # Several steps make one write. Coming round to a state again would only repeat them.
     seen: set[tuple[State, Event]] = set()
     while step := progress.NEXT_STEP[state := state_of(it.status)](it):
@@ -64,11 +76,28 @@ def _advance(it: Situation) -> None:
         it.status = it.status.but(retry=it.actor.spec.retry)
     _take_in_facts(it)
     status = actor_status.finish(it)
+    _discard_a_failed_handover(it)
     it.plan.write_status(it.actor, status)
     it.status = status
     _notify(it)
     if names.FINALIZER in it.actor.metadata.finalizers:
         _act(it)
+
+
+def _break_the_seal_if_refused(it: Situation) -> None:
+    if it.status.run and it.report and it.report.worker_refused and it.worker and not it.worker.going:
+        it.plan.add(Patch(it.worker, seals.broken(it.worker)))
+
+
+def _discard_a_failed_handover(it: Situation) -> None:
+    """Before the status forgets it. The Snapshot stays for as long as the status names it."""
+    before = it.actor.status.run.handover if it.actor.status.run else None
+    after = it.status.run.handover if it.status.run else None
+    if before is None or (after and after.number == before.number):
+        return
+    if it.status.snapshot != snapshot_name(it.actor, before.number):
+        it.plan.add(Confirm(key_of(it.actor), it.actor))
+        it.plan.add(*retention.discard_handover(it.view, it.actor, before.number))
 
 
 def _take_in_facts(it: Situation) -> None:
@@ -118,9 +147,7 @@ def _act(it: Situation) -> None:
     elif report is None:
         it.plan.add(stop)  # the agent lost its records, and must still give its word
     elif progress.left_a_snapshot(it):
-        name = snapshot_name(it.actor, it.run.number)
-        if it.view.snapshot(it.namespace, name) is None:
-            it.plan.add(manifests.snapshot(it.actor, name))
+        _record_snapshot(it, it.pause_number)
     elif report.state in (RunState.STARTING, RunState.RUNNING) and it.worker_is_lost:
         worker = Key(Kind.POD, it.namespace, it.run.worker)
         it.plan.add(Confirm(worker, it.view.get(worker)), stop)
@@ -130,7 +157,23 @@ def _act(it: Situation) -> None:
         and report.pause_attempt < it.run.pause_attempt
         and it.requests_have_ended()
     ):
-        it.plan.add(Tell(node, PauseRun(namespace=it.namespace, id=it.run_id, attempt=it.run.pause_attempt)))
+        pause = PauseRun(
+            namespace=it.namespace, id=it.run_id, attempt=it.run.pause_attempt, hand_over=handover.id_of(it)
+        )
+        it.plan.add(Tell(node, pause))
+    elif it.run.handover and (copy := handover.copy_in_memory(it)):
+        _record_snapshot(it, it.run.handover.number)
+        if it.run.handover.finishing and handover.is_on_disk(it):
+            it.plan.add(Tell(node, FinishHandover(namespace=it.namespace, id=it.run_id, snapshot=copy.id)))
+
+
+def _record_snapshot(it: Situation, number: int) -> None:
+    name = snapshot_name(it.actor, number)
+    if (named := it.view.snapshot(it.namespace, name)) is None:
+        it.plan.add(manifests.snapshot(it.actor, name))
+    elif it.snapshot_numbered(number) is None:
+        retention.make_way(it.view, it.actor, named, it.now, it.plan)
+        it.plan.look_again(it.now + _LOOK_AT_A_TAKEN_NAME_EVERY)
 
 
 def _start_command(it: Situation) -> StartRun | None:
@@ -157,6 +200,7 @@ def _start_command(it: Situation) -> StartRun | None:
         container=pod_spec(it.pool, revision)["containers"][0],
         snapshot=restore.id if restore else None,
         digest=(restore.digest or "") if restore else "",
+        idle_digest=it.worker.idle_digest,
     )
 
 
@@ -172,10 +216,10 @@ def _delete(it: Situation) -> None:
             return
     if (last := actor_status.deleted(it)) != it.actor.status:
         it.plan.add(*retention.discard_unrecorded(it.view, it.actor))
-        if will_linger(it.actor):
+        if will_linger(it.actor) or not it.actor.metadata.deleting:
             it.plan.write_status(it.actor, last)  # or it would keep its slot, its node and its turn
             return
-    if names.FINALIZER in it.actor.metadata.finalizers:
+    if names.FINALIZER in it.actor.metadata.finalizers and it.actor.metadata.deleting:
         it.plan.add(without_finalizer(it.actor))
 
 

@@ -4,7 +4,7 @@ from unpin.api import names
 from unpin.api.actor import ActorPhase, ActorStatus, WantedState
 from unpin.api.agent import RunState
 from unpin.api.reasons import Reason
-from unpin.core import placement, progress, restored
+from unpin.core import handover, placement, progress, restored
 from unpin.core.conditions import Verdict, concluded, recorded, sized
 from unpin.core.lineage import is_own
 from unpin.core.objects import key_of
@@ -38,7 +38,12 @@ def finish(it: Situation) -> ActorStatus:
 
 def deleted(it: Situation) -> ActorStatus:
     cleared = dict.fromkeys(("run", "worker", "node", "address", "snapshot", "waiting", "setback"))
-    gone = Verdict(False, Reason.DELETING, "It is stopped for good. Another finalizer keeps the object.")
+    why = (
+        "Another finalizer keeps the object"
+        if it.actor.metadata.deleting
+        else "Its namespace is being deleted"
+    )
+    gone = Verdict(False, Reason.DELETING, f"It is stopped for good. {why}.")
     verdicts = dict.fromkeys(("Ready", "Paused", "Resumable", "RolledBack"), gone)
     status = it.status.but(phase=ActorPhase.PAUSED, **cleared)
     return concluded(status, verdicts, it.actor.metadata.generation, it.now)
@@ -72,7 +77,8 @@ def _ready(it: Situation, state: State) -> Verdict:
                 f"It failed {setback.count} times. To try again, {_RETRY}. Cause: {setback.message}",
             )
         case State.HELD if setback:
-            target = f"go back to snapshot {it.status.snapshot}" if it.status.snapshot else "start afresh"
+            last = handover.last_snapshot(it)
+            target = f"go back to snapshot {last}" if last else "start afresh"
             return Verdict(
                 False,
                 Reason.WORKER_LOST,
@@ -117,12 +123,12 @@ def _with_process(it: Situation, state: State) -> Verdict:
             f"off for good, give it the taint node.kubernetes.io/out-of-service, or {names.ABANDON_ANNOTATION}=true."
         )
         return Verdict(False, Reason.WORKER_UNREACHABLE, message)
-    if it.actor.metadata.deleting:
+    if it.is_ending:
         return Verdict(False, Reason.DELETING, "Waiting for the agent to stop the process.")
     if state is State.PAUSING or (report and report.state in (RunState.PAUSING, RunState.PAUSED)):
-        return Verdict(
-            False, Reason.PAUSING, f"Taking a snapshot, as {progress.pause_cause(it) or 'was asked'}."
-        )
+        way = f" It goes straight to another node, as the disk of {run.node} is full." if run.handover else ""
+        cause = progress.pause_cause(it) or "was asked"
+        return Verdict(False, Reason.PAUSING, f"Taking a snapshot, as {cause}.{way}")
     if it.worker_is_lost:
         return Verdict(
             False, Reason.WORKER_LOST, f"Worker {run.worker} is gone. Making sure that the process is too."

@@ -55,6 +55,8 @@ def _as_reported(
     )
     if report.state is Holding.VERIFIED and report.digest == digest:
         return copy
+    if report.state is Holding.IN_MEMORY:
+        return copy.but(state=CopyState.IN_MEMORY, path=None) if report.digest == digest else None
     repairing = record and record.state is CopyState.TRANSFERRING
     if report.state in (Holding.VERIFIED, Holding.DAMAGED) and not repairing:
         return copy.but(state=CopyState.DAMAGED, message=report.message or "it has another digest")
@@ -69,7 +71,7 @@ def _as_reported(
 
 def _unheard(view: View, site: Site, record: Copy, now: float, plan: Plan) -> Copy | None:
     gone_at = view.gone_at(record.node, record.node_uid)
-    if gone_at <= now:
+    if gone_at <= now or record.state is CopyState.IN_MEMORY:
         return None
     plan.look_again(gone_at)
     if record.state is CopyState.TRANSFERRING and (site.link is Link.SILENT or site.uid != record.node_uid):
@@ -85,6 +87,8 @@ class Layout:
     wanted: int
     nodes: dict[str, Purpose]  # those that should hold a copy, best keeper first
     homes: Collection[str]  # those with a worker of the pool
+    candidates: Collection[str] = ()  # all that could hold one
+    endangered: bool = False  # it will be lost unless it gets a copy soon, so a copy may pass a watermark
 
 
 def wanted_copies(view: View, snapshot: Snapshot, status: SnapshotStatus) -> int:
@@ -92,15 +96,28 @@ def wanted_copies(view: View, snapshot: Snapshot, status: SnapshotStatus) -> int
     return snapshot.spec.copies or (pool.spec.durability.copies if pool else DEFAULT_COPIES)
 
 
-def _can_hold(site: Site, copy: Copy | None, invited: bool) -> bool:
-    if site.leaving or site.link is Link.SILENT:
+def _is_endangered(view: View, status: SnapshotStatus, copies: Mapping[str, Copy]) -> bool:
+    """A drain can wait for room. A termination cannot, and nor can a frozen actor."""
+    whole = (node for node, copy in copies.items() if copy.state is CopyState.VERIFIED)
+    return not stored.is_stored(status) and all(view.site(node).terminating for node in whole)
+
+
+def _can_hold(site: Site, copy: Copy | None, invited: bool, vital_bytes: int | None) -> bool:
+    if site.leaving or site.link is Link.SILENT or (copy and copy.state is CopyState.IN_MEMORY):
         return False
     if copy and copy.state is CopyState.VERIFIED:
         return True
     if site.control_plane and not invited:
         return False  # its disk is etcd's
     under_way = copy is not None and copy.state is CopyState.TRANSFERRING
-    return not site.disk_full and (site.connected or under_way)
+    # The room that a transfer has taken is no longer reported.
+    needed = 0 if under_way and copy and not copy.message else vital_bytes
+    fits = not site.disk_full if vital_bytes is None else site.takes_vital(needed or 0)
+    return fits and (site.connected or under_way)
+
+
+def is_failing(copy: Copy) -> bool:
+    return copy.transfer is not None and copy.transfer.attempt > _TRIES_BEFORE_ANOTHER_NODE
 
 
 def lay_out(view: View, snapshot: Snapshot, status: SnapshotStatus, copies: Mapping[str, Copy]) -> Layout:
@@ -114,19 +131,29 @@ def lay_out(view: View, snapshot: Snapshot, status: SnapshotStatus, copies: Mapp
         and actor.status.snapshot == snapshot.metadata.name
     ]
     invited = {*homes, *resuming, *snapshot.spec.place_on}
-    candidates = [n for n, site in view.sites.items() if _can_hold(site, copies.get(n), n in invited)]
+    size, endangered = status.size_bytes or 0, _is_endangered(view, status, copies)
+    candidates = [
+        name
+        for name, site in view.sites.items()
+        if _can_hold(
+            site, copies.get(name), name in invited, size if endangered or name in resuming else None
+        )
+    ]
     holders = [name for name in candidates if name in copies and copies[name].state is CopyState.VERIFIED]
     if retention.successor_of(view, snapshot):
         # It is only a fallback now: keep what there is, and move it only to let a node go.
         wanted, homes = max(1, len(holders)), ()
 
-    def preference(name: str) -> tuple[bool, bool, int, int]:
-        copy = copies.get(name)
+    def preference(name: str) -> tuple[int, bool, bool, int, int]:
+        copy, site = copies.get(name), view.site(name)
         transfer = copy.transfer if copy else None
-        failing = transfer is not None and transfer.attempt > _TRIES_BEFORE_ANOTHER_NODE
+        # Nodes that fail take turns, each with its own growing wait.
+        failures = transfer.attempt // (_TRIES_BEFORE_ANOTHER_NODE + 1) if transfer else 0
         progress = 0 if name in holders else 1 if transfer else 2
-        unguardable = bool(view.site(name).guard_trouble)  # a copy there lets no other node go
-        return failing or unguardable, name not in homes, progress, crc32(f"{status.id}/{name}".encode())
+        cramped = progress == 2 and (site.disk_full or not site.has_room(size))
+        unguardable = bool(site.guard_trouble)  # a copy there lets no other node go
+        spread = crc32(f"{status.id}/{name}".encode())
+        return max(failures, unguardable), cramped, name not in homes, progress, spread
 
     ordered = sorted(candidates, key=preference)
     nodes = {name: Purpose.RESUME for name in ordered if name in resuming}
@@ -134,8 +161,11 @@ def lay_out(view: View, snapshot: Snapshot, status: SnapshotStatus, copies: Mapp
     for name in [*pinned, *ordered]:
         # Those of placeOn count as copies, but push out none that is there.
         room = len(nodes.keys() - pinned if name in holders else nodes) < wanted
-        if name not in nodes and (room or name in pinned):
+        one_is_enough = bool(nodes) and name not in holders and view.site(name).disk_full
+        if name not in nodes and (room or name in pinned) and not one_is_enough:
             # One transfer frees a node. The rest only restore the count.
             safe = holders or nodes or stored.is_stored(status)
             nodes[name] = Purpose.BACKGROUND if safe else Purpose.DRAIN
-    return Layout(wanted, {name: nodes[name] for name in ordered if name in nodes}, homes)
+    return Layout(
+        wanted, {name: nodes[name] for name in ordered if name in nodes}, homes, candidates, endangered
+    )

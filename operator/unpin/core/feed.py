@@ -6,13 +6,26 @@ from dataclasses import replace
 from unpin.api.actor import ActorPhase, PausedActor
 from unpin.api.agent import Holding, Machine, Report
 from unpin.api.gateway import GatewayReport
+from unpin.api.leftovers import Leftover
 from unpin.api.pool import WorkerPool
 from unpin.api.snapshot import CopyState, Snapshot
-from unpin.core import quota, retention
+from unpin.core import leftovers, quota, retention, seals
 from unpin.core.drain_machine import DrainState
 from unpin.core.ledger import By
-from unpin.core.lineage import origin_pool, pool_key
-from unpin.core.objects import Key, Kind, Node, Object, Pod, Role, cache_key, key_of, node_key, upkeep_key
+from unpin.core.lineage import origin_pool, pool_key, snapshot_id
+from unpin.core.objects import (
+    Key,
+    Kind,
+    Node,
+    Object,
+    Pod,
+    Role,
+    cache_key,
+    key_of,
+    leftover_key,
+    node_key,
+    upkeep_key,
+)
 from unpin.core.processors import least_difference
 from unpin.core.site import Site
 from unpin.core.view import NodeNotes, Remaining, View
@@ -32,12 +45,50 @@ class Feed:
     def observe(self, new: Object, now: float) -> None:
         key, metadata = key_of(new), new.metadata
         if self.view.is_news(key, metadata.uid, metadata.resource_version):
-            self._change(self.view.get(key), new, now)
+            old = self.view.get(key)
+            if isinstance(new, Pod):
+                new = seals.checked(self.view, new, old if isinstance(old, Pod) else None)
+            self._change(old, new, now)
+
+    def use_seal_key(self, key: bytes, now: float) -> None:
+        if key != self.view.seal_key:
+            self.view.seal_key = key
+            self._check_again(self.view.objects[Kind.POD], now)
+            self.wake(self.view.objects[Kind.POOL])
+
+    def _check_again(self, pods: Iterable[Key], now: float) -> None:
+        for pod in [self.view.get(key) for key in pods]:
+            if isinstance(pod, Pod) and (checked := seals.checked(self.view, pod, pod)) != pod:
+                self._change(pod, checked, now)
+
+    def lose_sight_of(self, worker: Key) -> None:
+        """It left the watch, as it does when it is deleted and when it only loses its label."""
+        self.view.ledger.doubt(worker, worker)
+        self._wake(worker)
+
+    def see_deletion(self, obj: Object, now: float) -> None:
+        """Unlike a list that lacks the object, this cannot come from a restore of etcd."""
+        self.add_leftovers(leftovers.after_deletion(self.view, obj, now))
+
+    def add_leftovers(self, noted: Iterable[Leftover]) -> None:
+        for leftover in list(noted):
+            leftovers.add(self.view, leftover)
+            self._wake(leftover_key(leftover.namespace, leftover.id))
+
+    def namespace_ends(self, namespace: str, deleted_at: float | None) -> None:
+        if deleted_at is None:
+            self.view.ending_namespaces.pop(namespace, None)
+        elif self.view.ending_namespaces.get(namespace) != deleted_at:
+            self.view.ending_namespaces[namespace] = deleted_at
+            self.wake(key for key in self.view.objects[Kind.ACTOR] if key.namespace == namespace)
+            self.wake(map(node_key, self.view.sites))
 
     def forget(self, key: Key, uid: str, now: float) -> None:
         self.view.remember_deletion(uid)
         if (old := self.view.get(key)) and old.metadata.uid == uid:
             self._change(old, None, now)
+            if old.metadata.deleting:
+                self.see_deletion(old, now)
 
     def prune(
         self, kind: Kind, listed: Collection[Key], resource_version: int, began: int, now: float
@@ -75,12 +126,19 @@ class Feed:
                 self._wake(Key(Kind.ACTOR, copy.namespace, copy.origin.actor))
             if retention.is_useless_cache(self.view, copy):
                 self._wake(cache_key(copy.origin.actor_uid if copy.origin else ""))
+            if (address := (copy.namespace, copy.id)) not in self.view.inventories[report.node].copies:
+                self.view.unclaimed.forget(report.node, address)
+        for news in (changes.runs, changes.copies, changes.jobs):
+            self.wake(key for each in news for key in self._leftover(each.namespace, each.id))
         for job in changes.jobs:
             self.wake(self._find(By.SNAPSHOT_WITH_ID, (job.namespace, job.id)))
         for run in changes.runs:
             self.wake(self._find(By.SNAPSHOTS_TO_TAKE, Key(Kind.ACTOR, run.namespace, run.actor)))
         if changes.runs or any(copy.state is not Holding.TRANSFERRING for copy in changes.copies):
             self._wake(node_key(report.node))
+
+    def _leftover(self, namespace: str, id_: str) -> list[Key]:
+        return [leftover_key(namespace, id_)] if (namespace, id_) in self.view.leftovers else []
 
     def lose_agent(self, node: str, now: float) -> None:
         inventory = self.view.inventories.get(node)
@@ -158,6 +216,9 @@ class Feed:
             self.view.requests.follow(old, new if isinstance(new, PausedActor) else None, now)
         if new is not None:
             self.view.put(new, now)
+            self.add_leftovers(leftovers.after_change(self.view, old, new, now))
+            if isinstance(new, Snapshot):
+                self.view.unclaimed.claim((namespace, snapshot_id(new)))
         elif old is not None:
             self.view.remove(old, now)
 
@@ -182,6 +243,16 @@ class Feed:
                     self.wake([*self._find(By.SNAPSHOTS_UNPROTECTED), *self._on_unguardable_nodes()])
         if quota.is_full(self.view, namespace) != was_full:
             self.wake(self._pending_in(namespace))
+        self._check_again(self._pods_judged_by(old, new), now)
+
+    def _pods_judged_by(self, old: Object | None, new: Object | None) -> Collection[Key]:
+        """The pods whose seal's check depends on this object."""
+        if isinstance(new, PausedActor) and (run := new.status.run):
+            pod = self.view.pod(new.metadata.namespace, run.worker, run.worker_uid)
+            return [pod.key] if pod and pod.role is not Role.WORKER else []
+        if isinstance(pool := new or old, WorkerPool) and _sealing(old) != _sealing(new):
+            return self._find(By.WORKERS_OF_POOL, key_of(pool))
+        return []
 
     def _pending_in(self, namespace: str) -> Iterator[Key]:
         for pool in self.view.objects[Kind.POOL]:
@@ -206,6 +277,9 @@ class Feed:
         if new.connected and not old.connected:
             inventory = self.view.inventories[name]
             yield upkeep_key(name)
+            for address, leftover in self.view.leftovers.items():
+                if new.disk in leftover.disks or leftover.store or address in inventory.copies:
+                    yield leftover_key(*address)
             yield from (Key(Kind.ACTOR, run.namespace, run.actor) for run in inventory.runs.values())
             for address in inventory.copies:
                 yield from self._find(By.SNAPSHOT_WITH_ID, address)
@@ -228,6 +302,8 @@ class Feed:
         if pod.role is Role.WORKER:
             yield from self._find(By.ACTORS_IN_WORKER, pod.metadata.uid)
             yield from self._pool_and_heads(pod.pool)
+            if pod.change:
+                yield pod.key
         elif pod.role is Role.GATEWAY:
             yield from self._pausing()
         elif pod.role and pod.node:
@@ -242,8 +318,12 @@ class Feed:
         for name in filter(None, (actor.status.snapshot, actor.spec.from_snapshot)):
             yield Key(Kind.SNAPSHOT, actor.metadata.namespace, name)
         yield from self._pool_and_heads(pool_key(actor))
-        if actor.status.run:
-            yield node_key(actor.status.run.node)
+        if run := actor.status.run:
+            yield node_key(run.node)
+            if (
+                worker := self.view.pod(actor.metadata.namespace, run.worker, run.worker_uid)
+            ) and worker.change:
+                yield worker.key
         if gone:
             self.view.requests.last_used.pop(key_of(actor), None)
             if any(actor.metadata.uid in held.cached for held in self.view.inventories.values()):
@@ -256,6 +336,7 @@ class Feed:
             yield from self._find(By.SNAPSHOTS_TO_TAKE, actor)
         yield from self._find(By.USERS_OF_SNAPSHOT, key_of(snapshot))
         yield key_of(snapshot)
+        yield from self._leftover(snapshot.metadata.namespace, snapshot_id(snapshot))
         yield from quota.first_in_line(self.view, snapshot.metadata.namespace)
         if owner := snapshot.metadata.controller(Kind.ACTOR):
             yield from self._find(By.SNAPSHOTS_OF_ACTOR, owner.uid)
@@ -285,7 +366,7 @@ class Feed:
 
 def _for_snapshots(site: Site) -> Site:
     """Without what no snapshot that has been taken depends on."""
-    return replace(site, held=False, has_guard=False, guard_trouble=site.guard_trouble and "some")
+    return replace(site, room=None, held=False, has_guard=False, guard_trouble=site.guard_trouble and "some")
 
 
 def _takes_copies(site: Site) -> bool:
@@ -294,6 +375,12 @@ def _takes_copies(site: Site) -> bool:
 
 def _identity(pool: WorkerPool | None) -> tuple[str, bool] | None:
     return (pool.metadata.uid, pool.metadata.deleting) if pool else None
+
+
+def _sealing(pool: Object | None) -> tuple[str, bool, str | None] | None:
+    if not isinstance(pool, WorkerPool):
+        return None
+    return pool.metadata.uid, bool(pool.status.conditions), pool.status.seal_key
 
 
 def _revisions(pool: WorkerPool) -> list[str]:

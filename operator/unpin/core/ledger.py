@@ -32,6 +32,7 @@ class By(Enum):
     USERS_OF_REVISION = auto()  # by (pool, revision)
     SNAPSHOT_WITH_ID = auto()  # by (namespace, id)
     SNAPSHOTS_OF_ACTOR = auto()  # by the actor's UID
+    PAUSES_OF_ACTOR = auto()  # the same, by their status, whoever owns them now
     SNAPSHOTS_OF_POOL = auto()
     SNAPSHOTS_OF_POOL_ON_NODE = auto()  # by (pool, node)
     SNAPSHOTS_ON_NODE = auto()
@@ -97,6 +98,8 @@ def _snapshot_tags(snapshot: Snapshot) -> Iterator[Tag]:
         if goes_on and not snapshot.metadata.deleting:
             yield By.SNAPSHOTS_IN_LINE, namespace
     if status.origin:
+        if (status.id or "").startswith(status.origin.actor_uid) and status.copies:
+            yield By.PAUSES_OF_ACTOR, status.origin.actor_uid
         yield By.SNAPSHOTS_OF_POOL, origin_pool(snapshot)
         yield from ((By.SNAPSHOTS_OF_POOL_ON_NODE, (origin_pool(snapshot), c.node)) for c in status.copies)
         yield By.SNAPSHOTS_TAKEN_ON, status.origin.machine

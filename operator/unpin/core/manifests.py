@@ -18,8 +18,9 @@ _SAFE_TO_EVICT = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}
 _ISTIO_INJECT = "sidecar.istio.io/inject"
 _NO_ISTIO = {_ISTIO_INJECT: "false"}  # a label
 _NO_LINKERD = {"linkerd.io/inject": "disabled"}  # an annotation
+MESH_MARKS = (*_NO_ISTIO, *_NO_LINKERD)
 # Velero would restore a pod without its owner and its node.
-_NO_BACKUP = {"velero.io/exclude-from-backup": "true"}
+NO_BACKUP = {"velero.io/exclude-from-backup": "true"}
 
 
 def owned_by(owner: Resource) -> list[Json]:
@@ -28,9 +29,9 @@ def owned_by(owner: Resource) -> list[Json]:
     return [reference | {"uid": metadata.uid, "controller": True}]
 
 
-def idle_config_map(pool: WorkerPool) -> str:
-    # The 1 is the program's version: these ConfigMaps are immutable.
-    return f"unpin-idle-1-{pool.metadata.uid[:13]}"
+def idle_config_map(pool: WorkerPool, digest: str = "") -> str:
+    """The name goes into a worker's spec, where nobody can change it, and says what the agent must find."""
+    return f"unpin-idle-{f'2-{digest}' if digest else 1}-{pool.metadata.uid[:13]}"
 
 
 def template_hash(pool: WorkerPool) -> str:
@@ -57,7 +58,15 @@ def _chooses_istio(template: Json) -> bool:
     )
 
 
-def worker(pool: WorkerPool, revision: Revision, suffix: str, labels: Json, image: str = "") -> Create:
+def _without_marks(given: Json | None) -> Json:
+    """A template must not say what the operator reads as its own word."""
+    marks = (*names.WORKER_LABELS, names.DRAIN_ANNOTATION, names.SEAL_ANNOTATION)
+    return {name: value for name, value in (given or {}).items() if name not in marks}
+
+
+def worker(
+    pool: WorkerPool, revision: Revision, suffix: str, labels: Json, image: str = "", idle_digest: str = ""
+) -> Create:
     spec = pod_spec(pool, revision)
     actor, *sidecars = spec["containers"]
     # The command and the probes are the actor's. The container itself only idles.
@@ -71,7 +80,7 @@ def worker(pool: WorkerPool, revision: Revision, suffix: str, labels: Json, imag
         ],
     }
     # A ConfigMap, since a plain `kubectl drain` refuses a pod with an emptyDir.
-    idle = {"name": "unpin", "configMap": {"name": idle_config_map(pool), "defaultMode": 0o555}}
+    idle = {"name": "unpin", "configMap": {"name": idle_config_map(pool, idle_digest), "defaultMode": 0o555}}
     template = pool.spec.template.get("metadata") or {}
     shared = pool.spec.actors_per_worker > 1  # a mesh's rules would take its actors' calls for incoming ones
     key = Key(Kind.POD, pool.metadata.namespace, f"{pool.metadata.name[:56].rstrip('-')}-{suffix[:6]}")
@@ -80,8 +89,8 @@ def worker(pool: WorkerPool, revision: Revision, suffix: str, labels: Json, imag
         "ownerReferences": owned_by(pool),
         "labels": {
             **(_NO_ISTIO if shared and not _chooses_istio(template) else {}),
-            **(template.get("labels") or {}),
-            **_NO_BACKUP,
+            **_without_marks(template.get("labels")),
+            **NO_BACKUP,
             names.ROLE_LABEL: Role.WORKER,
             names.POOL_LABEL: pool.metadata.name,
             names.REVISION_LABEL: revision.name,
@@ -92,7 +101,7 @@ def worker(pool: WorkerPool, revision: Revision, suffix: str, labels: Json, imag
         "annotations": {
             **_SAFE_TO_EVICT,
             **(_NO_LINKERD if shared else {}),
-            **(template.get("annotations") or {}),
+            **_without_marks(template.get("annotations")),
             names.CONTAINER_ANNOTATION: actor["name"],
         },
     }
@@ -112,7 +121,7 @@ def guard(node: str, image: str, suffix: str, pull_secrets: Sequence[str] = (), 
         "name": key.name,
         "labels": {
             names.ROLE_LABEL: Role.GUARD,
-            **_NO_BACKUP,
+            **NO_BACKUP,
             **_NO_ISTIO,
             "istio.io/dataplane-mode": "none",
         },

@@ -9,7 +9,7 @@ from unpin.api.actor import PausedActor
 from unpin.api.agent import Holding, RunState
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import CopyState, Snapshot
-from unpin.core import drain_machine, manifests, retention, stored
+from unpin.core import drain_machine, leftovers, manifests, retention, stored
 from unpin.core.conditions import counted, sized
 from unpin.core.drain_machine import DrainState
 from unpin.core.ledger import By
@@ -29,6 +29,7 @@ _LONGEST_BETWEEN_GUARDS = 300.0
 _REMEMBER_STUCK_GUARD_FOR = 600.0
 _MOST_GUARDS_IN_A_DRAIN = 3
 _EMPTY_WORKER_ENDS_WITHIN = 10.0
+_SNAPSHOT_IS_MADE_AGAIN_WITHIN = 60.0
 _NO_POOL = Key(Kind.POOL, "", "")  # of adopted snapshots
 
 
@@ -57,7 +58,7 @@ def decide(view: View, key: Key, now: float) -> Plan:
         or view.ledger.find(By.SNAPSHOTS_TO_BE_KEPT_BY, site.name)
     )
     matters = (guards or site.leaving) and not needed and not site.written_off
-    stake = _stake(view, site) if matters else Stake()
+    stake = _stake(view, site, now, plan) if matters else Stake()
 
     before = view.notes.get(site.name, NodeNotes())
     state = drain_machine.advance(
@@ -97,16 +98,22 @@ def _end_deaf_workers(view: View, site: Site, now: float, plan: Plan) -> None:
             plan.add(Delete(pod, grace=0))  # a kubelet ignores a grace that is only shortened
 
 
-def _stake(view: View, site: Site) -> Stake:
+def _stake(view: View, site: Site, now: float, plan: Plan) -> Stake:
     stake = Stake(actors=view.actors(By.ACTORS_ON_NODE, site.name))
     runs = view.inventories[site.name].runs.values() if site.connected else ()
     stake.unrecorded_runs = any(run.state in _LIVE_RUNS for run in runs) or any(
         reservation.node == site.name for reservation in view.ledger.reservations.values()
     )
+    for leftover in reversed(view.leftovers.values()):
+        if now >= (due := leftover.since + _SNAPSHOT_IS_MADE_AGAIN_WITHIN):
+            break
+        if site.disk in leftover.disks and leftovers.awaits_its_snapshot(view, leftover):
+            stake.unrecorded_runs = True
+            plan.look_again(min(due, now + 1))
     for snapshot in view.snapshots(By.SNAPSHOTS_ON_NODE, site.name):
-        if stored.is_stored(snapshot.status) or not retention.is_live(view, snapshot):
+        if stored.is_stored(snapshot.status) or view.is_doomed(snapshot):
             continue
-        if not _holds(view, site, snapshot):
+        if not retention.is_live(view, snapshot) or not _holds(view, site, snapshot):
             continue
         # The record of the keeper may be a write behind, so the evidence must agree.
         other = _safe_elsewhere(view, site, snapshot)

@@ -1,5 +1,8 @@
 """The cluster's objects, cut down to what decisions need."""
 
+import hashlib
+import json
+import re
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -11,6 +14,7 @@ from unpin.api.model import Json
 from unpin.api.pool import MAX_ACTORS_PER_WORKER, WorkerPool
 from unpin.api.reasons import Reason
 from unpin.api.resource import Metadata
+from unpin.api.seal import Seal
 from unpin.api.snapshot import Snapshot
 
 
@@ -43,6 +47,11 @@ def upkeep_key(node: str) -> Key:
 def cache_key(actor_uid: str) -> Key:
     """Stands for the look at one actor's cached copies, on every node."""
     return Key(Kind.NODE, "cache", actor_uid)
+
+
+def leftover_key(namespace: str, id_: str) -> Key:
+    """Stands for the look at one leftover's copies, wherever they are."""
+    return Key(Kind.NODE, "leftover", f"{namespace}/{id_}")
 
 
 class Role(StrEnum):
@@ -80,13 +89,26 @@ class Pod:
     trouble: tuple[Reason, str] | None  # why it does not start
     failure: str = ""  # why the kubelet refused or ended it, unless the node was shutting down
     pull_secrets: tuple[str, ...] = ()
+    pool_name: str = ""  # of the pool whose worker it is, was, or claims to be
+    idle_digest: str = ""  # of the program that it was made to run
+    changeable_spec: str = ""  # a hash of the parts of its spec that the API server lets anyone change
+    tolerations: str = ""  # the same
+    gated: bool = False
+    seal: Seal | None = None  # unchecked
+    # These two are the result of the seal's check.
+    change: str = ""  # how it differs from what the operator made
+    unsealed: bool = False  # its seal may be the next thing that its pool writes
+
+    @property
+    def key(self) -> Key:
+        return key_of(self)
 
     @property
     def role(self) -> Role | None:
-        """The label counts only where a tenant cannot forge it to any effect."""
+        """The label counts only in the namespace that no tenant can write to."""
+        if self.pool_name:
+            return Role.WORKER
         label = self.labels.get(names.ROLE_LABEL)
-        if label == Role.WORKER:
-            return Role.WORKER if self.metadata.controller(Kind.POOL) else None
         if (
             label in (Role.GUARD, Role.AGENT, Role.GATEWAY)
             and self.metadata.namespace == names.SYSTEM_NAMESPACE
@@ -96,7 +118,7 @@ class Pod:
 
     @property
     def pool(self) -> Key:
-        return Key(Kind.POOL, self.metadata.namespace, self.labels.get(names.POOL_LABEL, ""))
+        return Key(Kind.POOL, self.metadata.namespace, self.pool_name)
 
     @property
     def running(self) -> bool:
@@ -115,7 +137,7 @@ class Pod:
 
     @property
     def drain_requested(self) -> bool:
-        return self.retiring or is_true(self.annotations.get(names.DRAIN_ANNOTATION))
+        return self.retiring or bool(self.change) or is_true(self.annotations.get(names.DRAIN_ANNOTATION))
 
     @property
     def retiring(self) -> bool:
@@ -124,7 +146,7 @@ class Pod:
     @property
     def going(self) -> bool:
         """It no longer counts as one of its pool's workers."""
-        return self.metadata.deleting or self.retiring
+        return self.metadata.deleting or self.retiring or bool(self.change)
 
 
 type Resource = WorkerPool | PausedActor | Snapshot
@@ -140,6 +162,7 @@ _KINDS = {
 _PULL_ERRORS = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}
 _ORDINARY_WAITS = {"ContainerCreating", "PodInitializing"}
 _CLOCK_SKEW = 10.0
+_IDLE_CONFIG_MAP = re.compile("unpin-idle-2-([0-9a-f]+)-.*")
 # A kubelet shows a graceful shutdown only in the message of the Node's Ready condition, among any other errors.
 _SHUTTING_DOWN = "node is shutting down"
 _SHUTDOWN_REASONS = {"Terminated", "NodeShutdown"}  # of the pods that it ends, and those that it refuses
@@ -191,8 +214,10 @@ def _parse_pod(body: Json) -> Pod:
     running = "running" in container.get("state", {})
     ready = _conditions(body).get("Ready", {})
     since = ready.get("lastTransitionTime") or metadata["creationTimestamp"]
+    parsed, seal = Metadata.model_validate(metadata), _seal(metadata)
+    owner = parsed.controller(Kind.POOL)
     return Pod(
-        metadata=Metadata.model_validate(metadata),
+        metadata=parsed,
         labels=metadata.get("labels", {}),
         annotations=annotations,
         node=spec.get("nodeName", ""),
@@ -210,7 +235,41 @@ def _parse_pod(body: Json) -> Pod:
         pull_secrets=tuple(
             secret["name"] for secret in spec.get("imagePullSecrets", ()) if secret.get("name")
         ),
+        pool_name=seal.pool if seal else owner.name if owner else "",
+        idle_digest=_idle_digest(spec),
+        changeable_spec=_changeable_spec(spec),
+        tolerations=_hashed(spec.get("tolerations")),
+        gated=bool(spec.get("schedulingGates")),
+        seal=seal,
     )
+
+
+def _seal(metadata: Json) -> Seal | None:
+    try:
+        seal = Seal.model_validate_json(metadata["annotations"][names.SEAL_ANNOTATION])
+    except (KeyError, ValueError):
+        return None
+    return seal if seal.uid == metadata["uid"] else None
+
+
+def _idle_digest(spec: Json) -> str:
+    volume: Json = next((each for each in spec.get("volumes") or () if each["name"] == "unpin"), {})
+    match = _IDLE_CONFIG_MAP.fullmatch(volume.get("configMap", {}).get("name", ""))
+    return match[1] if match else ""
+
+
+def _changeable_spec(spec: Json) -> str:
+    """Not the whole spec, to which a newer API server may add defaults."""
+    lists = ("initContainers", "containers", "ephemeralContainers")
+    containers = [
+        (c["name"], c.get("image"), c.get("resources")) for name in lists for c in spec.get(name, ())
+    ]
+    fields = ("activeDeadlineSeconds", "terminationGracePeriodSeconds", "resources")
+    return _hashed([containers, *map(spec.get, fields)])
+
+
+def _hashed(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def _failure(status: Json) -> str:

@@ -9,7 +9,7 @@ from unpin.api.pool import WorkerPool
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import Snapshot
 from unpin.core import scaling
-from unpin.core.conditions import Verdict
+from unpin.core.conditions import Verdict, sized
 from unpin.core.ledger import Waiter
 from unpin.core.objects import Key, key_of
 from unpin.core.processors import difference, least_difference
@@ -61,6 +61,7 @@ def choose(view: View, candidates: Sequence[Worker], snapshot: Snapshot | None, 
         candidates,
         key=lambda worker: (
             worker.site.name == avoid,  # where the last try failed
+            worker.site.disk_full,
             bytes_to_move(view, snapshot, worker.site.name),
             not worker.current,  # it is about to be replaced
             -worker.actors,  # leaves whole workers idle, for a scale-down
@@ -120,6 +121,13 @@ def why_no_slot(
             False, Reason.WORKERS_STARTING, f"Waiting for a worker of pool {name} to start.{cause}"
         )
     misfits = [worker for worker in vacant if worker.standing is Standing.USABLE and not worker.fits(needs)]
+    if cramped := next((worker for worker in misfits if worker.is_compatible(needs)), None):
+        message = (
+            f"Pool {name} has no free slot on a node with {sized(cramped.room_for(needs))} of disk left, which "
+            f"the actor needs in order to be paused. Free some on node {cramped.site.name}, or add a worker "
+            "on another."
+        )
+        return Verdict(False, Reason.NO_CAPACITY, message)
     if needs and misfits:
         kinds = sorted({_misfit(worker, needs) for worker in misfits})[:_MOST_MISFITS_NAMED]
         message = f"Pool {name} has free workers, but none that can resume the snapshot. {' '.join(kinds)}"

@@ -5,13 +5,15 @@ from math import inf
 
 from unpin.api import names
 from unpin.api.agent import Command
+from unpin.api.leftovers import Leftover
 from unpin.api.model import Json
 from unpin.api.object_store import ObjectStore
 from unpin.api.pool import WorkerPool
 from unpin.api.resource import Status
+from unpin.core.inventory import Address
 from unpin.core.ledger import Reservation
 from unpin.core.objects import Key, Object, Resource
-from unpin.core.view import NodeNotes
+from unpin.core.view import NodeNotes, WorkerChanges
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,10 +83,23 @@ class Note:
 class NoteUnknown:
     node: str
     copies: frozenset[str]
+    sizes: dict[Address, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class NoteChange:
+    pool: Key
+    changes: WorkerChanges
+
+
+@dataclass(frozen=True, slots=True)
+class NoteLeftover:
+    address: Address
+    leftover: Leftover | None  # None forgets it
 
 
 type Write = WriteStatus | Patch | Create | Delete
-type Local = Write | Confirm | ProvideIdleProgram | Notify | Note | NoteUnknown
+type Local = Write | Confirm | ProvideIdleProgram | Notify | Note | NoteUnknown | NoteChange | NoteLeftover
 type Action = Local | Tell
 
 
@@ -110,7 +125,7 @@ class Plan:
 
 def will_linger(obj: Object) -> bool:
     """Whether someone else's finalizer keeps it, so that its status must say that unpin is done with it."""
-    return bool(set(obj.metadata.finalizers) - {names.FINALIZER, "orphan", "foregroundDeletion"})
+    return bool(set(obj.metadata.finalizers) - {names.FINALIZER})
 
 
 def with_finalizer(obj: Object) -> Patch:

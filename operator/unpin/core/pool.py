@@ -7,7 +7,17 @@ from unpin.api import names
 from unpin.api.actor import ActorPhase, Needs
 from unpin.api.pool import Drain, DrainPhase, PoolStatus, Revision, WorkerPool
 from unpin.api.reasons import Reason
-from unpin.core import autoscaler, drain_machine, idling, manifests, placement, scaling, stored
+from unpin.core import (
+    autoscaler,
+    changed_workers,
+    drain_machine,
+    idling,
+    manifests,
+    placement,
+    scaling,
+    seals,
+    stored,
+)
 from unpin.core.conditions import MAX_MESSAGE, Verdict, concluded, counted, listed, recorded
 from unpin.core.drain_machine import DrainState
 from unpin.core.ledger import By
@@ -27,12 +37,19 @@ def decide(view: View, key: Key, now: float) -> Plan:
     if pool is None or pool.metadata.deleting:
         return plan
     workers = workers_of(view, pool, now)
+    if seals.predates_key(view, pool):
+        _seal_as_they_stand(view, pool, workers, plan)
+    # Only this decision makes and seals the pool's workers, so no seal is on its way now.
+    unsealed = [worker.pod for worker in workers if worker.pod.unsealed]
+    workers = [worker for worker in workers if not worker.pod.unsealed]
     status = _status(view, pool, workers, now, plan)
     # First, so that a revision is on record before any snapshot can need it.
     plan.write_status(pool, status)
     ready = recorded(status, "Ready")
     if ready and ready.reason not in (pool.status.reason("Ready"), Reason.WORKERS_STARTING):
         plan.add(Notify(pool, ready.reason, ready.message, warning=not ready.holds))
+    for pod in unsealed:
+        changed_workers.remove(view, pod, seals.UNSEALED, now, plan)
     _change_workers(view, pool, workers, now, plan)
     _tell_waiters(view, pool, workers, now, plan)
     plan.wakes += idling.yielding(view, pool, workers, now)
@@ -44,9 +61,17 @@ def decide(view: View, key: Key, now: float) -> Plan:
     return plan
 
 
+def _seal_as_they_stand(view: View, pool: WorkerPool, workers: Sequence[Worker], plan: Plan) -> None:
+    template = pool.spec.template.get("metadata") or {}
+    labels, annotations = template.get("labels") or {}, [names.CONTAINER_ANNOTATION]
+    for worker in workers:
+        if seals.difference(view, worker.pod):
+            plan.add(Patch(worker.pod, seals.sealed(view, worker.pod, labels, annotations)))
+
+
 def _change_workers(view: View, pool: WorkerPool, workers: Sequence[Worker], now: float, plan: Plan) -> None:
     for pod in view.pods(By.WORKERS_OF_POOL, key_of(pool)):
-        if pod.retiring and not pod.metadata.deleting and not taken_slots(view, pod, None):
+        if pod.retiring and not (pod.metadata.deleting or pod.change) and not taken_slots(view, pod, None):
             plan.add(Delete(pod))
     changes = scaling.plan_changes(view, pool, workers, now)
     current = current_revision(pool)
@@ -63,10 +88,14 @@ def _change_workers(view: View, pool: WorkerPool, workers: Sequence[Worker], now
             plan.look_again(retry_at)
             return
     plan.add(*map(_removal, changes.remove))
+    if starts and now < (due := changed_workers.replace_at(view, key_of(pool))):
+        plan.look_again(due)
+        return
     if starts:
         plan.add(ProvideIdleProgram(pool))
     for index, (revision, labels, image) in enumerate(starts[:_MOST_STARTS_AT_ONCE]):
-        plan.add(manifests.worker(pool, revision, fingerprint(pool.metadata.uid, now, index), labels, image))
+        suffix = fingerprint(pool.metadata.uid, now, index)
+        plan.add(manifests.worker(pool, revision, suffix, labels, image, view.settings.idle_digest))
 
 
 def _removal(worker: Worker) -> Delete | Patch:
@@ -112,6 +141,7 @@ def _status(view: View, pool: WorkerPool, workers: Sequence[Worker], now: float,
         waiting_actors=len(pending),
         waiting_by_reason=dict(Counter(actor.status.reason("Ready") for actor in pending)),
         drains=drains,
+        seal_key=seals.key_name(view),
         revisions=(
             current,
             *(old for old in older if view.ledger.find(By.USERS_OF_REVISION, (key, old.name))),
@@ -135,6 +165,9 @@ def _ready(view: View, pool: WorkerPool, workers: Sequence[Worker], wanted: int,
     rejection = view.rejections.get(key_of(pool))
     if starts and rejection and rejection.generation == pool.metadata.generation:
         return Verdict(False, Reason.TEMPLATE_REJECTED, f"No worker can be made: {rejection.message}")
+    if starts and now < changed_workers.replace_at(view, key_of(pool)):
+        message = "Something changes each new worker. Stop that, and put what it adds in the pool's template."
+        return Verdict(False, Reason.WORKER_CHANGED, f"{message} {view.worker_changes[key_of(pool)].message}")
     # A drain is not a fault of the pool. It has a condition of its own.
     obstacles = sorted(w.obstacle for w in workers if w.obstacle and w.obstacle[0] is not Reason.DRAINING)
     ready = sum(worker.pod.ready and worker.standing is not Standing.STARTING for worker in workers)

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from unpin.api.actor import LossPolicy, Run, Setback, Waiting, WantedState
+from unpin.api.actor import Handover, LossPolicy, Run, Setback, Waiting, WantedState
 from unpin.api.agent import EndCause, Holding, RunReport, RunState
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import CopyState, Snapshot
-from unpin.core import placement, restored
+from unpin.core import handover, placement, restored
 from unpin.core.conditions import MAX_MESSAGE, Verdict, moment
 from unpin.core.ledger import By, Reservation
 from unpin.core.lineage import number_of, pool_key, snapshot_name
@@ -23,6 +23,9 @@ _MOST_UNUSABLE_WORKERS = 8
 _FAILED_TRANSFERS_BEFORE_MOVING_ON = 3
 _SLOWEST_TRANSFER = 256 * 1024  # bytes a second
 _FETCH_ALLOWANCE = 300.0
+_LONGEST_BETWEEN_FETCHES = 600.0
+_LONGEST_BETWEEN_LAST_PAUSES = 30.0
+_LOOK_AT_A_HANDOVER_EVERY = 0.5
 _STABLE_AFTER = 600.0
 # An actor that is ready within this time goes straight to Ready, in one write.
 _READINESS_PATIENCE = 1.0
@@ -142,14 +145,14 @@ def _fetching(it: Situation) -> Step | None:
     transfer = record.transfer if record and record.transfer and record.transfer.since > since else None
     if record and transfer and transfer.attempt > _FAILED_TRANSFERS_BEFORE_MOVING_ON:
         cause = record.message
-    elif it.site.disk_full:
+    elif it.site.disk_full and it.site.room is None:  # its agent takes no copy past the watermark
         cause = "its disk is full"
     elif it.has_passed(since.timestamp() + _FETCH_ALLOWANCE + (status.size_bytes or 0) / _SLOWEST_TRANSFER):
         cause = "it took too long"
     else:
         return None
     message = f"The snapshot did not reach node {it.run.node}: {cause}"
-    setback = _setback(it, Reason.SNAPSHOT_MIGRATING, message, 0.5, 60)
+    setback = _setback(it, Reason.SNAPSHOT_MIGRATING, message, 1, _LONGEST_BETWEEN_FETCHES)
     return Step(Event.RESERVATION_DROPPED, {"run": None, "setback": setback})
 
 
@@ -161,8 +164,7 @@ def _is_on_node(it: Situation, snapshot: Snapshot) -> bool:
 
 def _recorded_pause(it: Situation) -> Step | None:
     """Whoever asked for it: an agent whose Node is deleted pauses its actors on its own."""
-    name = snapshot_name(it.actor, it.run.number)
-    snapshot = it.view.snapshot(it.namespace, name)
+    snapshot = it.snapshot_numbered(it.pause_number)
     if snapshot is None or not snapshot.status.digest:
         return None
     # A drain lists pods only once, so the guard must be there before the pause is acknowledged.
@@ -175,7 +177,7 @@ def _recorded_pause(it: Situation) -> Step | None:
     ):
         return None
     stopped = (it.report and it.report.state in (RunState.PAUSED, RunState.ENDED)) or _node_is_gone(it)
-    changes = {"run": None, "snapshot": name, "setback": None}
+    changes = {"run": None, "snapshot": snapshot.metadata.name, "setback": None}
     return Step(Event.SNAPSHOT_RECORDED, changes, NO_ROLLBACK) if stopped else None
 
 
@@ -184,6 +186,10 @@ def _node_is_gone(it: Situation) -> bool:
 
 
 def left_a_snapshot(it: Situation) -> bool:
+    if it.report and it.report.handed_over:
+        named = it.view.snapshot(it.namespace, snapshot_name(it.actor, it.pause_number))
+        own = it.snapshot_numbered(it.pause_number)
+        return named is None or (own is not None and own.status.reason("Ready") != Reason.SNAPSHOT_LOST)
     copy = it.view.copy_on(it.run.node, it.namespace, it.run_id)
     return bool(it.report and it.report.state in (RunState.PAUSED, RunState.ENDED) and copy and copy.digest)
 
@@ -197,7 +203,7 @@ def _ending(it: Situation) -> Step | None:
     if report is None or report.state not in (RunState.PAUSED, RunState.ENDED) or left_a_snapshot(it):
         return None
     if report.state is RunState.PAUSED:
-        recorded = it.view.snapshot(it.namespace, snapshot_name(it.actor, it.run.number))
+        recorded = it.snapshot_numbered(it.pause_number)
         return (
             None if recorded and recorded.status.digest else _loss(it, "its snapshot vanished from the disk")
         )
@@ -228,8 +234,9 @@ def _loss(it: Situation, what_happened: str) -> Step:
     setback = _setback(it, Reason.WORKER_LOST, what_happened, 0.25, 300, repeats=crash_loop)
     if it.actor.spec.on_worker_loss is LossPolicy.HOLD:
         return Step(Event.LOST_HOLD, {"setback": setback, "retry": it.actor.spec.retry})
-    rollback = _rollback(Reason.WORKER_LOST, what_happened, it.status.snapshot)
-    return Step(Event.LOST_ROLL_BACK, {"run": None, "setback": setback}, rollback)
+    last = handover.last_snapshot(it)
+    rollback = _rollback(Reason.WORKER_LOST, what_happened, last)
+    return Step(Event.LOST_ROLL_BACK, {"run": None, "snapshot": last, "setback": setback}, rollback)
 
 
 def pause_cause(it: Situation) -> str:
@@ -249,12 +256,20 @@ def _launching(it: Situation) -> Step | None:
     return None
 
 
+def _may_pause_again(it: Situation) -> bool:
+    """A long wait from earlier failures must not outlast a worker or a node that has since been told to go."""
+    setback = it.status.setback
+    if setback and it.worker and (it.worker.metadata.deleting or it.site.terminating):
+        return it.may_try_again() or it.has_passed(it.pause_since + _LONGEST_BETWEEN_LAST_PAUSES)
+    return it.may_try_again()
+
+
 def _running(it: Situation) -> Step | None:
     if step := _ending(it):
         return step
     running = it.report is not None and it.report.state is RunState.RUNNING
     failed_before = it.status.setback is not None and it.status.setback.reason == Reason.CHECKPOINT_FAILED
-    if running and pause_cause(it) and not it.worker_is_lost and (not failed_before or it.may_try_again()):
+    if running and pause_cause(it) and not it.worker_is_lost and (not failed_before or _may_pause_again(it)):
         run = it.run.but(pause_attempt=it.run.pause_attempt + 1, pause_since=moment(it.now))
         return Step(Event.PAUSE_WANTED, {"run": run})
     return None
@@ -264,15 +279,35 @@ def _pausing(it: Situation) -> Step | None:
     if step := _ending(it):
         return step
     report = it.report
+    if report and it.run.handover:
+        return _handing_over(it, report, it.run.handover)
     if report is None or report.state is not RunState.RUNNING:
         return None
     if report.pause_attempt >= it.run.pause_attempt and report.pause_error:
-        return Step(
-            Event.PAUSE_FAILED,
-            {"setback": _setback(it, Reason.CHECKPOINT_FAILED, report.pause_error, 5, 300)},
-        )
+        if report.lacks_room and pause_cause(it) and handover.has_a_taker(it):
+            number = it.status.runs + 1
+            run = it.run.but(pause_attempt=report.pause_attempt + 1, handover=Handover(number=number))
+            return Step(Event.DISK_FULL, {"run": run, "runs": number})
+        return _pause_failure(it, report.pause_error)
     # Should the request still arrive, its snapshot is adopted like any other.
     return None if pause_cause(it) else Step(Event.PAUSE_WITHDRAWN)
+
+
+def _handing_over(it: Situation, report: RunReport, current: Handover) -> Step | None:
+    it.plan.look_again(it.now + _LOOK_AT_A_HANDOVER_EVERY)  # the other node's news does not wake the actor
+    if report.state is RunState.RUNNING:
+        if report.pause_attempt >= it.run.pause_attempt or current.finishing or handover.snapshot_of(it):
+            return _pause_failure(it, report.pause_error or "the handover to another node was interrupted")
+    elif not current.finishing and handover.is_on_disk(it):
+        return Step(Event.COPY_ELSEWHERE, {"run": it.run.but(handover=current.but(finishing=True))})
+    elif report.state is RunState.PAUSING and (obstacle := handover.obstacle(it)):
+        return _pause_failure(it, obstacle)
+    return None
+
+
+def _pause_failure(it: Situation, cause: str) -> Step:
+    setback = _setback(it, Reason.CHECKPOINT_FAILED, cause, 5, 300)
+    return Step(Event.PAUSE_FAILED, {"run": it.run.but(handover=None), "setback": setback})
 
 
 def _failed(it: Situation) -> Step | None:
@@ -285,11 +320,12 @@ def _held(it: Situation) -> Step | None:
     if step := _recorded_pause(it):
         return step
     if it.report and it.report.state is RunState.RUNNING:
-        return Step(Event.PROCESS_RUNS, {"setback": None})
+        return Step(Event.PROCESS_RUNS, {"setback": None, "run": it.run.but(handover=None)})
     if it.released and not left_a_snapshot(it):
         what_happened = it.status.setback.message if it.status.setback else "its worker was lost"
-        rollback = _rollback(Reason.WORKER_LOST, what_happened, it.status.snapshot)
-        return Step(Event.RELEASED, {"run": None, "setback": None}, rollback)
+        last = handover.last_snapshot(it)
+        rollback = _rollback(Reason.WORKER_LOST, what_happened, last)
+        return Step(Event.RELEASED, {"run": None, "snapshot": last, "setback": None}, rollback)
     return None
 
 

@@ -2,6 +2,7 @@
 
 from itertools import islice
 
+from unpin.api.actor import PausedActor
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import Snapshot
 from unpin.core.conditions import Verdict, sized
@@ -12,12 +13,15 @@ from unpin.core.view import View
 
 # A snapshot counts only once it is taken, so any number that began together would all fit.
 TAKEN_AT_ONCE = 4
+# An actor has its snapshot, the one before it, and the last that reached an object store. More are kept only
+# by a tenant's own doing, and each further pause would add one.
+MOST_PAUSES_KEPT = 3
 
 _LOOK_AGAIN_AFTER = 10.0
 
 
 def bytes_left(view: View, namespace: str) -> int:
-    return view.settings.namespace_cap - view.ledger.stored_bytes[namespace]
+    return view.settings.namespace_cap - view.ledger.stored_bytes[namespace] - view.unclaimed.bytes[namespace]
 
 
 def is_full(view: View, namespace: str) -> bool:
@@ -33,6 +37,10 @@ def refusal(view: View, namespace: str, now: float, plan: Plan, adding: int = 1)
         "Delete actors or Snapshots, or ask an administrator to raise --namespace-cap."
     )
     return Verdict(False, Reason.QUOTA_EXCEEDED, message)
+
+
+def applies_to(view: View, actor: PausedActor, runs: int) -> bool:
+    return not runs or len(view.ledger.find(By.PAUSES_OF_ACTOR, actor.metadata.uid)) > MOST_PAUSES_KEPT
 
 
 def first_in_line(view: View, namespace: str) -> list[Key]:

@@ -30,6 +30,8 @@ class Event(StrEnum):
     LAUNCH_FAILED = "launch failed"
     GAVE_UP = "too many failures"
     PAUSE_FAILED = "pause failed"
+    DISK_FULL = "disk full, hand over"
+    COPY_ELSEWHERE = "copy on another node"
     PAUSE_WITHDRAWN = "pause withdrawn"
     SNAPSHOT_RECORDED = "snapshot recorded"
     LOST_ROLL_BACK = "process lost, RollBack"
@@ -62,7 +64,13 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
     _S.FETCHING: {_E.COPY_ARRIVED: _S.LAUNCHING, _E.RESERVATION_DROPPED: _S.WAITING},
     _S.LAUNCHING: {_E.PROCESS_RUNS: _S.RUNNING, _E.LAUNCH_CANCELLED: _S.WAITING, **_ENDINGS},
     _S.RUNNING: {_E.PAUSE_WANTED: _S.PAUSING, **_ENDINGS},
-    _S.PAUSING: {_E.PAUSE_FAILED: _S.RUNNING, _E.PAUSE_WITHDRAWN: _S.RUNNING, **_ENDINGS},
+    _S.PAUSING: {
+        _E.PAUSE_FAILED: _S.RUNNING,
+        _E.PAUSE_WITHDRAWN: _S.RUNNING,
+        _E.DISK_FULL: _S.PAUSING,
+        _E.COPY_ELSEWHERE: _S.PAUSING,
+        **_ENDINGS,
+    },
     _S.FAILED: {_E.RELEASED: _S.WAITING, _E.PAUSE_WANTED: _S.PAUSED},
     _S.HELD: {_E.RELEASED: _S.WAITING, _E.PROCESS_RUNS: _S.RUNNING, _E.SNAPSHOT_RECORDED: _S.PAUSED},
     _S.STRANDED: {_E.RELEASED: _S.WAITING, _E.SNAPSHOT_FOUND: _S.WAITING},

@@ -5,18 +5,21 @@ from collections.abc import Iterator, Sequence
 from unpin.api.actor import PausedActor
 from unpin.api.agent import CopyReport, DeleteCopy, Holding, JobKind, PurgeStored
 from unpin.api.reasons import Reason
-from unpin.api.snapshot import Copy, CopyState, Snapshot, StoredState
-from unpin.core import errands, stored
+from unpin.api.snapshot import Copy, CopyState, Snapshot, Stored, StoredState
+from unpin.core import errands, leftovers, stored
 from unpin.core.conditions import listed, moment
+from unpin.core.inventory import Address
 from unpin.core.ledger import By
 from unpin.core.lineage import is_own, made_by_a_pause, number_of, run_id, snapshot_id
-from unpin.core.objects import Key, Kind, key_of
-from unpin.core.plan import Delete, NoteUnknown, Notify, Plan, Tell, WriteStatus
+from unpin.core.objects import Key, Kind, key_of, upkeep_key
+from unpin.core.plan import Delete, NoteLeftover, NoteUnknown, Notify, Plan, Tell, WriteStatus
 from unpin.core.view import View
 
 UPKEEP_EVERY = 120.0
 _SETTLED = (Reason.PROTECTED, Reason.NOT_ENOUGH_NODES)
 _GIVE_UP_PURGE_AFTER = 60.0
+_NAME_IS_FREED_WITHIN = 60.0
+_COMMANDS_LAND_WITHIN = 60.0
 
 
 def owner_of(view: View, snapshot: Snapshot) -> PausedActor | None:
@@ -29,13 +32,13 @@ def users_of(view: View, snapshot: Snapshot) -> list[PausedActor]:
     """The actors that would resume from it, roll back to it, or are being paused into it."""
     metadata = snapshot.metadata
     users = view.actors(By.USERS_OF_SNAPSHOT, Key(Kind.SNAPSHOT, metadata.namespace, metadata.name))
-    owner = owner_of(view, snapshot)
-    if (
-        owner
-        and owner.status.run
-        and run_id(owner.metadata.uid, owner.status.run.number) == snapshot_id(snapshot)
-    ):
-        users.append(owner)
+    # By its status, as its owner can be removed.
+    origin = snapshot.status.origin
+    source = view.actor(metadata.namespace, origin.actor) if origin else owner_of(view, snapshot)
+    if source and (run := source.status.run):
+        numbers = (run.number, run.handover.number) if run.handover else (run.number,)
+        if any(run_id(source.metadata.uid, number) == snapshot_id(snapshot) for number in numbers):
+            users.append(source)
     return [actor for actor in users if not actor.metadata.deleting]
 
 
@@ -126,19 +129,24 @@ def purge(view: View, snapshot: Snapshot, now: float, plan: Plan) -> stored.Uplo
     metadata, record = snapshot.metadata, snapshot.status.object_store
     if record is None or (record.state is StoredState.UPLOADING and record.errand is None):
         return stored.Upload(None)
+    since = (metadata.deletion_timestamp or moment(now)).timestamp()
+    outcome = _purge(view, (metadata.namespace, snapshot_id(snapshot)), record, since, now, plan)
+    if outcome.record is None and outcome.refusal:
+        plan.add(stored.left_behind(snapshot, record, outcome.refusal))
+    return outcome
+
+
+def _purge(
+    view: View, address: Address, record: Stored, since: float, now: float, plan: Plan
+) -> stored.Upload:
     if record.state is not StoredState.DELETING:
         record = record.but(state=StoredState.DELETING, errand=None)
-    keys = stored.keys_to(view, metadata.namespace, record, now, plan)
+    keys = stored.keys_to(view, address[0], record, now, plan)
     # A namespace's deletion takes the Secret too, and must still end.
-    if (
-        keys.deleted
-        and now >= (metadata.deletion_timestamp or moment(now)).timestamp() + _GIVE_UP_PURGE_AFTER
-    ):
-        plan.add(stored.left_behind(snapshot, record, f"Secret {record.secret_ref.name} is gone"))
-        return stored.Upload(None)
+    if keys.deleted and now >= since + _GIVE_UP_PURGE_AFTER:
+        return stored.Upload(None, refusal=f"Secret {record.secret_ref.name} is gone")
     if keys.access is None or (keys.refusal and not keys.deleted):
         return stored.Upload(record, refusal=keys.refusal)
-    address = metadata.namespace, snapshot_id(snapshot)
     nodes = sorted(name for name, site in view.sites.items() if site.connected)
     progress = errands.pursue(view, address, JobKind.PURGE, record.errand, nodes, now, plan)
     if progress.done:
@@ -164,6 +172,66 @@ def discard_unrecorded(view: View, actor: PausedActor) -> Iterator[Tell | WriteS
             yield WriteStatus(snapshot, snapshot.status.but(id=snapshot_id(snapshot)))
         if not snapshot.metadata.deleting:
             yield Delete(snapshot)
+
+
+def discard_handover(view: View, actor: PausedActor, number: int) -> Iterator[Delete]:
+    """Of a handover that was called off. Its actor may have run on, so the snapshot is of no moment."""
+    for snapshot in view.snapshots(
+        By.SNAPSHOT_WITH_ID, (actor.metadata.namespace, run_id(actor.metadata.uid, number))
+    ):
+        if not snapshot.metadata.deleting:
+            yield Delete(snapshot)
+
+
+def make_way(view: View, actor: PausedActor, other: Snapshot, now: float, plan: Plan) -> None:
+    """Another Snapshot has the name that a pause needs. It goes or, if it will not, the pause's copy does."""
+    run, deleted_at = actor.status.run, other.metadata.deletion_timestamp
+    if deleted_at is None:
+        plan.add(Delete(other))
+    elif now < (due := deleted_at.timestamp() + _NAME_IS_FREED_WITHIN):
+        plan.look_again(due)
+    elif run:
+        id_ = run_id(actor.metadata.uid, number_of(other.metadata.name))
+        plan.add(Tell(run.node, DeleteCopy(namespace=actor.metadata.namespace, id=id_)))
+
+
+def collect(view: View, address: Address, now: float) -> Plan:
+    """Delete a leftover's copies if no Snapshot stands for them, and forget it once every disk has been heard."""
+    plan, leftover = Plan(), view.leftovers.get(address)
+    if leftover is None:
+        return plan
+    holders, store = leftovers.holders(view, address), leftover.store
+    commands: list[Tell] = []
+    if snapshots := view.snapshots(By.SNAPSHOT_WITH_ID, address):
+        status = snapshots[0].status
+        if store and status.object_store and status.object_store.url == store.url:
+            store = None
+        settled = bool(status.digest)
+    elif leftovers.is_wanted(view, leftover) or leftovers.may_yet_pause(view, address):
+        settled = False
+        plan.look_again(now + UPKEEP_EVERY)
+    else:
+        commands = [Tell(node, DeleteCopy(namespace=address[0], id=address[1])) for node in holders]
+        if store and not holders:
+            store, command, _ = _purge(view, address, store, leftover.since, now, plan)
+            commands += filter(None, [command])
+        settled = not holders
+        away = (
+            node for node, site in view.sites.items() if site.disk in leftover.disks and not site.connected
+        )
+        plan.reminders += map(upkeep_key, away)  # their copies count meanwhile
+
+    unheard = set(leftover.disks) - leftovers.heard_disks(view)
+    due = leftover.since + (leftovers.KEPT_FOR if unheard or store or not settled else _COMMANDS_LAND_WITHIN)
+    if now >= due and (settled or not holders):
+        plan.add(NoteLeftover(address, None))
+        return plan
+    if now < due:
+        plan.look_again(due)
+    if store != leftover.store:
+        plan.add(NoteLeftover(address, leftover.but(store=store)))
+    plan.add(*commands)
+    return plan
 
 
 def _actor_of(view: View, copy: CopyReport) -> PausedActor | None:
@@ -195,24 +263,32 @@ def _was_superseded(view: View, copy: CopyReport) -> bool:
 
 
 def upkeep(view: View, key: Key, now: float) -> Plan:
-    """Look over a node's store. A finished snapshot that is merely unknown is reported and kept."""
+    """Look over a node's store. A finished snapshot that is merely unknown is reported, counted and kept."""
     plan, node = Plan(), key.name
-    if not view.site(node).connected:
+    if node not in view.inventories:
         return plan
-    inventory, unknown = view.inventories[node], set()
+    inventory, connected = view.inventories[node], view.site(node).connected
+    sizes = {}
     for address, copy in inventory.copies.items():
         if copy.state is Holding.CACHED:
             useless = is_useless_cache(view, copy)
         elif view.ledger.find(By.SNAPSHOT_WITH_ID, address) or address in inventory.runs:
             continue
-        elif not (useless := copy.state is Holding.FAILED or _was_superseded(view, copy)):
-            unknown.add("/".join(address))
-        if useless:
+        else:
+            useless = copy.state is Holding.FAILED or _was_superseded(view, copy)
+            if not useless and copy.state is not Holding.IN_MEMORY:
+                sizes[address] = copy.size_bytes
+        if useless and connected:
             plan.add(Tell(node, DeleteCopy(namespace=copy.namespace, id=copy.id)))
-    if unknown != (before := view.unknown_copies.get(node, frozenset())):
-        plan.add(NoteUnknown(node, frozenset(unknown)))
+    noted = (view.leftovers.get(address) for address in sizes)
+    collected = {(each.namespace, each.id) for each in noted if each and not leftovers.is_wanted(view, each)}
+    unknown = frozenset("/".join(address) for address in sizes.keys() - collected)
+    before = view.unknown_copies.get(node, frozenset())
+    if unknown != before or sizes != view.unclaimed.on(node):
+        plan.actions.insert(0, NoteUnknown(node, unknown, sizes))
         if unknown - before and (known := view.node(node)):
             message = f"No Snapshot stands for {listed(unknown)}. The files are kept."
-            plan.add(Notify(known, "UnknownSnapshots", message, warning=True))
-    plan.look_again(now + UPKEEP_EVERY)
+            plan.actions.insert(1, Notify(known, "UnknownSnapshots", message, warning=True))
+    if connected:
+        plan.look_again(now + UPKEEP_EVERY)
     return plan

@@ -25,6 +25,7 @@ class Settings:
     worker_start_deadline: float = 600.0
     namespace_cap: int = 1 << 40  # bytes, counting each snapshot once
     store_endpoints: tuple[str, ...] = ()  # allowed besides the providers' own
+    idle_digest: str = ""  # the start of the SHA-256 of the program that new workers run
 
 
 def backoff(count: int, first: float, longest: float) -> float:

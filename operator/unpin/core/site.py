@@ -41,7 +41,8 @@ class Site:
     host: str = ""
     machine: Machine | None = None
     unfit: str = ""
-    disk_full: bool = False
+    disk_full: bool = False  # past its high watermark
+    room: int | None = None  # bytes that are left for pauses, if its agent says
     control_plane: bool = False  # and tainted to keep tenants off it
     signal: str = "its Node is deleted"  # what, other than an eviction, says that it is leaving
     evicted: bool = False
@@ -72,6 +73,13 @@ class Site:
     def safe(self) -> bool:
         """Whether a verified copy here lets another node go."""
         return self.connected and self.guarded and not self.leaving
+
+    def has_room(self, size: int) -> bool:
+        return self.room is None or self.room >= size
+
+    def takes_vital(self, size: int) -> bool:
+        """Whether it takes a copy that may pass the watermark."""
+        return not self.disk_full or (self.room is not None and self.room >= size)
 
     @property
     def awaits_guard(self) -> bool:
@@ -179,6 +187,7 @@ def describe(
         machine=header.machine if header else None,
         unfit=header.unfit if header else "",
         disk_full=header.disk_full if header else False,
+        room=header.room_bytes if header else None,
         control_plane=bool(node and is_control_plane(node)),
         signal=signal,
         evicted=any(is_evicted(guard, signal) for guard in guards),

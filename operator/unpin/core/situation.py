@@ -8,9 +8,9 @@ from unpin.api.agent import RunReport
 from unpin.api.pool import WorkerPool
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import Snapshot
-from unpin.core import idling, quota
+from unpin.core import idling, quota, room
 from unpin.core.conditions import Verdict
-from unpin.core.lineage import needs_of, pool_key, run_id
+from unpin.core.lineage import needs_of, number_of, pool_key, run_id, snapshot_id, snapshot_name
 from unpin.core.objects import Pod, key_of
 from unpin.core.plan import Plan
 from unpin.core.resume_machine import State, state_of
@@ -66,7 +66,13 @@ class Situation:
         return self.has_passed(idling.quiet_at(self.view, self.actor, pausing, self.pause_since, self.worker))
 
     def over_quota(self) -> Verdict | None:
-        return None if self.status.runs else quota.refusal(self.view, self.namespace, self.now, self.plan)
+        if not quota.applies_to(self.view, self.actor, self.status.runs):
+            return None
+        return quota.refusal(self.view, self.namespace, self.now, self.plan)
+
+    @property
+    def is_ending(self) -> bool:
+        return self.actor.metadata.deleting or self.view.is_doomed(self.actor)
 
     @property
     def released(self) -> bool:
@@ -92,8 +98,21 @@ class Situation:
 
     @property
     def needs(self) -> Needs | None:
-        origin = self.snapshot.status.origin if self.snapshot else None
-        return needs_of(origin) if origin else None
+        if self.snapshot is None or (origin := self.snapshot.status.origin) is None:
+            return None
+        return needs_of(origin).but(room_bytes=room.to_resume(self.snapshot.status.size_bytes or 0))
+
+    def snapshot_numbered(self, number: int) -> Snapshot | None:
+        """The actor's own. Anyone in the namespace can make another Snapshot of that name."""
+        snapshot = self.view.snapshot(self.namespace, snapshot_name(self.actor, number))
+        own = snapshot and snapshot_id(snapshot) == run_id(self.actor.metadata.uid, number)
+        return snapshot if own else None
+
+    @property
+    def pause_number(self) -> int:
+        """That of the snapshot which ends this run."""
+        handed_over = self.report.handed_over if self.report else None
+        return number_of(handed_over) if handed_over else self.run.number
 
     @property
     def run(self) -> Run:

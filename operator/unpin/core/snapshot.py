@@ -9,7 +9,7 @@ from unpin.api.reasons import Reason
 from unpin.api.snapshot import Copy, CopyState, Purpose, Snapshot, SnapshotStatus, Transfer
 from unpin.core import restored, retention, snapshot_status, stored, taking
 from unpin.core.conditions import concluded, moment
-from unpin.core.copies import Layout, assess, evidence_for, lay_out
+from unpin.core.copies import Layout, assess, evidence_for, is_failing, lay_out
 from unpin.core.lineage import made_by_a_pause, snapshot_id
 from unpin.core.objects import Key
 from unpin.core.plan import Notify, Plan, Tell, will_linger, with_finalizer, without_finalizer
@@ -24,6 +24,7 @@ _PRIORITIES = {
 _WHOLE = (CopyState.VERIFIED, CopyState.UNREACHABLE)
 # A fork that was applied just before its origin was deleted arrives on another watch.
 _FORKS_SEEN_AFTER = 2.0
+_LOOK_FOR_ROOM_EVERY = 2.0
 
 
 def decide(view: View, key: Key, now: float) -> Plan:
@@ -52,7 +53,7 @@ def decide(view: View, key: Key, now: float) -> Plan:
 def _delete(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) -> None:
     """The object is the record of the deletion, and stays until every holder has confirmed or is gone."""
     metadata, status = snapshot.metadata, snapshot.status
-    if names.FINALIZER not in metadata.finalizers or metadata.deletion_timestamp is None:
+    if metadata.deletion_timestamp is None:
         return
     if not made_by_a_pause(snapshot) and now < (
         due := metadata.deletion_timestamp.timestamp() + _FORKS_SEEN_AFTER
@@ -69,7 +70,8 @@ def _delete(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) ->
     )
     status = concluded(status, snapshot_status.deleting(left, in_store), metadata.generation, now)
     if not away and in_store.record is None and (status == snapshot.status or not will_linger(snapshot)):
-        plan.add(without_finalizer(snapshot))
+        if names.FINALIZER in metadata.finalizers:
+            plan.add(without_finalizer(snapshot))
         return
     plan.write_status(snapshot, status)
     if in_store.command:
@@ -111,7 +113,8 @@ def _maintain(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) 
 
 
 def _identified(status: SnapshotStatus, evidence: Mapping[str, CopyReport]) -> SnapshotStatus:
-    whole = (report for report in evidence.values() if report.state in (Holding.VERIFIED, Holding.DAMAGED))
+    finished = (Holding.VERIFIED, Holding.DAMAGED, Holding.IN_MEMORY)
+    whole = (report for report in evidence.values() if report.state in finished)
     first = next((report for report in whole if report.digest), None)
     if status.digest or first is None:
         return status
@@ -126,6 +129,7 @@ def _fetch(
     sources: list[str],
     purpose: Purpose,
     store: StoreAccess | None = None,
+    vital: bool = False,
 ) -> Tell:
     # A leaving node's link is needed for its only copies.
     sites = sorted(map(view.site, sources), key=lambda site: bool(site.leaving))
@@ -139,6 +143,7 @@ def _fetch(
         store=store,
         priority=_PRIORITIES[purpose],
         resembles=_relatives(view, snapshot),
+        vital=vital,
     )
     return Tell(node, command)
 
@@ -179,6 +184,9 @@ def _start_transfers(
     plan: Plan,
 ) -> list[Tell]:
     sources = retention.verified_on(view, snapshot, list(copies.values()))
+    sources += (node for node, copy in copies.items() if copy.state is CopyState.IN_MEMORY)
+    if sources and layout.endangered and not layout.nodes:
+        plan.look_again(now + _LOOK_FOR_ROOM_EVERY)
     store, fetches = None, []
     if status.object_store and stored.is_stored(status) and layout.nodes.keys() - sources:
         keys = stored.keys_to(view, snapshot.metadata.namespace, status.object_store, now, plan)
@@ -208,7 +216,8 @@ def _start_transfers(
             transfer=transfer,
             message=copy.message if copy else None,
         )
-        fetches.append(_fetch(view, snapshot, status, node, sources, transfer.purpose, store))
+        vital = layout.endangered or purpose is Purpose.RESUME
+        fetches.append(_fetch(view, snapshot, status, node, sources, transfer.purpose, store, vital))
     return fetches
 
 
@@ -216,7 +225,9 @@ def _fail_transfers_without_a_source(
     view: View, status: SnapshotStatus, copies: dict[str, Copy], evidence: Mapping[str, CopyReport]
 ) -> None:
     """One that its agent never heard of would otherwise pass for a copy that may be whole, for ever."""
-    if stored.is_stored(status) or any(copy.state in _WHOLE for copy in copies.values()):
+    if stored.is_stored(status) or any(
+        copy.state in (*_WHOLE, CopyState.IN_MEMORY) for copy in copies.values()
+    ):
         return
     for node, copy in copies.items():
         if copy.state is CopyState.TRANSFERRING and node not in evidence and view.site(node).connected:
@@ -253,6 +264,8 @@ def _drop_unwanted(
     for node, copy in list(copies.items()):
         if node in layout.nodes or not verified or not view.site(node).connected:
             continue
+        if is_failing(copy) and copy.message and node in layout.candidates and not complete:
+            continue  # its count of tries is what makes the next one wait
         if copy.state in (CopyState.TRANSFERRING, CopyState.DAMAGED) or (
             copy.state is CopyState.VERIFIED and kept
         ):

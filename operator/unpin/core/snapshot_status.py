@@ -69,6 +69,11 @@ def _ready(view: View, snapshot: Snapshot, status: SnapshotStatus, store_refusal
             users = listed(actor.metadata.name for actor in retention.kept_for(view, snapshot))
             message += f" Its deletion waits while actor {users} needs it."
         return Verdict(True, Reason.VERIFIED, message)
+    if in_memory := _nodes(status, CopyState.IN_MEMORY):
+        message = (
+            f"The disk of node {in_memory[0]} is full, so it is being written from memory to another node."
+        )
+        return Verdict(False, Reason.TAKING, message)
     if unreachable := _nodes(status, CopyState.UNREACHABLE):
         message = (
             f"The only copies are on {listed(unreachable)}, which cannot be reached. Bring a node back or, "

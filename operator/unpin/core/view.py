@@ -1,12 +1,13 @@
 """One view of the cluster. Watches, answers to writes and agents' reports all feed it."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from math import inf
 from typing import cast
 
 from unpin.api.actor import PausedActor
 from unpin.api.agent import CopyReport, JobReport, Machine, Report, RunReport
+from unpin.api.leftovers import Leftover
 from unpin.api.object_store import ObjectStore, StoreAccess
 from unpin.api.pool import WorkerPool
 from unpin.api.snapshot import Snapshot
@@ -19,6 +20,7 @@ from unpin.core.objects import Key, Kind, Node, Object, Pod, key_of, node_key
 from unpin.core.settings import GONE_AFTER, Settings
 from unpin.core.site import Link, Site
 from unpin.core.traffic import Requests
+from unpin.core.unclaimed import Unclaimed
 
 _REMEMBERED_DELETIONS = 20_000
 
@@ -48,6 +50,15 @@ class Rejection:
 
 
 @dataclass(frozen=True, slots=True)
+class WorkerChanges:
+    """The last of a pool's workers that was found changed."""
+
+    in_a_row: int
+    at: float
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
 class Keys:
     """An object store's Secret, as last read."""
 
@@ -69,6 +80,12 @@ class View:
         self.rejections: dict[Key, Rejection] = {}  # of what was to be made for a pool, an actor or a node
         self.unknown_copies: dict[str, frozenset[str]] = {}  # by node
         self.store_keys: dict[tuple[str, ObjectStore], Keys] = {}  # by namespace and store
+        self.worker_changes: dict[Key, WorkerChanges] = {}  # by pool
+        self.unclaimed = Unclaimed()
+        self.leftovers: dict[Address, Leftover] = {}  # oldest first
+        self.ending_namespaces: dict[str, float] = {}  # when each was deleted
+        self.seal_key = b""
+        self.is_leading: Callable[[], bool] = lambda: False
         self.requests = Requests()
         self.synced_at = inf
         self._deleted: dict[str, None] = {}  # UIDs, so that a late event brings nothing back
@@ -141,6 +158,11 @@ class View:
             return inf
         return self._departures.get(node, self.synced_at) + GONE_AFTER
 
+    def is_doomed(self, obj: Object) -> bool:
+        """Whether its namespace is being deleted. A later namespace of that name does not count."""
+        metadata = obj.metadata
+        return metadata.creation_timestamp.timestamp() <= self.ending_namespaces.get(metadata.namespace, -inf)
+
     def is_news(self, key: Key, uid: str, resource_version: int) -> bool:
         known = self.get(key)
         return uid not in self._deleted and (not known or known.metadata.resource_version < resource_version)
@@ -175,6 +197,7 @@ class View:
         if isinstance(old, PausedActor):
             self.remember_deletion(str(key_of(old)))
         self.rejections.pop(key_of(old), None)
+        self.worker_changes.pop(key_of(old), None)
         if isinstance(old, Node):
             recent = {name: at for name, at in self._departures.items() if now < at + GONE_AFTER}
             self._departures = recent | {old.metadata.name: now}
@@ -211,4 +234,5 @@ class View:
             for run in inventory.runs.values():
                 self._index_run(name, run, present=False)
             del self.sites[name], self.inventories[name]
+            self.unclaimed.replace(name, {})
         return self.site(name)

@@ -8,6 +8,7 @@ from unpin.api import names
 from unpin.api.actor import Needs, PausedActor
 from unpin.api.pool import WorkerPool
 from unpin.api.reasons import Reason
+from unpin.core import room
 from unpin.core.ledger import By
 from unpin.core.manifests import template_hash
 from unpin.core.objects import Pod, key_of
@@ -33,12 +34,19 @@ class Worker:
     actors: int
     free_slots: tuple[int, ...]
     irreplaceable: bool  # it has actors that no worker made from the template could resume
+    room_to_start: int = 0  # bytes that a new actor of its pool needs on the node
 
     @property
     def supplies(self) -> bool:
         return self.standing in (Standing.USABLE, Standing.STARTING)
 
     def fits(self, needs: Needs | None) -> bool:
+        return self.is_compatible(needs) and self.site.has_room(self.room_for(needs))
+
+    def room_for(self, needs: Needs | None) -> int:
+        return needs.room_bytes if needs else self.room_to_start
+
+    def is_compatible(self, needs: Needs | None) -> bool:
         """What is not known yet, of a worker that is starting, is taken to fit."""
         if needs is None:
             return self.current
@@ -53,6 +61,8 @@ def must_empty(pod: Pod, site: Site) -> str:
     """Why the worker's running actors have to move."""
     if pod.metadata.deleting:
         return f"worker {pod.metadata.name} is terminating"
+    if pod.change:
+        return f"worker {pod.metadata.name} is being replaced: {pod.change}"
     if pod.drain_requested:
         return f"worker {pod.metadata.name} is being drained"
     return f"node {site.name} is leaving: {site.leaving}" if site.emptying else ""
@@ -69,6 +79,10 @@ def judge(view: View, pod: Pod, now: float) -> tuple[Standing, tuple[Reason, str
     silent = Reason.AGENT_UNREACHABLE, f"the agent on node {site.name} does not answer"
     if site.machine and site.link is Link.SILENT:
         return Standing.BARRED, silent
+    if not site.has_room(room.LEAST):
+        return Standing.BARRED, (Reason.DISK_FULL, f"the disk of node {site.name} has no room for a pause")
+    if pod.unsealed:
+        return Standing.STARTING, None
     if pod.ready and site.safe:
         return Standing.USABLE, None
 
@@ -99,7 +113,7 @@ def taken_slots(view: View, pod: Pod, leaver: PausedActor | None) -> set[int]:
 def workers_of(view: View, pool: WorkerPool, now: float, leaver: PausedActor | None = None) -> list[Worker]:
     """The pool's own workers that are staying. `leaver` is giving up its slot, if it has one."""
     made_from = current_revision(pool).name, template_hash(pool), None
-    workers = []
+    workers, to_start = [], room.to_start(pool)
     for pod in view.pods(By.WORKERS_OF_POOL, key_of(pool)):
         owner = pod.metadata.controller(key_of(pool).kind)
         if pod.going or not owner or owner.uid != pool.metadata.uid:
@@ -110,7 +124,9 @@ def workers_of(view: View, pool: WorkerPool, now: float, leaver: PausedActor | N
         standing, obstacle = judge(view, pod, now)
         site, current = view.site(pod.node), labels == made_from
         irreplaceable = bool(taken) and (pod.revision != made_from[0] or names.MADE_FOR_LABEL in pod.labels)
-        workers.append(Worker(pod, site, standing, obstacle, current, len(taken), free, irreplaceable))
+        workers.append(
+            Worker(pod, site, standing, obstacle, current, len(taken), free, irreplaceable, to_start)
+        )
     return workers
 
 
@@ -120,7 +136,7 @@ def needs_own_worker(pool: WorkerPool, workers: Sequence[Worker], needs: Needs |
         return False
     kind = worker_class(needs)
     made_for = (worker for worker in workers if worker.pod.labels.get(names.MADE_FOR_LABEL) == kind)
-    if any(worker.supplies and not worker.fits(needs) for worker in made_for):
+    if any(worker.supplies and not worker.is_compatible(needs) for worker in made_for):
         return False  # tried already
     moved_tag = any(worker.current and not worker.has_image(needs) for worker in workers)
     return needs.revision != current_revision(pool).name or moved_tag

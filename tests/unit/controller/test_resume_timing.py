@@ -37,6 +37,7 @@ def world():
 def test_the_stages_of_a_resume_add_up_to_what_its_user_waited(world):
     counts, sums, began = read("count"), read("sum"), world.now
     bring_to(world, "Running")
+    world.until(lambda: world.actor("alice").holds("Ready"))
     waited = world.now - began
     world.settle()
 

@@ -241,6 +241,21 @@ spec:
                     description: When the last of them was made.
                     format: date-time
                     type: string
+                  handover:
+                    description: While the snapshot of a pause goes straight to another node, because this node's
+                      disk is full.
+                    properties:
+                      number:
+                        description: The number of its snapshot, which is taken from the count of runs.
+                        type: integer
+                        format: int64
+                      finishing:
+                        description: Whether the snapshot has reached another node, so that the agent may have been
+                          asked to end the process.
+                        type: boolean
+                    required:
+                    - number
+                    type: object
                 required:
                 - number
                 - node
@@ -310,6 +325,11 @@ spec:
                         - architecture
                         - cpuFeatures
                         type: object
+                      roomBytes:
+                        description: The disk space that its node must have left, for the snapshot and for the next
+                          pause.
+                        type: integer
+                        format: int64
                     required:
                     - revision
                     - image

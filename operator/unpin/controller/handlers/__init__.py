@@ -5,11 +5,11 @@ All are `on.event`, the one kind of handler for which Kopf writes nothing to the
 
 import kopf
 
-from unpin.controller.handlers import actors, lifecycle, nodes, pods, pools, snapshots
+from unpin.controller.handlers import actors, lifecycle, namespaces, nodes, pods, pools, snapshots
 
 
 def registry() -> kopf.OperatorRegistry:
     handlers = kopf.OperatorRegistry()
-    for module in (lifecycle, pools, actors, snapshots, nodes, pods):
+    for module in (lifecycle, pools, actors, snapshots, nodes, pods, namespaces):
         module.register(handlers)
     return handlers

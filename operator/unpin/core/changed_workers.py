@@ -1,0 +1,69 @@
+"""Decides for a worker that is not as it was made: its actors move out, and it is deleted."""
+
+from math import inf
+
+from unpin.api import names
+from unpin.api.agent import RunState
+from unpin.api.reasons import Reason
+from unpin.core.objects import Key, Pod, Role
+from unpin.core.plan import Confirm, Delete, NoteChange, Notify, Patch, Plan
+from unpin.core.settings import backoff
+from unpin.core.view import View, WorkerChanges
+from unpin.core.workers import taken_slots
+
+# Its first process may be any program, and one that ignores SIGTERM would hold up a drain.
+_GRACE_WHEN_EMPTY = 2
+_LOOK_AGAIN_AFTER = 10.0
+_CHANGED_AT_ONCE_WITHIN = 20.0
+_REPLACED_WITHOUT_WAITING = 3
+
+
+def decide(view: View, key: Key, now: float) -> Plan:
+    """It needs no pool, since the pod may have lost its owner."""
+    plan, pod = Plan(), view.get(key)
+    if isinstance(pod, Pod) and pod.change:
+        remove(view, pod, pod.change, now, plan)
+    return plan
+
+
+def remove(view: View, pod: Pod, change: str, now: float, plan: Plan) -> None:
+    watched = pod.labels.get(names.ROLE_LABEL) == Role.WORKER
+    occupied = bool(taken_slots(view, pod, None))
+    if not watched or (occupied and not pod.retiring and not pod.metadata.deleting):
+        marks = {names.DRAIN_ANNOTATION: names.RETIRING}
+        plan.add(Patch(pod, {"labels": {names.ROLE_LABEL: Role.WORKER}, "annotations": marks}))
+    elif occupied:
+        plan.look_again(now + _LOOK_AGAIN_AFTER)
+        return
+    elif not pod.metadata.deleting:
+        plan.add(
+            Confirm(pod.key, pod), Delete(pod, None if _may_run_actors(view, pod) else _GRACE_WHEN_EMPTY)
+        )
+    if not pod.retiring and not pod.metadata.deleting and (pool := view.pool(pod.pool)):
+        message = f"Worker {pod.metadata.name} takes no actor, and is replaced: {change}."
+        changes = WorkerChanges(_in_a_row(view, pod, now), now, message)
+        plan.add(NoteChange(pod.pool, changes), Notify(pool, Reason.WORKER_CHANGED, message, warning=True))
+
+
+def _may_run_actors(view: View, pod: Pod) -> bool:
+    if not view.site(pod.node).connected:
+        return True
+    runs = view.inventories[pod.node].runs.values()
+    over = (RunState.PAUSED, RunState.ENDED)
+    return any(run.worker_uid == pod.metadata.uid and run.state not in over for run in runs)
+
+
+def _in_a_row(view: View, pod: Pod, now: float) -> int:
+    """How many generations of replacements were each changed as soon as they were made."""
+    last, made_at = view.worker_changes.get(pod.pool), pod.metadata.creation_timestamp.timestamp()
+    if last is None or now > min(made_at, replace_at(view, pod.pool, last.at)) + _CHANGED_AT_ONCE_WITHIN:
+        return 1
+    return last.in_a_row + (made_at >= int(last.at))
+
+
+def replace_at(view: View, pool: Key, default: float = -inf) -> float:
+    """When the pool may next make workers. A controller that changes each one must not cause a hot loop."""
+    last = view.worker_changes.get(pool)
+    if last is None or last.in_a_row <= _REPLACED_WITHOUT_WAITING:
+        return default
+    return last.at + backoff(last.in_a_row - _REPLACED_WITHOUT_WAITING, 0.5, 120)

@@ -1,0 +1,126 @@
+"""Notes the copies that a status stops leading to, so that they can be collected later.
+
+That happens when a node is declared gone, and when an object loses its finalizer and is deleted. Without
+such a note a copy is merely unknown, as after a restore of etcd, and is kept.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from unpin.api import names
+from unpin.api.actor import PausedActor
+from unpin.api.agent import Holding, JobKind, JobState, RunState
+from unpin.api.leftovers import Leftover
+from unpin.api.snapshot import Snapshot, Stored, StoredState
+from unpin.core.inventory import Address
+from unpin.core.ledger import By
+from unpin.core.lineage import is_own, number_of, run_id, snapshot_id
+from unpin.core.objects import Object
+from unpin.core.view import View
+
+KEPT_FOR = 30 * 24 * 3600.0
+MOST = 10_000  # they must fit in a ConfigMap
+
+
+def heard_disks(view: View) -> set[str]:
+    return {site.disk for site in view.sites.values() if site.connected}
+
+
+def holders(view: View, address: Address) -> list[str]:
+    """The connected nodes that have a copy in any state but cached."""
+    copies = ((node, view.copy_on(node, *address)) for node in view.sites)
+    return [node for node, copy in copies if copy and copy.state is not Holding.CACHED]
+
+
+def may_yet_pause(view: View, address: Address) -> bool:
+    runs = (view.inventories[node].runs.get(address) for node, site in view.sites.items() if site.connected)
+    return any(run and run.state not in (RunState.PAUSED, RunState.ENDED) for run in runs)
+
+
+def is_wanted(view: View, leftover: Leftover) -> bool:
+    """Whether its actor lives, and has no later snapshot."""
+    actor, number = view.actor(leftover.namespace, leftover.actor), number_of(leftover.id)
+    if actor is None or actor.metadata.deleting or leftover.id != run_id(actor.metadata.uid, number):
+        return False
+    current = actor.status.snapshot
+    return not (current and is_own(actor, current) and number_of(current) > number)
+
+
+def awaits_its_snapshot(view: View, leftover: Leftover) -> bool:
+    """Whether its actor needs it, and so is making its Snapshot again."""
+    snapshots = view.snapshots(By.SNAPSHOT_WITH_ID, (leftover.namespace, leftover.id))
+    return is_wanted(view, leftover) and not any(snapshot.status.digest for snapshot in snapshots)
+
+
+def _places(obj: Object | None) -> set[tuple[str, str]]:
+    """The id and the disk of each copy that the object's status leads to."""
+    if isinstance(obj, Snapshot):
+        return {(snapshot_id(obj), copy.disk) for copy in obj.status.copies}
+    if isinstance(obj, PausedActor) and (run := obj.status.run) and run.launched:
+        return {(run_id(obj.metadata.uid, run.number), run.disk)}
+    return set()
+
+
+def _leftover(
+    obj: Snapshot | PausedActor, id_: str, disks: set[str], store: Stored | None, now: float
+) -> Iterator[Leftover]:
+    actor = (obj.spec.actor or "") if isinstance(obj, Snapshot) else obj.metadata.name
+    with suppress(ValidationError):  # an id from a forged owner, which no copy can have
+        yield Leftover(
+            namespace=obj.metadata.namespace,
+            id=id_,
+            actor=actor,
+            disks=tuple(sorted(disks)),
+            store=store,
+            since=now,
+        )
+
+
+def after_change(view: View, old: Object | None, new: Object, now: float) -> Iterator[Leftover]:
+    """Those on a disk that was given up. A standby hears no agent, and leaves this to the leader."""
+    if isinstance(old, Snapshot | PausedActor) and (dropped := _places(old) - _places(new)):
+        heard = heard_disks(view)
+        for id_, disk in sorted(dropped) if view.is_leading() else ():
+            if disk not in heard:
+                yield from _leftover(old, id_, {disk}, None, now)
+
+
+def after_deletion(view: View, obj: Object, now: float) -> Iterator[Leftover]:
+    """Of an object that is known to have been deleted. There are none if the operator saw that through."""
+    if not isinstance(obj, Snapshot | PausedActor):
+        return
+    if names.FINALIZER in obj.metadata.finalizers and not view.is_leading():
+        return
+    places = _places(obj)
+    id_ = snapshot_id(obj) if isinstance(obj, Snapshot) else next(iter(places), ("", ""))[0]
+    address, disks = (obj.metadata.namespace, id_), {disk for _, disk in places}
+    store = _still_stored(view, obj) if isinstance(obj, Snapshot) else None
+    on_nodes = holders(view, address) if isinstance(obj, Snapshot) or places else []
+    if store or on_nodes or disks - heard_disks(view) or may_yet_pause(view, address) or _in_flight(obj):
+        yield from _leftover(obj, id_, disks | {view.site(node).disk for node in on_nodes}, store, now)
+
+
+def _in_flight(obj: Snapshot | PausedActor) -> bool:
+    """A command may be on its way to a node that has reported nothing yet."""
+    return names.FINALIZER not in obj.metadata.finalizers and bool(_places(obj))
+
+
+def _still_stored(view: View, snapshot: Snapshot) -> Stored | None:
+    record = snapshot.status.object_store
+    if record is None or (record.state is StoredState.UPLOADING and record.errand is None):
+        return None
+    address = snapshot.metadata.namespace, snapshot_id(snapshot)
+    job = view.job_on(record.errand.node, address) if record.errand else None
+    purged = job and (job.kind, job.state) == (JobKind.PURGE, JobState.DONE)
+    return None if purged else record
+
+
+def add(view: View, new: Leftover) -> None:
+    """When there are too many the oldest is forgotten, and its copies are then merely unknown."""
+    if old := view.leftovers.pop((new.namespace, new.id), None):
+        new = new.but(disks=tuple(sorted({*old.disks, *new.disks})), store=new.store or old.store)
+    view.leftovers[new.namespace, new.id] = new
+    if len(view.leftovers) > MOST:
+        del view.leftovers[next(iter(view.leftovers))]

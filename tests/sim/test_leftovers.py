@@ -1,0 +1,131 @@
+"""Copies stay counted, and are collected, whatever marks their objects lose."""
+
+import pytest
+
+from tests.sim.api_server import SNAPSHOT
+from tests.sim.drains import Drain
+from tests.sim.stage import ONE_COPY, STORE, Stage
+from tests.sim.tenant import FOREIGN
+from tests.sim.user import HOME
+
+
+def copies(stage):
+    held = (machine.disk.copies.items() for machine in stage.machines.values())
+    return [id_ for each in held for (_, id_), copy in each if copy.good]
+
+
+def take(stage, name="golden"):
+    stage.user.apply_snapshot(name, actor="alice")
+    stage.until(lambda: stage.api.find(SNAPSHOT, HOME, name).holds("Protected"))
+    return stage.api.find(SNAPSHOT, HOME, name)
+
+
+@pytest.mark.parametrize("strip_first", [True, False])
+def test_the_copies_of_a_snapshot_that_lost_its_finalizer_are_collected(strip_first):
+    stage = Stage().open("alice", durability={"objectStore": STORE})
+    stage.tenant.delete_by_force(take(stage), strip_first)
+    stage.until(lambda: not copies(stage) and not stage.store.objects, 10)
+    stage.converge()
+    assert not stage.api.leftovers
+
+
+def test_a_copy_on_a_node_that_is_away_counts_until_it_is_collected():
+    stage = Stage(namespace_cap=20_000_000).open("alice", replicas=2)
+    golden = take(stage)
+    away = next(stage.machines[c["node"]] for c in golden.status["copies"] if c["node"] != "node1")
+    away.cut_link()
+    stage.run(10)
+    stage.tenant.delete_by_force(golden)
+    stage.run(1)
+    stage.user.apply_actor("bob")
+    stage.until_shown("bob", "QuotaExceeded", 5)
+    stage.leader.crash()
+    stage.run(60)
+    away.mend_link()
+    stage.until(lambda: not copies(stage) and stage.actor("bob").holds("Ready"))
+
+
+def test_copies_whose_deletion_no_operator_saw_are_kept_and_counted():
+    stage = Stage(namespace_cap=20_000_000).open("alice", replicas=2)
+    golden = take(stage)
+    stage.leader.crash()
+    stage.tenant.delete_by_force(golden)
+    stage.run(60)
+    stage.user.apply_actor("bob")
+    stage.converge()
+    assert (len(copies(stage)), stage.actor("bob").reason()) == (2, "QuotaExceeded")
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+def test_what_a_node_brings_back_after_it_was_gone_is_collected_once_its_actor_is_deleted(recorded):
+    stage = Stage().open("alice", replicas=1)
+    machine = stage.machine_of("alice")
+    stage.want("alice", "Paused")
+    stage.until(lambda: stage.actor("alice").holds("Paused") if recorded else copies(stage))
+    machine.power_off()
+    machine.delete_node()
+    stage.run(200)
+    stage.api.remove(stage.actor("alice"))
+    stage.run(60)
+    stage.leader.crash()
+    stage.run(3600)
+    assert len(copies(stage)) == 1
+    machine.power_on()
+    stage.until(lambda: not copies(stage), 30)
+
+
+def test_an_actor_gets_its_snapshot_back_though_a_drain_has_begun():
+    stage = Stage().open("alice", replicas=1, durability=ONE_COPY)
+    machine = stage.machine_of("alice")
+    stage.pause("alice")
+    drain = Drain(machine)
+    stage.run(0.1)
+    stage.tenant.delete_by_force(stage.snapshot("alice"))
+    stage.until(lambda: drain.done)
+    stage.resume("alice")
+    assert stage.lives("alice") == 2
+
+
+def test_pauses_that_a_tenant_keeps_do_not_pass_the_cap_without_end():
+    stage = Stage(namespace_cap=20_000_000).open("alice", replicas=1)
+    for _ in range(4):
+        stage.resume("alice")
+        stage.pause("alice")
+        stage.api.edit(stage.snapshot("alice"), {"metadata": {"ownerReferences": None}})
+    stage.want("alice", "Running")
+    stage.until_shown("alice", "QuotaExceeded")
+    stage.api.remove(stage.api.all(SNAPSHOT)[0])
+    stage.until_shown("alice", "Running")
+
+
+@pytest.mark.parametrize("finalizers", [[], [FOREIGN]])
+def test_a_snapshot_that_takes_the_name_of_a_pause_holds_no_node(finalizers):
+    stage = Stage().open("alice", replicas=2)
+    metadata = {"name": f"alice-{stage.actor('alice').uid[:5]}-1", "finalizers": finalizers}
+    stage.api.create(SNAPSHOT, HOME, {"metadata": metadata, "spec": {"actor": "nobody"}})
+    drain = Drain(stage.machine_of("alice"))
+    stage.until(lambda: drain.done)
+    stage.until_shown("alice", "Running")
+    assert stage.actor("alice").holds("RolledBack") == bool(finalizers)
+
+
+def test_a_deleted_actor_that_waits_for_its_dependents_holds_no_node():
+    stage = Stage().open("alice", replicas=1)
+    alice, machine = stage.actor("alice"), stage.machine_of("alice")
+    stage.api.edit(alice, {"metadata": {"finalizers": [*alice.finalizers, "foregroundDeletion"]}})
+    stage.api.remove(alice)
+    drain = Drain(machine)
+    stage.until(lambda: drain.done, 30)
+
+
+def test_a_namespace_that_is_being_deleted_holds_no_drain():
+    stage = Stage(nodes=1).open("alice", "bob", replicas=2)
+    stage.pause("bob", protected=False)
+    stage.user.apply_snapshot("golden", actor="alice")
+    stage.run(5)
+    stage.user.delete_namespace(HOME, slowest_pod=100)
+    drain = Drain(stage.machines["node1"], keep=True)
+    stage.until(lambda: drain.done, 5)
+    assert [stage.actor(name).reason() for name in ("alice", "bob")] == ["Deleting"] * 2
+    stage.converge()
+    assert not copies(stage)
