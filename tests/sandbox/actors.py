@@ -9,6 +9,7 @@ from unpin.sandbox.engine import Launch
 
 PORT = 8080
 SERVER = ("python", "-c", (Path(__file__).parent / "programs/server.py").read_text())
+RESTLESS = ("python", "-c", (Path(__file__).parent / "programs/restless.py").read_text())
 _numbers = itertools.count()
 
 
@@ -67,6 +68,20 @@ class Actor:
     async def ask(self, code):
         """Run statements in the actor; the value of the last line, or the name of its OSError."""
         return json.loads(await self.request(code))
+
+    def ticks(self, home=None):
+        """How far each of RESTLESS's processes has counted."""
+        files = [(home or self.run.home) / "upper/tmp" / name for name in ("parent", "child")]
+        return [file.stat().st_size if file.exists() else 0 for file in files]
+
+    async def keeps_ticking(self, more=20):
+        before = self.ticks()
+
+        async def ticked():
+            assert await self.engine.alive(self.run), await self.engine.wait(self.run)
+            return all(now >= then + more for now, then in zip(self.ticks(), before, strict=True))
+
+        await eventually(ticked)
 
     async def logged(self, text):
         async def seen():

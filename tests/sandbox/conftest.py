@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,7 @@ HERE = Path(__file__).parent
 
 
 @pytest.fixture(scope="session")
-def paths(tmp_path_factory):
+def node_paths(tmp_path_factory):
     target = tmp_path_factory.mktemp("native")
     subprocess.run(["make", "-sC", HERE.parents[1] / "native", "install", f"DESTDIR={target}"], check=True)
     return NodePaths(
@@ -28,6 +29,23 @@ def paths(tmp_path_factory):
         cgroups=Path("/sys/fs/cgroup"),
         cgroup_namespace=Path(f"/proc/{os.getpid()}/ns/cgroup"),
     )
+
+
+@pytest.fixture
+def paths(request, node_paths, tmp_path):
+    """With the parameter "v1" or "v2", the engine sees only that one of the machine's freezers."""
+    if not (version := getattr(request, "param", None)):
+        return node_paths
+    if (node_paths.cgroups / "cgroup.controllers").exists():
+        return node_paths if version == "v2" else pytest.skip("this machine has no cgroup v1")
+    wanted, other = ("freezer", "unified") if version == "v1" else ("unified", "freezer")
+    if not (node_paths.cgroups / wanted).exists():
+        pytest.skip(f"this machine has no freezer of cgroup {version}")
+    (view := tmp_path / "cgroups").mkdir()
+    for hierarchy in node_paths.cgroups.iterdir():
+        if hierarchy.name != other:
+            (view / hierarchy.name).symlink_to(hierarchy)
+    return replace(node_paths, cgroups=view)
 
 
 @pytest.fixture(scope="session")

@@ -154,9 +154,19 @@ class Container:
         self.pid = int((self.directory / "pid").read_text())
         return os.readlink(f"/proc/{self.pid}/exe").endswith("unpin-idle")
 
+    def cgroup(self, name):
+        root, own = Path("/sys/fs/cgroup"), f"unpin-test-{self.id}/{name}"
+        return next(path for path in (root / "memory" / own, root / own) if path.exists())
+
     def pids(self, slot):
-        root, own = Path("/sys/fs/cgroup"), f"unpin-test-{self.id}/{slot}/cgroup.procs"
-        return next(path for path in (root / "memory" / own, root / own) if path.exists()).read_text().split()
+        return self.cgroup(f"{slot}/cgroup.procs").read_text().split()
+
+    def execute(self, script, check=True):
+        """As kubectl exec does."""
+        command = ["runc", "--root", self.directory / "runc", "exec", self.id, "sh", "-ec", script]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+        assert not (check and done.returncode), done.stderr
+        return done.stdout
 
     def output(self):
         return (self.directory / "output").read_text()

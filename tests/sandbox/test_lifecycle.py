@@ -157,11 +157,12 @@ async def test_a_snapshot_that_fails_its_check_leaves_the_slot_free(engine, acto
 
 async def test_a_restored_actor_stays_stopped_until_it_has_leave_to_run(engine, actor, worker):
     async def states():
-        return [process.status["State"][0] for process in Process(pod.pid).family()[1:]]
+        inside = [Process(int(pid)) for pid in pod.pids("")]
+        return [each.status["State"][0] for each in inside if len(each.status["NSpid"]) > 2]
 
     async def stopped():
         with suppress(OSError):  # one of CRIU's helpers has just ended
-            return await states() == ["T", "T"]
+            return await states() == ["t", "t"]
 
     async def refuse():
         await eventually(stopped)

@@ -55,14 +55,18 @@ def _pod_above(cgroup: Path) -> Path | None:
     return next((each for each in cgroup.parents[:2] if _POD.search(each.name)), None)
 
 
-def leave_container(cgroups: list[Path]) -> None:
-    """Move this process from its container's cgroups to its pod's, where the container's end spares it."""
-    for pod in filter(None, map(_pod_above, cgroups)):
-        if (pod / "tasks").exists():
-            (pod / "tasks").write_text("0")
+def leave_pod(cgroups: list[Path]) -> None:
+    """Move this process from its container's cgroups to beside its pod's, where the end of either spares it."""
+    for above in (pod.parent for pod in map(_pod_above, cgroups) if pod):
+        if (above / "tasks").exists():
+            (above / "tasks").write_text("0")
         else:
-            (pod / _SHELTER).mkdir(exist_ok=True)  # the kubelet removes it with the pod's
-            (pod / _SHELTER / "cgroup.procs").write_text("0")
+            (above / _SHELTER).mkdir(exist_ok=True)
+            (above / _SHELTER / "cgroup.procs").write_text("0")
+
+
+def _pids(cgroup: Path) -> set[int]:
+    return set(map(int, (cgroup / "cgroup.procs").read_text().split()))
 
 
 @dataclass(frozen=True)
@@ -108,7 +112,7 @@ class Memory:
             (level / "memory.oom.group").write_text("0")  # the kubelet's 1 would end all the actors
         (leaf := self.directory / _LEAF).mkdir(exist_ok=True)
         for _ in range(_ATTEMPTS):
-            for pid in self.pids():
+            for pid in _pids(self.directory):
                 with suppress(ProcessLookupError):
                     (leaf / "cgroup.procs").write_text(str(pid))
             try:
@@ -120,7 +124,12 @@ class Memory:
         raise LaunchFailed("new processes keep arriving in the worker's cgroup, so it cannot be divided")
 
     def pids(self) -> set[int]:
-        return set(map(int, (self.directory / "cgroup.procs").read_text().split()))
+        """Those in the cgroups inside it too, where a frozen actor is."""
+        found = set()
+        for directory, _, _ in self.directory.walk():
+            with suppress(OSError):  # it has just been removed
+                found |= _pids(directory)
+        return found
 
     def set_limit(self, size: int | None) -> None:
         if not self.v1:

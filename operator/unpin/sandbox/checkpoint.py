@@ -1,10 +1,12 @@
 """Writing an actor's state to a directory. It runs in a process of its own."""
 
+import errno
 import os
+from contextlib import suppress
 from pathlib import Path
 
-from unpin.sandbox import cgroups, criu, files, held, images, labels, linux, storage
-from unpin.sandbox.engine import CheckpointFailed, SandboxError
+from unpin.sandbox import cgroups, criu, files, freezer, held, images, labels, linux, outsiders, storage
+from unpin.sandbox.engine import CheckpointFailed, NoRoom, SandboxError
 from unpin.sandbox.held import Held
 from unpin.sandbox.images import Image
 from unpin.sandbox.node import NodePaths
@@ -14,25 +16,42 @@ from unpin.sandbox.stage import borrowed
 from unpin.sandbox.worker import cgroups_of
 
 _ATTEMPTS = 5
+_FULL = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT)))  # CRIU, tar and cp give only the words
+_LAST_BYTES = 1 << 20
 _COMMAND_MEMORY = "images/mm-2.img"  # the command is the init's first child, and so has pid 2
 
 
 def checkpoint(paths: NodePaths, home: Path, into: Path) -> None:
-    # A CRIU that is killed in a dump can take the actor with it, so this must outlive a crash of the agent.
+    # A CRIU that is killed in a dump can take the actor with it, so this must outlive the agent and its pod.
     # The next agent waits for the lock.
-    cgroups.leave_container(cgroups_of(Process(os.getpid()), paths))
+    cgroups.leave_pod(cgroups_of(Process(os.getpid()), paths))
     with linux.locked(home):
         record = RunRecord.read(home)
         if not record or not (init := Process.find(record.init)):
             raise CheckpointFailed("the actor has ended")
         try:
+            freezer.thaw(init, paths)  # CRIU cannot work in a frozen process
             _write(paths, home, record, init, into)
         except BaseException as error:
-            init.thaw()
+            freezer.thaw(init, paths)
+            full = _lacks_room(error, into)
             files.remove(into)
-            if isinstance(error, OSError | SandboxError):
-                raise CheckpointFailed("the actor has ended" if init.ended() else str(error)) from None
-            raise
+            if not isinstance(error, OSError | SandboxError):
+                raise
+            if init.ended():
+                raise CheckpointFailed("the actor has ended") from None
+            raise (NoRoom if full else CheckpointFailed)(str(error)) from None
+
+
+def _lacks_room(error: BaseException, into: Path) -> bool:
+    if any(words in str(error) for words in _FULL):
+        return True
+    if isinstance(error, CheckpointFailed):  # it would be refused on any disk
+        return False
+    with suppress(OSError):  # CRIU does not name the cause of every write that falls short
+        disk = os.statvfs(into)
+        return disk.f_blocks > 0 and disk.f_bfree * disk.f_frsize < _LAST_BYTES
+    return False
 
 
 def _write(paths: NodePaths, home: Path, record: RunRecord, init: Process, into: Path) -> None:
@@ -40,14 +59,14 @@ def _write(paths: NodePaths, home: Path, record: RunRecord, init: Process, into:
     log, status = (held.external_key(init.proc / "fd" / fd) for fd in "34")
     options = [
         f"--tree={init.pid}",
-        "--leave-stopped",
+        "--leave-running",  # but frozen
         *criu.DUMP,
         *(f"--irmap-scan-path={path}" for path in _watchable(init)),
         *(f"--external=mnt[{path}]:{criu.mount_key(path)}" for path in mounts),
         *(f"--external={key}" for key in (log, status)),
     ]
     into.mkdir(mode=0o700, parents=True, exist_ok=True)
-    holding = _dump(paths, home, record, init, into / "images", options)
+    holding = _dump(paths, record, init, into / "images", options)
     if not (into / _COMMAND_MEMORY).exists():  # such a snapshot would replace a good one, and never run
         raise CheckpointFailed("the actor has ended")
     used = _storage_used(home, record, init)
@@ -78,26 +97,33 @@ def _watchable(init: Process) -> list[str]:
 
 
 def _dump(
-    paths: NodePaths, home: Path, record: RunRecord, init: Process, directory: Path, options: list[str]
+    paths: NodePaths, record: RunRecord, init: Process, directory: Path, options: list[str]
 ) -> dict[Held, Path]:
     """CRIU must be told of held files before it stops the actor, so go again if it opened one meanwhile."""
 
     def share_namespaces() -> None:  # CRIU leaves out those that it shares with the actor
         os.setns(init.fd, os.CLONE_NEWNET | linux.CLONE_NEWCGROUP)
 
+    def freeze(_: Process) -> None:
+        if outsiders.find(init, paths):
+            raise CheckpointFailed("a command that is no child of the actor keeps running inside it")
+        freezer.freeze(init, paths)
+
+    for process in outsiders.find(init, paths):
+        process.kill()
+    work = linux.memory_directory()  # the home's disk may be full
     owner = (record.confinement.uid, record.confinement.gid)
     context = labels.file_context(init.mounts["/"])
     declared = set(held.survey(init, record.stage_device))
     for _ in range(_ATTEMPTS):
         directory.mkdir()
         externals = [f"--external={each.key}" for each in declared]
-        criu.run(
-            paths, "dump", directory, home, [*options, *externals], owner, share_namespaces, context=context
-        )
+        arguments = [*options, *externals]
+        criu.run(paths, "dump", directory, work, arguments, freeze, owner, share_namespaces, context=context)
         holding = held.survey(init, record.stage_device)
         if not (late := set(holding) - declared):
             return holding
         declared |= late
-        init.thaw()
+        freezer.thaw(init, paths)
         files.remove(directory)
     raise CheckpointFailed(f"the actor keeps opening other files in its volumes, last {late.pop().path}")

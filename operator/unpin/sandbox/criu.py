@@ -2,8 +2,11 @@
 
 import os
 import re
+import select
+import socket
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from unpin.sandbox import labels, linux
@@ -36,21 +39,29 @@ def run(
     images: Path,
     logs: Path,
     options: Iterable[str],
+    while_held: Callable[[Process], object],
     owner: tuple[int, int] = (0, 0),
     prepare: Callable[[], object] = lambda: None,
     spawn: linux.Spawner = linux.spawn,
     context: str = "",
 ) -> float:
-    """Returns the seconds from CRIU's exec to its exit. `context` is that of the actor's files under SELinux."""
+    """Returns the seconds that CRIU worked. `context` is that of the actor's files under SELinux.
+
+    `while_held` is given CRIU's process when its work is done, and it still has all of the actor in a ptrace
+    stop. If that raises, or this process dies before it returns, a dump fails and a restored actor is killed.
+    """
     log = logs / f"{action}.log"
     with linux.opened(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as fd:
         labels.label_file(fd, context)  # CRIU writes to it from inside the actor too
     can_set_limits = int(Process(os.getpid()).status["CapEff"][0], 16) >> _CAP_SYS_RESOURCE & 1
     arguments = [action, f"--images-dir={images}", f"--work-dir={logs}", f"--log-file={log.name}", "-v2"]
+    ours, theirs = socket.socketpair()
+    arguments.append(f"--hold-fd={theirs.fileno()}")
 
     def become_criu() -> None:
         labels.mount_interface()
         prepare()
+        theirs.set_inheritable(True)
         null = os.open(os.devnull, os.O_RDWR)
         for fd in range(3):
             os.dup2(null, fd)
@@ -62,18 +73,38 @@ def run(
         except OSError as error:
             raise SandboxError(f"cannot run {paths.criu}: {error.strerror}") from None
 
-    child = Process(spawn(become_criu))
-    began = time.perf_counter()
-    while not child.ended(_LOOK_EVERY):
+    with theirs:
+        child = Process(spawn(become_criu))
+    began, held = time.perf_counter(), False
+    try:
+        with ours:
+            _await(ours.fileno(), child, action, log, began)
+            if held := not child.ended() and bool(ours.recv(1)):
+                interrupted = time.perf_counter()
+                while_held(child)
+                began += time.perf_counter() - interrupted
+                with suppress(BrokenPipeError):  # it was killed
+                    ours.sendall(b".")
+    finally:
+        _await(child.fd, child, action, log, began)
+        status = linux.exit_status(child.pid)
+    if status or not held:
+        cause = reason(log.read_text(errors="replace"))
+        raise SandboxError(f"CRIU could not {action} the process: {cause or f'it ended with {status}'}")
+    return time.perf_counter() - began
+
+
+def _await(fd: int, child: Process, action: str, log: Path, began: float) -> None:
+    """Until the descriptor is readable or CRIU has ended."""
+    events = select.poll()
+    for each in (fd, child.fd):
+        events.register(each, select.POLLIN)
+    while not events.poll(_LOOK_EVERY * 1000):
         if _GAVE_UP in log.read_bytes():  # it then waits for ever for a process whose threads it traces
             child.kill()
         elif time.perf_counter() - began > LIMIT_SECONDS:
             child.kill()
             raise SandboxError(f"CRIU could not {action} the process within {LIMIT_SECONDS} s")
-    if status := linux.exit_status(child.pid):
-        cause = reason(log.read_text(errors="replace"))
-        raise SandboxError(f"CRIU could not {action} the process: {cause or f'it ended with {status}'}")
-    return time.perf_counter() - began
 
 
 def mount_key(path: str) -> str:

@@ -5,7 +5,6 @@ import errno
 import os
 import pickle
 import socket
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -17,6 +16,7 @@ from unpin.sandbox import (
     checkpoint,
     ending,
     files,
+    footprint,
     launch,
     linux,
     log,
@@ -36,8 +36,8 @@ from unpin.sandbox.engine import (
     SandboxError,
     Session,
 )
-from unpin.sandbox.footprint import footprint
 from unpin.sandbox.forkserver import ForkServer
+from unpin.sandbox.gauge import Reading
 from unpin.sandbox.node import NodePaths
 from unpin.sandbox.operations import Descriptor
 from unpin.sandbox.process import Identity, Process
@@ -61,6 +61,8 @@ class CriuEngine:
         self._workers: dict[str, Identity] = {}  # by container id, to save a search of /proc
         self._commands: dict[asyncio.Task[Any], Run] = {}
         self._stopped: set[Path] = set()  # the homes of runs in or after a checkpoint
+        self._readings: dict[Path, Reading] = {}  # by home
+        self._verdicts: dict[Path, str] = {}  # by home, which may be on a disk too full to keep them
         self._measuring = ThreadPoolExecutor(2, "storage")  # a large layer must delay nothing else
 
     async def __aenter__(self) -> Self:
@@ -120,7 +122,21 @@ class CriuEngine:
         return record.run(request.home)
 
     async def footprint(self, run: Run) -> int:
-        return await asyncio.to_thread(footprint, run.home)
+        if not (init := await asyncio.to_thread(runs.init_of, run.home)):
+            return 0
+        size = await asyncio.to_thread(footprint.private_memory, init)
+        with suppress(OSError, SandboxError):  # it has just ended
+            if not (reading := self._readings.get(run.home)) or reading.overdue:
+                reading = await self._measure(run, init)
+            size += reading.files + reading.shared_memory
+        return size
+
+    async def _measure(self, run: Run, init: Process) -> Reading:
+        loop = asyncio.get_running_loop()
+        reading = await loop.run_in_executor(self._measuring, Reading.take, run.home, init)
+        if not init.ended():  # or it may have been discarded meanwhile
+            self._readings[run.home] = reading
+        return reading
 
     async def checkpoint(self, run: Run, into: Path) -> None:
         self._stopped.add(run.home)
@@ -140,7 +156,7 @@ class CriuEngine:
             raise CheckpointFailed(str(error)) from None
 
     async def thaw(self, run: Run) -> None:
-        await self._server.call(runs.thaw, run.home)
+        await self._server.call(runs.thaw, self._paths, run.home)
         self._stopped.discard(run.home)
 
     async def kill(self, run: Run) -> None:
@@ -150,6 +166,8 @@ class CriuEngine:
     async def discard(self, home: Path) -> None:
         await self._server.call(runs.discard, self._paths, home)
         self._stopped.discard(home)
+        self._readings.pop(home, None)
+        self._verdicts.pop(home, None)
 
     async def find(self, home: Path) -> Run | None:
         return await self._server.call(runs.find, home)
@@ -167,18 +185,20 @@ class CriuEngine:
             finally:
                 limiting.cancel()
                 loop.remove_reader(init.fd)
-        return await asyncio.to_thread(ending.explain, run)
+        return await asyncio.to_thread(ending.explain, run, self._verdicts.get(run.home, ""))
 
     async def _limit_storage(self, run: Run, init: Process) -> None:
         if not (record := await asyncio.to_thread(RunRecord.read, run.home)):
             return
-        loop, limit, used, took = asyncio.get_running_loop(), record.storage_limit, 0, 0.0
+        limit, used, took = record.storage_limit, 0, 0.0
         while True:
             await asyncio.sleep(storage.seconds_to_next_look(limit - used, took))
             with suppress(OSError, SandboxError):  # it has just ended, or else the next look may do better
-                used, took = await loop.run_in_executor(self._measuring, _measure, run, init)
+                reading = await self._measure(run, init)
+                used, took = reading.files, reading.took
                 if used > limit and run.home not in self._stopped:
-                    await self._server.call(runs.evict, self._paths, run.home, storage.excess(used, limit))
+                    verdict = self._verdicts[run.home] = storage.excess(used, limit)
+                    await self._server.call(runs.evict, self._paths, run.home, verdict)
 
     def _refuse_if_stopped(self, run: Run) -> None:
         if run.home in self._stopped:
@@ -235,11 +255,6 @@ class CriuEngine:
             connection.close()
             raise
         return connection
-
-
-def _measure(run: Run, init: Process) -> tuple[int, float]:
-    began = time.monotonic()
-    return storage.used(run.home / "upper", init), time.monotonic() - began
 
 
 def _socket_inside(run: Run, host: str | None) -> tuple[socket.socket, str]:

@@ -19,8 +19,8 @@ def _tail(path: Path, size: int) -> str:
     return ""
 
 
-def explain(run: Run) -> Ending:
-    """Blocks for a moment."""
+def explain(run: Run, verdict: str = "") -> Ending:
+    """Blocks for a moment. `verdict` is why the caller ended the run, if it did."""
     status = None
     note = _tail(run.home / "status", 32).rpartition("\n")[2]
     if note.isdigit():
@@ -28,7 +28,7 @@ def explain(run: Run) -> Ending:
             status = os.waitstatus_to_exitcode(int(note))
     record = RunRecord.read(run.home)
     shortage = record.memory.shortage() if record and record.memory else ""
-    if verdict := _tail(run.home / "verdict", _TAIL_BYTES):
+    if verdict := verdict or _tail(run.home / "verdict", _TAIL_BYTES):
         return Ending(False, -signal.SIGKILL, verdict)
     if status is None or status == -signal.SIGKILL:
         idle = Process.find(record.worker) if record else None

@@ -152,14 +152,19 @@ class Engine(Protocol):
         """
 
     async def footprint(self, run: Run) -> int:
-        """The bytes that a checkpoint would write, at least."""
+        """About the bytes that a checkpoint would write: memory, shared memory and the writable layer.
+
+        It is cheap while `wait` runs, whose last measurement of the last two it uses.
+        """
 
     async def checkpoint(self, run: Run, into: Path) -> None:
-        """Write the actor's whole state to `into`, missing or empty, and leave the actor stopped.
+        """Write the actor's whole state to `into`, missing or empty, and leave the actor frozen.
 
         Nothing is synced to disk: the caller seals the directory, then calls `kill` or `thaw`. It holds
         untrusted files of every type, with owners, hard links and extended attributes that all matter.
-        Raises CheckpointFailed, and then leaves the actor running and `into` removed.
+        Until then, however long it is and whether or not the agent lives, none of the actor's code runs.
+        Raises CheckpointFailed, and then leaves the actor running and `into` removed. That is NoRoom if
+        the disk of `into` is full. The home's disk needs no room, for `thaw`, `kill` and `discard` either.
         """
 
     async def thaw(self, run: Run) -> None:
@@ -179,7 +184,7 @@ class Engine(Protocol):
         """
 
     async def alive(self, run: Run) -> bool:
-        """Whether the process exists, stopped or not."""
+        """Whether the process exists, frozen or not."""
 
     async def wait(self, run: Run) -> Ending:
         """Return when the run has ended, also by `kill`. It can be cancelled and repeated.

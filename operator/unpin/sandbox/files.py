@@ -52,7 +52,9 @@ def copying_layer(source: Path, target: Path) -> AbstractContextManager[None]:
 
 
 def remove(directory: Path) -> None:
-    _run("rm", "-rf", "--one-file-system", "--", directory)  # unlike rmtree, at any depth
+    """A mount point is only emptied."""
+    doomed = list(directory.iterdir()) if os.path.ismount(directory) else [directory]
+    _run("rm", "-rf", "--one-file-system", "--", *doomed)  # unlike rmtree, at any depth
 
 
 def mirror(source: int, target: Path, *, devices: bool = False) -> None:

@@ -4,7 +4,8 @@ import os
 import pickle
 import shutil
 import socket
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -33,6 +34,7 @@ class _Attempt:
     ) -> None:
         self._launch = launch
         self.worker, self.slot, self.confinement, self.watch = worker, slot, confinement, watch
+        self.restored: Process | None = None  # the init, as soon as CRIU has made it
         self.memory = slot.limit_memory()
         self.output = worker.output()
         self.log, self.status = (
@@ -66,13 +68,14 @@ class _Attempt:
             raise LaunchFailed("the actor was killed as it was launched")
         return init
 
-    def release(self, init: Process, let_go: Callable[[], object]) -> RunRecord:
+    def admit(self, init: Process) -> None:
+        """The last step before the actor's code may run."""
         for process in init.family():
             self.confinement.check_label(process)
         self.record.init = init.identity
         self.record.write(self._launch.home)
-        let_go()
-        self.watch.lap("release")
+
+    def finish(self) -> RunRecord:
         self.record.released, self.record.timings = True, self.watch.laps
         self.record.write(self._launch.home)
         return self.record
@@ -99,7 +102,7 @@ def _attempt(paths: NodePaths, launch: Launch, known: Identity | None) -> Iterat
                 watch.lap("worker")
                 yield attempt
             except BaseException:
-                if init := worker.actor(launch.run_id):
+                if init := (attempt and attempt.restored) or worker.actor(launch.run_id):
                     init.kill()
                 raise
     except WorkerUnusable:
@@ -146,14 +149,14 @@ def start(paths: NodePaths, launch: Launch, known: Identity | None) -> RunRecord
             if os.fork() == 0:
                 become_init()
 
-        def run_command() -> None:
-            ours.sendall(b"\n")
-            if error := ours.makefile("rb").read(4096):
-                raise LaunchFailed(error.decode(errors="replace"))
-
         linux.in_child(leave_an_orphan, attempt.slot.spawn)
         theirs.close()
-        return attempt.release(attempt.init(), run_command)
+        attempt.admit(attempt.init())
+        ours.sendall(b"\n")
+        if error := ours.makefile("rb").read(4096):
+            raise LaunchFailed(error.decode(errors="replace"))
+        attempt.watch.lap("release")
+        return attempt.finish()
 
 
 def _fit_images(snapshot: Path, saved: SnapshotRecord, stage: Stage, by_path: dict[str, str]) -> Path:
@@ -195,6 +198,13 @@ def _return_pipes(family: list[Process], output: int) -> None:
                 os.chown(link, int(process.status["Uid"][0]), int(process.status["Gid"][0]))
 
 
+def _init_below(restorer: Process) -> Process:
+    for child in map(Process, restorer.children()):
+        if child.status["NSpid"][-1] == "1":
+            return child
+    raise LaunchFailed("the actor was killed as it was launched")
+
+
 def _hear(agent: BinaryIO) -> Any:
     try:
         return pickle.load(agent)
@@ -222,7 +232,6 @@ def restore(paths: NodePaths, launch: Launch, known: Identity | None, word: int)
         attempt.watch.lap("layer")
         options = [
             "--restore-detached",
-            "--leave-stopped",  # until it has been checked and recorded
             f"--root={stage.root}",
             f"--lsm-profile={confinement.label or 'none:'}",
             *(f"--external=mnt[{criu.mount_key(path)}]:{place}" for path, place in stage.places.items()),
@@ -236,26 +245,36 @@ def restore(paths: NodePaths, launch: Launch, known: Identity | None, word: int)
             os.unshare(os.CLONE_NEWNS)
             linux.mount("proc", "/proc", Flag.NONE)  # of the worker's PID namespace
 
-        owner = (confinement.uid, confinement.gid)
+        admission = 0.0
+
+        def admit(restorer: Process) -> None:
+            nonlocal admission
+            began = time.perf_counter()
+            init = attempt.restored = _init_below(restorer)
+            stage.complete(init)
+            with linux.visiting(init.fd, "uts"):
+                socket.sethostname(launch.actor)  # a fork's snapshot has another actor's
+            family = init.family()
+            _return_pipes(family, attempt.output)
+            for process in family:
+                confinement.cap_limits(process)
+            if init.stopped():  # no actor can do that to itself
+                init.continue_family()
+            _hear(agent)
+            attempt.admit(init)
+            admission = time.perf_counter() - began
+
         seconds = criu.run(
             paths,
             "restore",
             view,
             launch.home,
             options,
-            owner,
+            admit,
+            (confinement.uid, confinement.gid),
             prepare,
             attempt.slot.spawn,
             attempt.worker.file_context,
         )
-        attempt.watch.lap("fork", criu=seconds)
-        init = attempt.init()
-        stage.complete(init)
-        with linux.visiting(init.fd, "uts"):
-            socket.sethostname(launch.actor)  # a fork's snapshot has another actor's
-        family = init.family()
-        _return_pipes(family, attempt.output)
-        for process in family:
-            confinement.cap_limits(process)
-        _hear(agent)
-        return attempt.release(init, init.thaw)
+        attempt.watch.lap("fork", criu=seconds, release=admission)
+        return attempt.finish()

@@ -15,7 +15,10 @@ from unpin.sandbox.engine import SandboxError
 # Python has these two, and the pidfd calls, only if it was built on new kernel headers. Conda's was not.
 CLONE_NEWTIME, CLONE_NEWCGROUP = 0x80, 0x2000000
 _SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN = 424, 434
-_SYS_OPEN_TREE, _SYS_MOVE_MOUNT = 428, 429
+_SYS_OPEN_TREE, _SYS_MOVE_MOUNT, _SYS_OPENAT2 = 428, 429, 437
+_SYS_FSOPEN, _SYS_FSCONFIG, _SYS_FSMOUNT, _FS_CLOEXEC, _FSCONFIG_CREATE = 430, 431, 432, 1, 6
+_NS_GET_PARENT = 0xB702
+TMPFS = 0x01021994
 _SYS_CLONE3, _CLONE_INTO_CGROUP, _F_OFD_SETLKW = 435, 1 << 33, 38
 _AT_FDCWD, _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH, _MNT_DETACH = -100, 1, 4, 2
 _SYS_KEYCTL, _KEYCTL_JOIN_SESSION_KEYRING = {"x86_64": 250, "aarch64": 219}, 1
@@ -37,6 +40,12 @@ class Flag(IntFlag):
     REC = 0x4000
     PRIVATE = 0x40000
     INERT = NOSUID | NODEV | NOEXEC
+
+
+class Resolve(IntFlag):
+    NO_MAGIC_LINKS = 2
+    NO_LINKS = 4
+    BENEATH = 8
 
 
 def call(function: str, *arguments: object, about: str | Path = "") -> int:
@@ -100,6 +109,26 @@ def _move_mount(tree: int, place: str) -> None:
     call("mount", None, place, None, Flag.PRIVATE, None, about=place)
 
 
+def memory_directory() -> Path:
+    """An empty tmpfs that is mounted nowhere, and lasts as long as this process."""
+    context = call("syscall", _SYS_FSOPEN, "tmpfs", _FS_CLOEXEC, about="fsopen")
+    call("syscall", _SYS_FSCONFIG, context, _FSCONFIG_CREATE, None, None, 0, about="fsconfig")
+    root = call("syscall", _SYS_FSMOUNT, context, _FS_CLOEXEC, 0, about="fsmount")
+    os.close(context)
+    return Path(f"/proc/{os.getpid()}/fd/{root}")
+
+
+def file_system(fd: int) -> int:
+    """The magic number of its type."""
+    answer = ctypes.create_string_buffer(256)
+    call("fstatfs", fd, answer)
+    return int(struct.unpack_from("l", answer)[0])
+
+
+def parent_namespace(fd: int) -> int:
+    return fcntl.ioctl(fd, _NS_GET_PARENT)
+
+
 def private_mounts() -> None:
     os.unshare(os.CLONE_NEWNS)
     call("mount", None, "/", None, Flag.REC | Flag.PRIVATE, None)
@@ -130,6 +159,17 @@ def visiting(pidfd: int, kind: str) -> Iterator[None]:
 @contextmanager
 def opened(path: str | Path, flags: int, dir_fd: int | None = None) -> Iterator[int]:
     fd = os.open(path, flags, 0o600, dir_fd=dir_fd)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+@contextmanager
+def found(directory: int, path: str | Path, how: Resolve = Resolve.NO_LINKS) -> Iterator[int]:
+    """An O_PATH descriptor, for a path in which an untrusted process may have put links."""
+    request = struct.pack("3Q", os.O_PATH | os.O_CLOEXEC, 0, how)
+    fd = call("syscall", _SYS_OPENAT2, directory, path, request, len(request), about=path)
     try:
         yield fd
     finally:
@@ -192,6 +232,20 @@ def spawn(function: Callable[[], object], cgroup: Path | None = None) -> int:
         os.waitpid(pid, 0)
         raise SandboxError(message.decode(errors="replace"))
     return pid
+
+
+def in_background(function: Callable[[], object], keep: int) -> None:
+    """Run a function in a process that is no child of this one, and has none of its descriptors but `keep`."""
+
+    def leave_an_orphan() -> None:
+        if os.fork() == 0:
+            os.setsid()
+            for fd in set(map(int, os.listdir("/proc/self/fd"))) - {keep}:
+                with suppress(OSError):  # the listing's own
+                    os.close(fd)
+            function()
+
+    in_child(leave_an_orphan)
 
 
 def exit_status(pid: int) -> int:

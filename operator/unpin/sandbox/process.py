@@ -25,6 +25,10 @@ def split_options(options: str) -> list[str]:
     return _OPTION.findall(options)
 
 
+def _is_pending(number: int, status: dict[str, list[str]]) -> bool:
+    return bool(int(status["ShdPnd"][0], 16) >> (number - 1) & 1)
+
+
 class Identity(NamedTuple):
     """Names one process for ever, whatever becomes of its pid."""
 
@@ -96,6 +100,9 @@ class Process:
 
     @cached_property
     def status(self) -> dict[str, list[str]]:
+        return self.status_now()
+
+    def status_now(self) -> dict[str, list[str]]:
         fields = (line.partition(":") for line in self.lines("status"))
         return {key: value.split() for key, _, value in fields}
 
@@ -150,10 +157,18 @@ class Process:
 
     def dying(self) -> bool:
         try:
-            killed = int(self.status["ShdPnd"][0], 16) >> (signal.SIGKILL - 1) & 1
-            return bool(killed or int(self._stat()[6]) & _PF_EXITING)
+            killed = _is_pending(signal.SIGKILL, self.status_now())
+            return killed or bool(int(self._stat()[6]) & _PF_EXITING)
         except (ProcessLookupError, FileNotFoundError):
             return True
+
+    def stopped(self) -> bool:
+        """By a signal, or about to be."""
+        try:
+            status = self.status_now()
+            return _is_pending(signal.SIGSTOP, status) or status["State"][0] == "T"
+        except (ProcessLookupError, FileNotFoundError):
+            return False
 
     def send(self, number: int) -> None:
         with suppress(ProcessLookupError):
@@ -164,6 +179,6 @@ class Process:
         if not self.ended(KILL_SECONDS):
             raise SandboxError(f"process {self.pid} is still there {KILL_SECONDS} s after SIGKILL")
 
-    def thaw(self) -> None:
+    def continue_family(self) -> None:
         for process in reversed(self.family()):  # children first, so that no parent finds one stopped
             process.send(signal.SIGCONT)

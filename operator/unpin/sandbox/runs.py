@@ -7,7 +7,7 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
-from unpin.sandbox import cgroups, files, labels, linux
+from unpin.sandbox import cgroups, files, freezer, labels, linux
 from unpin.sandbox.command import expand
 from unpin.sandbox.engine import ExecResult, Run, SandboxError
 from unpin.sandbox.linux import Flag
@@ -30,16 +30,16 @@ def init_of(home: Path) -> Process | None:
 def find(home: Path) -> Run | None:
     with suppress(FileNotFoundError), linux.locked(home):  # a launch may outlive the agent that began it
         if (record := RunRecord.read(home)) and record.init:
-            if not record.released and (init := Process.find(record.init)):
-                init.thaw()
+            if not record.released and (init := Process.find(record.init)) and init.stopped():
+                init.continue_family()  # an agent of the first release holds a restored actor with SIGSTOP
             return record.run(home)
     return None
 
 
-def thaw(home: Path) -> None:
+def thaw(paths: NodePaths, home: Path) -> None:
     with suppress(FileNotFoundError), linux.locked(home):
         if init := init_of(home):
-            init.thaw()
+            freezer.thaw(init, paths)
 
 
 def kill(paths: NodePaths, home: Path) -> None:
@@ -50,13 +50,14 @@ def kill(paths: NodePaths, home: Path) -> None:
         with suppress(ProcessLookupError, FileNotFoundError):
             init = Worker(idle, paths).actor(record.run_id)
     if init:
-        init.kill()  # the init of a PID namespace is the last to go
+        freezer.kill(init, paths)
 
 
 def evict(paths: NodePaths, home: Path, verdict: str) -> None:
     with suppress(FileNotFoundError), linux.locked(home):
         if init_of(home):
-            (home / "verdict").write_text(verdict)
+            with suppress(OSError):  # the disk is full, and only this agent will know why
+                (home / "verdict").write_text(verdict)
             kill(paths, home)
 
 
@@ -76,9 +77,26 @@ def _runnable_init(paths: NodePaths, home: Path, idle: Process) -> Path:
 
 def _begin(paths: NodePaths, home: Path, argv: list[str], streams: list[int], *, probe: bool) -> Process:
     """Start a command inside the run. The result is its parent, which kills it on SIGTERM."""
-    record = RunRecord.read(home)
-    if not record or not (init := Process.find(record.init)) or not (idle := Process.find(record.worker)):
-        raise SandboxError("the actor has ended")
+    with suppress(FileNotFoundError), linux.locked(home):  # an earlier agent's checkpoint may be under way
+        record = RunRecord.read(home)
+        if record and (init := Process.find(record.init)) and (idle := Process.find(record.worker)):
+            if freezer.Freezer.holding(init, paths):
+                raise SandboxError("the actor is being checkpointed")
+            return _join(paths, home, record, init, idle, argv, streams, probe=probe)
+    raise SandboxError("the actor has ended")
+
+
+def _join(
+    paths: NodePaths,
+    home: Path,
+    record: RunRecord,
+    init: Process,
+    idle: Process,
+    argv: list[str],
+    streams: list[int],
+    *,
+    probe: bool,
+) -> Process:
     places = cgroups_of(init, paths)
     environment = idle.environment() | {"HOSTNAME": record.actor}
     if os.isatty(streams[0]):

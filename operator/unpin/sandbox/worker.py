@@ -27,9 +27,13 @@ def _see_whole_cgroup_paths(paths: NodePaths) -> None:
         os.setns(namespace, linux.CLONE_NEWCGROUP)
 
 
-def cgroups_of(process: Process, paths: NodePaths) -> list[Path]:
+def memberships(process: Process, paths: NodePaths) -> list[str]:
     _see_whole_cgroup_paths(paths)
-    return cgroups.directories(process.lines("cgroup"), paths.cgroups)
+    return process.lines("cgroup")
+
+
+def cgroups_of(process: Process, paths: NodePaths) -> list[Path]:
+    return cgroups.directories(memberships(process, paths), paths.cgroups)
 
 
 class Worker:

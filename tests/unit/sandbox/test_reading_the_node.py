@@ -1,7 +1,7 @@
 import pytest
 
 from unpin.sandbox.cgroups import directories as cgroup_directories
-from unpin.sandbox.cgroups import leave_container
+from unpin.sandbox.cgroups import leave_pod
 from unpin.sandbox.command import expand
 from unpin.sandbox.held import portable
 from unpin.sandbox.machine import describe
@@ -35,18 +35,18 @@ def test_cgroup_v1_has_one_for_each_mounted_hierarchy(tmp_path):
     assert cgroup_directories(lines, tmp_path) == [tmp_path / "cpu,cpuacct/a", tmp_path / "systemd/b"]
 
 
-def test_under_cgroup_v2_a_container_is_left_for_a_sibling_and_only_inside_a_pod(tmp_path):
+def test_under_cgroup_v2_a_pod_is_left_for_a_sibling_and_no_other_cgroup_is(tmp_path):
     pod = tmp_path / "kubepods-burstable-pod11c45509_0655_4c4f_888a_f1b7f66f43bf.slice"
     pod.mkdir()
-    leave_container([pod / "cri-containerd-1.scope", tmp_path / "session.scope"])
-    assert list(tmp_path.rglob("cgroup.procs")) == [pod / "unpin-checkpoints/cgroup.procs"]
+    leave_pod([pod / "cri-containerd-1.scope", tmp_path / "user.slice/session.scope"])
+    assert list(tmp_path.rglob("cgroup.procs")) == [tmp_path / "unpin-checkpoints/cgroup.procs"]
 
 
 def test_a_container_that_crun_put_one_level_deeper_is_left_too(tmp_path):
     pod = tmp_path / "kubepods-pod11c45509_0655_4c4f_888a_f1b7f66f43bf.slice"
     pod.mkdir()
-    leave_container([pod / "crio-1.scope/container"])
-    assert list(tmp_path.rglob("cgroup.procs")) == [pod / "unpin-checkpoints/cgroup.procs"]
+    leave_pod([pod / "crio-1.scope/container"])
+    assert list(tmp_path.rglob("cgroup.procs")) == [tmp_path / "unpin-checkpoints/cgroup.procs"]
 
 
 def test_a_mount_point_may_hold_spaces():

@@ -1,0 +1,34 @@
+"""doomed.py POINT OPERATION CRIU INIT CGROUPS PATH...: an operation of the agent that is killed at a line.
+
+POINT counts the lines that it runs in the files that decide an actor's fate, each the first two times.
+"""
+
+import collections
+import os
+import signal
+import sys
+from pathlib import Path
+
+from unpin.sandbox import checkpoint, criu, freezer, runs
+from unpin.sandbox.node import NodePaths
+
+point, operation = int(sys.argv[1]), sys.argv[2]
+program, init, cgroups, *arguments = map(Path, sys.argv[3:])
+files = {module.__file__ for module in (checkpoint, criu, freezer, runs)}
+visits, own_pid = collections.Counter(), os.getpid()
+
+
+def trace(frame, event, _):
+    global point
+    if frame.f_code.co_filename not in files or os.getpid() != own_pid:
+        return None
+    line = frame.f_code.co_filename, frame.f_lineno
+    visits[line] += event == "line"
+    if event == "line" and visits[line] <= 2 and (point := point - 1) < 0:
+        os.kill(own_pid, signal.SIGKILL)
+    return trace
+
+
+function = {"checkpoint": checkpoint.checkpoint, "thaw": runs.thaw, "kill": runs.kill}[operation]
+sys.settrace(trace)
+function(NodePaths(program, init, cgroups, Path("/proc/self/ns/cgroup")), *arguments)

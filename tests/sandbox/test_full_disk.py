@@ -1,0 +1,117 @@
+"""A run's home on a small file system of its own, which is then filled."""
+
+import asyncio
+import errno
+import itertools
+import os
+import subprocess
+
+import pytest
+
+from tests.sandbox.actors import Actor
+from unpin.sandbox.engine import NoRoom
+
+MIB = 1 << 20
+
+
+@pytest.fixture
+def mounted(tmp_path):
+    places = []
+
+    def mount(kind, size):
+        (place := tmp_path / f"disk{len(places)}").mkdir()
+        if kind == "tmpfs":
+            subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", place], check=True)
+        else:
+            image = place.with_suffix(".img")
+            subprocess.run(["mkfs.ext4", "-qm0", image, f"{size >> 10}k"], check=True, capture_output=True)
+            subprocess.run(["mount", "-o", "loop", image, place], check=True)
+        places.append(place)
+        return place
+
+    yield mount
+    for place in places:
+        subprocess.run(["umount", "--lazy", place], check=True)
+
+
+def fill(disk):
+    """Until it has no block and no inode left."""
+    (directory := disk / "ballast").mkdir(exist_ok=True)
+    with (directory / "blocks").open("ab", buffering=0) as file:
+        for size in (MIB, 1024, 1):
+            with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):
+                while True:
+                    file.write(bytes(size))
+            os.fsync(file.fileno())
+    with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):
+        for number in itertools.count():
+            (directory / str(number)).touch()
+
+
+async def test_a_checkpoint_to_memory_needs_no_room_in_the_home(engine, worker, mounted):
+    disk, memory = mounted("ext4", 16 * MIB), mounted("tmpfs", 128 * MIB)
+    actor = await Actor(engine, disk).start(pod := worker(config={"word": "a"}))
+    await actor.ask("""
+        held = open('/config/word'); gone = open('/gone', 'w'); os.unlink('/gone')
+        Path('/dev/shm/a').write_text('shared'); Path('/note').write_text('kept')
+        libc = ctypes.CDLL(None)
+        libc.inotify_add_watch(libc.inotify_init(), b'/note', 2)""")
+    fill(disk)
+
+    with pytest.raises(NoRoom):
+        await engine.checkpoint(actor.run, disk / "snapshot")
+    await engine.checkpoint(actor.run, memory / "thawed")
+    await engine.thaw(actor.run)
+    await actor.ask("word = 'later'\n0")
+    await engine.checkpoint(actor.run, memory / "snapshot")
+    await engine.kill(actor.run)
+    await engine.discard(actor.run.home)
+
+    assert not actor.run.home.exists()
+    actor.directory = memory.parent
+    await actor.resume(pod, memory / "snapshot")
+    assert await actor.ask("word, Path('/note').read_text(), held.read()") == ["later", "kept", "a"]
+
+
+@pytest.mark.parametrize("kind", ["tmpfs", "ext4"])
+@pytest.mark.parametrize(
+    "large",
+    [
+        "kept = os.urandom(size)",
+        "Path('/large').write_bytes(os.urandom(size))",
+        "Path('/dev/shm/large').write_bytes(os.urandom(size))",
+        "kept = open('/gone', 'wb', 0); kept.write(os.urandom(size)); os.unlink('/gone')",
+        "kept = open('/config/large')",
+    ],
+)
+async def test_a_checkpoint_that_does_not_fit_raises_no_room(actor, worker, mounted, kind, large):
+    disk = mounted(kind, 24 * MIB)
+    await actor.start(worker(config={"large": b"x" * 24 * MIB if "config" in large else b""}))
+    await actor.ask(f"size = {24 * MIB}\n{large}\n0")
+    with pytest.raises(NoRoom):
+        await actor.engine.checkpoint(actor.run, disk if kind == "tmpfs" else disk / "snapshot")
+    assert {path.name for path in disk.iterdir()} <= {"lost+found"}
+    assert await actor.ask("6 * 7") == 42
+
+
+async def test_an_actor_over_its_limit_is_ended_on_a_full_disk(engine, worker, mounted):
+    disk = mounted("ext4", 16 * MIB)
+    actor = await Actor(engine, disk, storage_limit=2 * MIB).start(worker())
+    await actor.ask(f"Path('/large').write_bytes(bytes({6 * MIB}))")
+    fill(disk)
+    assert "over its ephemeral-storage limit" in (await asyncio.wait_for(engine.wait(actor.run), 20)).message
+
+
+@pytest.mark.parametrize(
+    "large",
+    [
+        "Path('/large').write_bytes(os.urandom(size))",
+        "Path('/dev/shm/large').write_bytes(os.urandom(size))",
+        "m = mmap.mmap(-1, size); m.write(os.urandom(size))\nos.fork() or (os.closerange(3, 99), time.sleep(600))",
+        "os.write(ctypes.CDLL(None).memfd_create(b'large', 0), os.urandom(size))",
+    ],
+)
+async def test_the_footprint_counts_files_and_shared_memory_once(actor, worker, large):
+    await actor.start(worker())
+    await actor.ask(f"size = {40 * MIB}\n{large}\n0")
+    assert 40 * MIB < await actor.engine.footprint(actor.run) < 70 * MIB
