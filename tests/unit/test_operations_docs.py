@@ -27,3 +27,9 @@ def test_every_reason_is_explained_and_no_other():
 def test_every_flag_of_the_operator_is_explained_and_no_other():
     explained = {cell for cell in first_column("operations.md") if cell.startswith("--")}
     assert explained == {option.opts[0] for option in operator.params}
+
+
+def test_each_test_that_the_security_page_names_exists():
+    named = re.findall(r"`([\w/]+\.py)::(\w+)`", (ROOT / "docs/security.md").read_text())
+    assert len(named) >= 10
+    assert [name for path, name in named if f"def {name}(" not in (ROOT / "tests" / path).read_text()] == []

@@ -151,7 +151,8 @@ async def _clear_nodes(cluster: Cluster) -> None:
 
     await cluster.release(await pods())
     await cluster.delete(await pods(), grace=1)  # neither kind need end on SIGTERM
-    await cluster.delete(await cluster.named("ConfigMap", _HOME, names.GUARD_OWNER))
+    for name in (names.GUARD_OWNER, names.LEFTOVERS):
+        await cluster.delete(await cluster.named("ConfigMap", _HOME, name))
     await cluster.see_off("the workers and guards to go", pods)
     await cluster.delete(await _installed(cluster, ["DaemonSet"]))
     await cluster.see_off("the agents to stop", partial(cluster.find, "Pod", _HOME, _OWN_PODS))
