@@ -81,9 +81,13 @@ class Copies:
             self.in_memory.pop(address, None)
         self._publish(address)
 
+    def touch(self, address):
+        if address in self.in_memory:
+            self.in_memory[address] = self.in_memory[address][0], self._world.now
+
     def serve(self, address, digest):
         if address in self.in_memory and (content := self.in_memory[address][0]).digest == digest:
-            self.in_memory[address] = content, self._world.now
+            self.touch(address)
             return content
         return self.read(address, digest)
 
@@ -114,6 +118,9 @@ class Copies:
         await self._agent.progress.until(lambda: not self._users[address])
         content, tried = None, []
         room = address in self._held or self._agent.disk.takes(fetch.command.size_bytes, fetch.command.vital)
+        for source in fetch.command.sources[:1]:  # for the manifest, before the disk is touched
+            if peer := self._world.agents.get(source.rpartition(":")[0]):
+                peer.copies.touch(address)
         while room and not content and (left := [s for s in fetch.command.sources if s not in tried]):
             tried.append(left[0])
             content = await self._from_peer(address, fetch, left[0].rpartition(":")[0])

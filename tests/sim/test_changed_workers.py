@@ -3,10 +3,10 @@
 import pytest
 
 from tests.sim.api_server import POD
+from tests.sim.controllers import GUARD_OWNER
 from tests.sim.drains import Drain
 from tests.sim.stage import Stage
 from tests.sim.tenant import WORKER_EDITS
-from unpin.api import names
 
 
 def warnings(stage):
@@ -78,14 +78,6 @@ def test_tolerations_that_come_as_a_scheduling_gate_is_lifted_change_nothing():
     assert [pod.uid for pod in stage.workers()] == [worker.uid]
 
 
-def test_a_template_cannot_set_the_operators_marks():
-    marks = {"labels": {names.MADE_FOR_LABEL: "x"}, "annotations": {names.DRAIN_ANNOTATION: names.RETIRING}}
-    container = {"name": "actor", "image": "app:1", "command": ["run"]}
-    stage = Stage().open("alice", template={"metadata": marks, "spec": {"containers": [container]}})
-    stage.converge()
-    assert stage.workers_made() == 1
-
-
 def test_a_controller_that_changes_every_worker_slows_the_pool_and_is_named():
     stage = Stage().open(replicas=0)
 
@@ -128,3 +120,23 @@ def test_a_worker_that_its_agent_refuses_is_replaced():
     assert stage.worker_of("alice").uid != worker.uid
     assert ["agent refused" in message for message in warnings(stage)] == [True]
     stage.converge()
+
+
+def test_a_pod_of_another_operators_kind_of_the_same_name_is_left_alone():
+    stage = Stage().open(replicas=1)
+    owner = {"apiVersion": "example.com/v1", "kind": "WorkerPool", "name": "pool", "controller": True}
+    metadata = {"name": "theirs", "ownerReferences": [owner | {"uid": GUARD_OWNER}]}
+    pod = stage.api.create(
+        POD, "default", {"metadata": metadata, "spec": {"containers": [{"name": "c", "image": "i"}]}}
+    )
+    stage.run(1500)
+    assert stage.api.by_uid[pod.uid].labels == {}
+
+
+@pytest.mark.parametrize("resources", ["2Gi", ["2Gi"], {"requests": "2Gi"}, {"requests": {"memory": []}}])
+def test_malformed_resources_hold_no_node(resources):
+    stage = Stage().open("alice", replicas=1)
+    machine = stage.machine_of("alice")
+    stage.user.change_container(stage.pool(), resources=resources)
+    drain = Drain(machine)
+    stage.until(lambda: drain.done)

@@ -139,3 +139,35 @@ def test_a_second_copy_that_keeps_failing_is_tried_ever_less_often():
     stage.pause("alice", protected=False)
     stage.run(3600)
     assert len(stage.calls_of("FetchCopy")) < 120
+
+
+def test_a_handover_does_not_end_on_a_node_that_a_drain_has_let_go():
+    stage, source = in_mid_handover()
+    drain = Drain(stage.machines[stage.calls_of("FetchCopy")[0].key[0]], keep=True)
+    stage.until(lambda: drain.done, 10)
+    stage.until_shown("alice", "Paused")
+    drain.machine.destroy()
+    stage.resume("alice")
+    assert not stage.actor("alice").holds("RolledBack")
+    assert stage.machine_of("alice") not in (source, drain.machine)
+
+
+def test_a_handover_whose_copy_keeps_failing_lets_its_actor_run_on():
+    stage = Stage().open("alice", replicas=1)
+    machine = stage.machine_of("alice")
+    machine.fill_disk()
+    for other in others(stage, machine):
+        other.disk.fails_writes = True
+    stage.want("alice", "Paused")
+    stage.until(lambda: stage.actor("alice").reason("Paused") == "CheckpointFailed", 60)
+    stage.until(lambda: stage.actor("alice").holds("Ready"), 4)
+
+
+def test_a_node_that_has_the_snapshot_needs_room_only_for_the_next_pause():
+    stage = Stage(snapshot_bytes=SLOW_TO_COPY).open("alice", replicas=1)
+    machine = stage.machine_of("alice")
+    stage.pause("alice")
+    machine.leave_room(1.3 * SLOW_TO_COPY)
+    stage.run(1)
+    stage.resume("alice")
+    assert stage.machine_of("alice") is machine

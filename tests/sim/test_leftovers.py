@@ -6,6 +6,7 @@ from tests.sim.api_server import SNAPSHOT
 from tests.sim.drains import Drain
 from tests.sim.stage import ONE_COPY, STORE, Stage
 from tests.sim.tenant import FOREIGN
+from tests.sim.test_restored_objects import lose_records, restore
 from tests.sim.user import HOME
 
 
@@ -129,3 +130,16 @@ def test_a_namespace_that_is_being_deleted_holds_no_drain():
     assert [stage.actor(name).reason() for name in ("alice", "bob")] == ["Deleting"] * 2
     stage.converge()
     assert not copies(stage)
+
+
+def test_a_note_of_a_lost_node_does_not_make_a_loss_of_records_pass_for_a_deletion():
+    stage = Stage().open("alice", replicas=1)
+    stage.pause("alice")
+    lost = stage.machines[min(stage.holders("alice") - {"node1"})]
+    lost.destroy()
+    lost.delete_node()
+    stage.settle()
+    assert stage.api.leftovers
+    restore(stage, lose_records(stage), "velero")
+    stage.settle()
+    assert (stage.actor("alice").reason(), len(copies(stage))) == ("RecoveryNeeded", 2)

@@ -8,13 +8,12 @@ from unpin.api.snapshot import Stored
 
 
 class Leftover(Model):
-    """This cluster had a record of the snapshot. So if it has none later, the snapshot was deleted."""
-
     namespace: DnsLabel
     id: Id
     actor: str = ""  # whose state it is
     disks: tuple[str, ...] = ()  # that may hold a copy
     store: Stored | None = None
+    deleted: bool = False  # the operator saw its Snapshot or its actor deleted
     since: float  # seconds since 1970
 
 

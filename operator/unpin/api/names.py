@@ -25,6 +25,7 @@ TEMPLATE_LABEL = f"{GROUP}/template"
 SLOTS_LABEL = f"{GROUP}/slots"
 MADE_FOR_LABEL = f"{GROUP}/made-for"  # on a worker started for snapshots that the template no longer fits
 REPLACES_LABEL = f"{GROUP}/replaces"  # on the one replacement of a worker that never got ready
+CHANGED_LABEL = f"{GROUP}/changed"  # on a worker that was found changed, so that undoing that is not enough
 WORKER_LABELS = (
     *(ROLE_LABEL, POOL_LABEL, REVISION_LABEL, TEMPLATE_LABEL),
     *(SLOTS_LABEL, MADE_FOR_LABEL, REPLACES_LABEL),

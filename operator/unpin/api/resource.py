@@ -5,9 +5,11 @@ from typing import Literal
 from pydantic import AwareDatetime
 
 from unpin.api.model import Model
+from unpin.api.names import API_VERSION, GROUP
 
 
 class Owner(Model):
+    api_version: str = API_VERSION
     kind: str
     name: str
     uid: str
@@ -30,9 +32,9 @@ class Metadata(Model):
         return self.deletion_timestamp is not None
 
     def controller(self, kind: str) -> Owner | None:
-        return next(
-            (owner for owner in self.owner_references if owner.controller and owner.kind == kind), None
-        )
+        """Of one of unpin's kinds. Another operator may have a kind of the same name."""
+        ours = (owner for owner in self.owner_references if owner.api_version.startswith(f"{GROUP}/"))
+        return next((owner for owner in ours if owner.controller and owner.kind == kind), None)
 
 
 class Condition(Model):

@@ -27,19 +27,17 @@ def decide(view: View, key: Key, now: float) -> Plan:
 
 
 def remove(view: View, pod: Pod, change: str, now: float, plan: Plan) -> None:
-    watched = pod.labels.get(names.ROLE_LABEL) == Role.WORKER
+    is_news = names.CHANGED_LABEL not in pod.labels and not pod.metadata.deleting
     occupied = bool(taken_slots(view, pod, None))
-    if not watched or (occupied and not pod.retiring and not pod.metadata.deleting):
-        marks = {names.DRAIN_ANNOTATION: names.RETIRING}
-        plan.add(Patch(pod, {"labels": {names.ROLE_LABEL: Role.WORKER}, "annotations": marks}))
+    if not occupied and not pod.metadata.deleting:
+        grace = None if _may_run_actors(view, pod) else _GRACE_WHEN_EMPTY
+        plan.add(Confirm(pod.key, pod), Delete(pod, grace))
+    elif is_news or pod.labels.get(names.ROLE_LABEL) != Role.WORKER:
+        # The role brings it back into the watch. Annotations would not do: a tenant can fill them up.
+        plan.add(Patch(pod, {"labels": {names.ROLE_LABEL: Role.WORKER, names.CHANGED_LABEL: "true"}}))
     elif occupied:
         plan.look_again(now + _LOOK_AGAIN_AFTER)
-        return
-    elif not pod.metadata.deleting:
-        plan.add(
-            Confirm(pod.key, pod), Delete(pod, None if _may_run_actors(view, pod) else _GRACE_WHEN_EMPTY)
-        )
-    if not pod.retiring and not pod.metadata.deleting and (pool := view.pool(pod.pool)):
+    if is_news and (pool := view.pool(pod.pool)):
         message = f"Worker {pod.metadata.name} takes no actor, and is replaced: {change}."
         changes = WorkerChanges(_in_a_row(view, pod, now), now, message)
         plan.add(NoteChange(pod.pool, changes), Notify(pool, Reason.WORKER_CHANGED, message, warning=True))

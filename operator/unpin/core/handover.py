@@ -10,6 +10,8 @@ from unpin.core.conditions import sized
 from unpin.core.lineage import pool_key, run_id, snapshot_name
 from unpin.core.situation import Situation
 
+_MOST_TRIES_ON_A_NODE = 4  # every other node has had its turn by then
+
 
 def has_a_taker(it: Situation) -> bool:
     homes = it.view.homes(pool_key(it.actor))
@@ -34,12 +36,12 @@ def copy_in_memory(it: Situation) -> CopyReport | None:
 
 
 def is_on_disk(it: Situation) -> bool:
-    """Whether the frozen actor's own state is verified on another node, which is held if it can be."""
+    """Whether the frozen actor's own state is verified on a node that stays, and is held if it can be."""
     snapshot, copy = snapshot_of(it), copy_in_memory(it)
     if snapshot is None or copy is None or snapshot.status.digest != copy.digest:
         return False
-    holders = retention.verified_on(it.view, snapshot, snapshot.status.copies)
-    return any(not it.view.site(node).awaits_guard for node in holders)
+    holders = map(it.view.site, retention.verified_on(it.view, snapshot, snapshot.status.copies))
+    return any(not site.leaving and not site.awaits_guard for site in holders)
 
 
 def obstacle(it: Situation) -> str:
@@ -47,12 +49,17 @@ def obstacle(it: Situation) -> str:
     snapshot = snapshot_of(it)
     if not it.run.handover or it.run.handover.finishing or not snapshot or not snapshot.status.digest:
         return ""
-    if any(copy.state in (CopyState.TRANSFERRING, CopyState.VERIFIED) for copy in snapshot.status.copies):
+    coming = (CopyState.TRANSFERRING, CopyState.VERIFIED)
+    copies = [copy for copy in snapshot.status.copies if copy.state in coming]
+    if any(not copy.transfer or copy.transfer.attempt <= _MOST_TRIES_ON_A_NODE for copy in copies):
         return ""
-    return (
-        f"the disk of node {it.run.node} is full, and no other node has room for "
-        f"{sized(snapshot.status.size_bytes or 0)}"
+    size = sized(snapshot.status.size_bytes or 0)
+    cause = (
+        f"the copy to {copies[0].node} fails: {copies[0].message}"
+        if copies
+        else f"no other node has room for {size}"
     )
+    return f"the disk of node {it.run.node} is full, and {cause}"
 
 
 def last_snapshot(it: Situation) -> str | None:

@@ -39,13 +39,23 @@ def may_yet_pause(view: View, address: Address) -> bool:
     return any(run and run.state not in (RunState.PAUSED, RunState.ENDED) for run in runs)
 
 
+def _living_actor(view: View, leftover: Leftover) -> PausedActor | None:
+    actor = view.actor(leftover.namespace, leftover.actor)
+    own = actor and leftover.id == run_id(actor.metadata.uid, number_of(leftover.id))
+    return actor if actor and own and not actor.metadata.deleting else None
+
+
 def is_wanted(view: View, leftover: Leftover) -> bool:
     """Whether its actor lives, and has no later snapshot."""
-    actor, number = view.actor(leftover.namespace, leftover.actor), number_of(leftover.id)
-    if actor is None or actor.metadata.deleting or leftover.id != run_id(actor.metadata.uid, number):
+    if (actor := _living_actor(view, leftover)) is None:
         return False
     current = actor.status.snapshot
-    return not (current and is_own(actor, current) and number_of(current) > number)
+    return not (current and is_own(actor, current) and number_of(current) > number_of(leftover.id))
+
+
+def may_be_collected(view: View, leftover: Leftover) -> bool:
+    """Of one that no Snapshot stands for. That alone may be a loss of records, and not a deletion."""
+    return not is_wanted(view, leftover) if _living_actor(view, leftover) else leftover.deleted
 
 
 def awaits_its_snapshot(view: View, leftover: Leftover) -> bool:
@@ -93,6 +103,17 @@ def after_deletion(view: View, obj: Object, now: float) -> Iterator[Leftover]:
         return
     if names.FINALIZER in obj.metadata.finalizers and not view.is_leading():
         return
+    for leftover in (*_noted_before(view, obj), *_unconfirmed(view, obj, now)):
+        yield leftover.but(deleted=True)
+
+
+def _noted_before(view: View, obj: Snapshot | PausedActor) -> list[Leftover]:
+    if isinstance(obj, Snapshot):
+        return list(filter(None, [view.leftovers.get((obj.metadata.namespace, snapshot_id(obj)))]))
+    return [leftover for leftover in view.leftovers.values() if leftover.id.startswith(obj.metadata.uid)]
+
+
+def _unconfirmed(view: View, obj: Snapshot | PausedActor, now: float) -> Iterator[Leftover]:
     places = _places(obj)
     id_ = snapshot_id(obj) if isinstance(obj, Snapshot) else next(iter(places), ("", ""))[0]
     address, disks = (obj.metadata.namespace, id_), {disk for _, disk in places}
@@ -120,7 +141,8 @@ def _still_stored(view: View, snapshot: Snapshot) -> Stored | None:
 def add(view: View, new: Leftover) -> None:
     """When there are too many the oldest is forgotten, and its copies are then merely unknown."""
     if old := view.leftovers.pop((new.namespace, new.id), None):
-        new = new.but(disks=tuple(sorted({*old.disks, *new.disks})), store=new.store or old.store)
+        disks = tuple(sorted({*old.disks, *new.disks}))
+        new = new.but(disks=disks, store=new.store or old.store, deleted=old.deleted or new.deleted)
     view.leftovers[new.namespace, new.id] = new
     if len(view.leftovers) > MOST:
         del view.leftovers[next(iter(view.leftovers))]

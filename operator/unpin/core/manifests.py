@@ -43,8 +43,10 @@ def _times(quantity: object, factor: int) -> str:
     return re.sub(r"^\+?(\d+\.?\d*|\.\d+)", lambda number: f"{Decimal(number[1]) * factor:f}", str(quantity))
 
 
-def _resources_for(slots: int, resources: Json) -> Json:
-    each = {part: resources[part] for part in ("requests", "limits") if resources.get(part)}
+def _resources_for(slots: int, resources: object) -> object:
+    if not isinstance(resources, dict):
+        return resources
+    each = {part: resources[part] for part in ("requests", "limits") if isinstance(resources.get(part), dict)}
     return resources | {
         part: {name: _times(quantity, slots) for name, quantity in amounts.items()}
         for part, amounts in each.items()
@@ -56,12 +58,6 @@ def _chooses_istio(template: Json) -> bool:
     return _ISTIO_INJECT in (template.get("annotations") or {}) or "istio.io/rev" in (
         template.get("labels") or {}
     )
-
-
-def _without_marks(given: Json | None) -> Json:
-    """A template must not say what the operator reads as its own word."""
-    marks = (*names.WORKER_LABELS, names.DRAIN_ANNOTATION, names.SEAL_ANNOTATION)
-    return {name: value for name, value in (given or {}).items() if name not in marks}
 
 
 def worker(
@@ -89,7 +85,7 @@ def worker(
         "ownerReferences": owned_by(pool),
         "labels": {
             **(_NO_ISTIO if shared and not _chooses_istio(template) else {}),
-            **_without_marks(template.get("labels")),
+            **(template.get("labels") or {}),
             **NO_BACKUP,
             names.ROLE_LABEL: Role.WORKER,
             names.POOL_LABEL: pool.metadata.name,
@@ -101,7 +97,7 @@ def worker(
         "annotations": {
             **_SAFE_TO_EVICT,
             **(_NO_LINKERD if shared else {}),
-            **_without_marks(template.get("annotations")),
+            **(template.get("annotations") or {}),
             names.CONTAINER_ANNOTATION: actor["name"],
         },
     }

@@ -104,10 +104,9 @@ def _stake(view: View, site: Site, now: float, plan: Plan) -> Stake:
     stake.unrecorded_runs = any(run.state in _LIVE_RUNS for run in runs) or any(
         reservation.node == site.name for reservation in view.ledger.reservations.values()
     )
-    for leftover in reversed(view.leftovers.values()):
-        if now >= (due := leftover.since + _SNAPSHOT_IS_MADE_AGAIN_WITHIN):
-            break
-        if site.disk in leftover.disks and leftovers.awaits_its_snapshot(view, leftover):
+    for leftover in view.leftovers.values():
+        due = leftover.since + _SNAPSHOT_IS_MADE_AGAIN_WITHIN
+        if now < due and site.disk in leftover.disks and leftovers.awaits_its_snapshot(view, leftover):
             stake.unrecorded_runs = True
             plan.look_again(min(due, now + 1))
     for snapshot in view.snapshots(By.SNAPSHOTS_ON_NODE, site.name):

@@ -8,7 +8,7 @@ from unpin.api.actor import Handover, LossPolicy, Run, Setback, Waiting, WantedS
 from unpin.api.agent import EndCause, Holding, RunReport, RunState
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import CopyState, Snapshot
-from unpin.core import handover, placement, restored
+from unpin.core import handover, placement, restored, retention, room
 from unpin.core.conditions import MAX_MESSAGE, Verdict, moment
 from unpin.core.ledger import By, Reservation
 from unpin.core.lineage import number_of, pool_key, snapshot_name
@@ -101,9 +101,14 @@ def _waiting(it: Situation) -> Step | None:
         return Step(Event.PAUSE_WANTED, {"setback": None})
     if not can_be_placed(it):
         return None
-    candidates = placement.open_workers(it.workers, it.needs)
+    needs, candidates = it.needs, placement.open_workers(it.workers, it.needs)
+    if not candidates and needs and it.snapshot:
+        # A node that has the copy already needs room only for the next pause.
+        needs = needs.but(room_bytes=room.to_resume(it.snapshot.status.size_bytes or 0, has_copy=True))
+        holders = retention.verified_on(it.view, it.snapshot, it.snapshot.status.copies)
+        candidates = [each for each in placement.open_workers(it.workers, needs) if each.site.name in holders]
     waiter = queue_entry(it).since.timestamp(), key_of(it.actor)
-    if not placement.has_turn(it.view, pool_key(it.actor), it.workers, it.needs, waiter):
+    if not candidates or not placement.has_turn(it.view, pool_key(it.actor), it.workers, needs, waiter):
         return None
     worker = placement.choose(
         it.view, candidates, it.snapshot, it.status.setback.node if it.status.setback else ""

@@ -200,14 +200,14 @@ def collect(view: View, address: Address, now: float) -> Plan:
     plan, leftover = Plan(), view.leftovers.get(address)
     if leftover is None:
         return plan
-    holders, store = leftovers.holders(view, address), leftover.store
+    holders, store, deleted = leftovers.holders(view, address), leftover.store, leftover.deleted
     commands: list[Tell] = []
     if snapshots := view.snapshots(By.SNAPSHOT_WITH_ID, address):
         status = snapshots[0].status
         if store and status.object_store and status.object_store.url == store.url:
             store = None
-        settled = bool(status.digest)
-    elif leftovers.is_wanted(view, leftover) or leftovers.may_yet_pause(view, address):
+        settled, deleted = bool(status.digest), deleted and snapshots[0].metadata.deleting
+    elif not leftovers.may_be_collected(view, leftover) or leftovers.may_yet_pause(view, address):
         settled = False
         plan.look_again(now + UPKEEP_EVERY)
     else:
@@ -228,8 +228,8 @@ def collect(view: View, address: Address, now: float) -> Plan:
         return plan
     if now < due:
         plan.look_again(due)
-    if store != leftover.store:
-        plan.add(NoteLeftover(address, leftover.but(store=store)))
+    if (store, deleted) != (leftover.store, leftover.deleted):
+        plan.add(NoteLeftover(address, leftover.but(store=store, deleted=deleted)))
     plan.add(*commands)
     return plan
 
@@ -281,7 +281,9 @@ def upkeep(view: View, key: Key, now: float) -> Plan:
         if useless and connected:
             plan.add(Tell(node, DeleteCopy(namespace=copy.namespace, id=copy.id)))
     noted = (view.leftovers.get(address) for address in sizes)
-    collected = {(each.namespace, each.id) for each in noted if each and not leftovers.is_wanted(view, each)}
+    collected = {
+        (each.namespace, each.id) for each in noted if each and leftovers.may_be_collected(view, each)
+    }
     unknown = frozenset("/".join(address) for address in sizes.keys() - collected)
     before = view.unknown_copies.get(node, frozenset())
     if unknown != before or sizes != view.unclaimed.on(node):

@@ -90,7 +90,10 @@ def checked(view: View, pod: Pod, earlier: Pod | None) -> Pod:
     pod = replace(pod, pool_name=pool_name, change="", unsealed=False)
     if pod.labels.get(names.ROLE_LABEL) != Role.WORKER:
         return replace(pod, change="its labels changed after it was made")
-    if not (change := difference(view, pod)):
+    change = difference(view, pod)
+    if names.CHANGED_LABEL in pod.labels:
+        return replace(pod, change=change or "it was changed after it was made")
+    if not change:
         return pod
     pool, owner = view.pool(pod.pool), pod.metadata.controller(Kind.POOL)
     if pool is None or owner is None or owner.uid != pool.metadata.uid:

@@ -16,7 +16,7 @@ async def workers(cluster: Cluster) -> list[Json]:
 
 async def running(cluster: Cluster) -> list[Json]:
     """With no operator a status may be stale, so the worker has to exist too."""
-    pods = {address(pod)[1:] for pod in await workers(cluster)}
+    pods = {address(pod)[1:] for pod in await cluster.find("Pod", selector=names.ROLE_LABEL)}
     actors = await cluster.find("PausedActor")
     return [a for a in actors if (a["metadata"]["namespace"], a.get("status", {}).get("worker")) in pods]
 
