@@ -28,6 +28,7 @@ def node_paths(tmp_path_factory):
         init=target / "usr/local/bin/unpin-init",
         cgroups=Path("/sys/fs/cgroup"),
         cgroup_namespace=Path(f"/proc/{os.getpid()}/ns/cgroup"),
+        locks=target / "locks",
     )
 
 
@@ -75,11 +76,18 @@ async def engine(paths):
 
 
 @pytest.fixture
+async def impatient(paths, tmp_path):
+    """An actor whose engine soon gives up on a step that does not end."""
+    async with CriuEngine(replace(paths, patience=2)) as engine:
+        yield Actor(engine, tmp_path)
+
+
+@pytest.fixture
 def worker(tmp_path, paths, python_image):
     made = []
 
-    def make(layers=python_image, **options):
-        made.append(Container(tmp_path, layers, paths.init.with_name("unpin-idle"), **options))
+    def make(layers=python_image, idle=None, **options):
+        made.append(Container(tmp_path, layers, idle or paths.idle, **options))
         return made[-1]
 
     yield make

@@ -9,6 +9,7 @@ import os
 import secrets
 import shutil
 import subprocess
+import textwrap
 import time
 from pathlib import Path
 
@@ -21,6 +22,24 @@ NO_UNSHARE = {
     "defaultAction": "SCMP_ACT_ALLOW",
     "syscalls": [{"names": ["unshare", "keyctl"], "action": "SCMP_ACT_ERRNO"}],
 }
+# What a tenant's own programs begin with.
+TOOLS = """
+import ctypes, fcntl, os, signal, struct, time
+from pathlib import Path
+NEWNS, NEWUSER, NEWPID, NEWNET, BIND, REC = 0x20000, 0x10000000, 0x20000000, 0x40000000, 0x1000, 0x4000
+libc = ctypes.CDLL(None, use_errno=True)
+def call(name, *words):
+    words = [w.encode() if isinstance(w, str) else ctypes.c_long(w) if isinstance(w, int) else w for w in words]
+    assert (result := getattr(libc, name)(*words)) >= 0, (name, os.strerror(ctypes.get_errno()))
+    return result
+def unshare(flags):
+    call("unshare", NEWUSER | flags)
+    for name, text in (("setgroups", "deny"), ("uid_map", "0 0 1"), ("gid_map", "0 0 1")):
+        Path("/proc/self", name).write_text(text)
+def stay():
+    print("staying", flush=True)
+    time.sleep(600)
+"""
 _numbers = itertools.count(1)
 
 
@@ -48,6 +67,10 @@ class ConfigVolume:
             shutil.rmtree(directory)
 
 
+def script(code):
+    return f"#!/usr/bin/env python{TOOLS}{textwrap.dedent(code)}\n"
+
+
 def _bind(source, destination, mode="ro"):
     return {"type": "bind", "source": str(source), "destination": destination, "options": ["rbind", mode]}
 
@@ -72,13 +95,20 @@ class Container:
         image_volume=None,
         cgroups=True,
         memory=None,
+        prelude=None,
+        more_capabilities=(),
     ):
-        self.id = secrets.token_hex(32)
+        """`prelude` is Python that a tenant has put in place of the idle program, and that then executes it."""
+        self.id, self._left = secrets.token_hex(32), []
         self.directory = directory = directory / self.id[:8]
         self.address = f"192.0.2.{next(_numbers) % 250 + 1}"
         for name in ("rootfs", "fs", "work", "idle"):
             (directory / name).mkdir(parents=True)
-        shutil.copy(idle, directory / "idle")
+        shutil.copy(idle, directory / "idle/unpin-idle")
+        if prelude:
+            shutil.copy(idle, directory / "idle/true-unpin-idle")
+            code = f"idle = os.open('/.unpin/true-unpin-idle', 0)\n{textwrap.dedent(prelude)}\n"
+            (directory / "idle/unpin-idle").write_text(script(f"{code}os.execve(idle, ['idle'], os.environ)"))
         for name in ("hosts", "hostname", "resolv.conf", "termination-log"):
             (directory / name).write_text(f"# {self.address}\n")
             (directory / name).chmod(0o666)
@@ -102,7 +132,7 @@ class Container:
             self.config = ConfigVolume(directory / "config", config)
             mounts.append(_bind(self.config.path, "/config"))
             mounts += [_bind((self.config.path / n).resolve(), at) for at, n in (sub_paths or {}).items()]
-        capabilities = [] if restricted else DEFAULT_CAPABILITIES
+        capabilities = [] if restricted else DEFAULT_CAPABILITIES + [f"CAP_{n}" for n in more_capabilities]
         kinds = ["pid", "ipc", "uts", "mount"]
         spec = {
             "ociVersion": "1.0.2",
@@ -128,7 +158,7 @@ class Container:
             },
         }
         (directory / "config.json").write_text(json.dumps(spec))
-        script = """
+        boot = """
             mount -t overlay overlay -o "lowerdir=$1,upperdir=$PWD/fs,workdir=$PWD/work,volatile" rootfs
             ip link set lo up; ip link add eth0 type veth peer name other
             ip address add "$2/24" dev eth0; ip link set eth0 up; ip link set other up
@@ -138,7 +168,7 @@ class Container:
         lower = ":".join(map(str, layers))
         with (directory / "output").open("w") as output:
             self.runtime = subprocess.Popen(
-                ["unshare", "--mount", "--net", "sh", "-ec", script, "-", lower, self.address, self.id],
+                ["unshare", "--mount", "--net", "sh", "-ec", boot, "-", lower, self.address, self.id],
                 cwd=directory,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -152,7 +182,7 @@ class Container:
         if not (self.directory / "pid").exists():
             return False
         self.pid = int((self.directory / "pid").read_text())
-        return os.readlink(f"/proc/{self.pid}/exe").endswith("unpin-idle")
+        return os.readlink(f"/proc/{self.pid}/exe").endswith("unpin-idle") or "staying" in self.output()
 
     def cgroup(self, name):
         root, own = Path("/sys/fs/cgroup"), f"unpin-test-{self.id}/{name}"
@@ -161,9 +191,20 @@ class Container:
     def pids(self, slot):
         return self.cgroup(f"{slot}/cgroup.procs").read_text().split()
 
-    def execute(self, script, check=True):
+    def runc(self, verb, *arguments):
+        return ["runc", "--root", self.directory / "runc", verb, self.id, *arguments]
+
+    def leave_running(self, code):
+        """Python that is started by kubectl exec, and ends with `stay()`."""
+        command = self.runc("exec", "python", "-c", script(code))
+        self._left.append(
+            process := subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+        )
+        assert process.stdout.readline() == b"staying\n"
+
+    def execute(self, shell, check=True):
         """As kubectl exec does."""
-        command = ["runc", "--root", self.directory / "runc", "exec", self.id, "sh", "-ec", script]
+        command = self.runc("exec", "sh", "-ec", shell)
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
         assert not (check and done.returncode), done.stderr
         return done.stdout
@@ -173,5 +214,7 @@ class Container:
 
     def remove(self):
         if self.runtime.poll() is None:
-            subprocess.run(["runc", "--root", self.directory / "runc", "kill", self.id, "KILL"], check=False)
+            subprocess.run(self.runc("kill", "KILL"), check=False)
             self.runtime.wait(30)
+        while self._left:
+            self._left.pop().communicate()

@@ -5,10 +5,23 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from unpin.sandbox import cgroups, criu, files, freezer, held, images, labels, linux, outsiders, storage
+from unpin.sandbox import (
+    cgroups,
+    criu,
+    files,
+    freezer,
+    held,
+    images,
+    labels,
+    linux,
+    namespaces,
+    outsiders,
+    storage,
+)
 from unpin.sandbox.engine import CheckpointFailed, NoRoom, SandboxError
 from unpin.sandbox.held import Held
 from unpin.sandbox.images import Image
+from unpin.sandbox.namespaces import Foreign, Namespaces
 from unpin.sandbox.node import NodePaths
 from unpin.sandbox.process import Process
 from unpin.sandbox.records import RunRecord, SnapshotRecord
@@ -54,8 +67,19 @@ def _lacks_room(error: BaseException, into: Path) -> bool:
     return False
 
 
+def _namespaces_of(init: Process) -> Namespaces:
+    """A restore would make them anew as root, with whatever the actor had put there."""
+    try:
+        found = Namespaces(init, *namespaces.ALL)
+        namespaces.check_user(init)
+    except Foreign as namespace:
+        raise CheckpointFailed(f"the actor's init has moved to {namespace}") from None
+    return found
+
+
 def _write(paths: NodePaths, home: Path, record: RunRecord, init: Process, into: Path) -> None:
-    mounts = [mount.path for mount in borrowed(init)]
+    inside = _namespaces_of(init)
+    mounts = [mount.path for mount in borrowed(inside.mounts)]
     log, status = (held.external_key(init.proc / "fd" / fd) for fd in "34")
     options = [
         f"--tree={init.pid}",
@@ -66,7 +90,7 @@ def _write(paths: NodePaths, home: Path, record: RunRecord, init: Process, into:
         *(f"--external={key}" for key in (log, status)),
     ]
     into.mkdir(mode=0o700, parents=True, exist_ok=True)
-    holding = _dump(paths, record, init, into / "images", options)
+    holding = _dump(paths, record, init, inside, into / "images", options)
     if not (into / _COMMAND_MEMORY).exists():  # such a snapshot would replace a good one, and never run
         raise CheckpointFailed("the actor has ended")
     used = _storage_used(home, record, init)
@@ -84,7 +108,7 @@ def _write(paths: NodePaths, home: Path, record: RunRecord, init: Process, into:
 
 
 def _storage_used(home: Path, record: RunRecord, init: Process) -> int:
-    if (used := storage.used(home / "upper", init)) > record.storage_limit:
+    if (used := storage.used(home, init)) > record.storage_limit:
         raise CheckpointFailed(storage.excess(used, record.storage_limit))
     return used
 
@@ -97,14 +121,21 @@ def _watchable(init: Process) -> list[str]:
 
 
 def _dump(
-    paths: NodePaths, record: RunRecord, init: Process, directory: Path, options: list[str]
+    paths: NodePaths,
+    record: RunRecord,
+    init: Process,
+    inside: Namespaces,
+    directory: Path,
+    options: list[str],
 ) -> dict[Held, Path]:
     """CRIU must be told of held files before it stops the actor, so go again if it opened one meanwhile."""
 
     def share_namespaces() -> None:  # CRIU leaves out those that it shares with the actor
-        os.setns(init.fd, os.CLONE_NEWNET | linux.CLONE_NEWCGROUP)
+        for kind in ("net", "cgroup"):
+            os.setns(inside.fds[kind])
 
     def freeze(_: Process) -> None:
+        _namespaces_of(init)  # only now can it no longer move
         if outsiders.find(init, paths):
             raise CheckpointFailed("a command that is no child of the actor keeps running inside it")
         freezer.freeze(init, paths)
@@ -113,14 +144,14 @@ def _dump(
         process.kill()
     work = linux.memory_directory()  # the home's disk may be full
     owner = (record.confinement.uid, record.confinement.gid)
-    context = labels.file_context(init.mounts["/"])
-    declared = set(held.survey(init, record.stage_device))
+    context = labels.file_context(inside.mounts["/"])
+    declared = set(held.survey(init, inside.mounts, record.stage_device))
     for _ in range(_ATTEMPTS):
         directory.mkdir()
         externals = [f"--external={each.key}" for each in declared]
         arguments = [*options, *externals]
         criu.run(paths, "dump", directory, work, arguments, freeze, owner, share_namespaces, context=context)
-        holding = held.survey(init, record.stage_device)
+        holding = held.survey(init, inside.mounts, record.stage_device)
         if not (late := set(holding) - declared):
             return holding
         declared |= late

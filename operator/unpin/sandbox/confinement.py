@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from unpin.sandbox import labels
-from unpin.sandbox.engine import LaunchFailed
+from unpin.sandbox import labels, linux, namespaces
+from unpin.sandbox.engine import LaunchFailed, WorkerRefused
 from unpin.sandbox.linux import call, leave_keyring
 from unpin.sandbox.process import Process
 
 _PR_SET_KEEPCAPS, _PR_SET_SECCOMP, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS, _PR_CAP_AMBIENT = 8, 22, 24, 38, 47
+_PR_SET_DUMPABLE, _CAP_SETGID, _CAP_SETUID = 4, 6, 7
 _AMBIENT_RAISE, _SECCOMP_MODE_FILTER, _CAPABILITY_VERSION_3 = 2, 2, 0x20080522
 _PTRACE_DETACH, _PTRACE_SEIZE, _PTRACE_INTERRUPT, _PTRACE_SECCOMP_GET_FILTER = 17, 0x4206, 0x4207, 0x420C
 _WAIT_ALL = 0x40000000
@@ -34,13 +35,19 @@ _NO_IO_URING = b"".join(
 )
 
 
-def _seccomp_filters(process: Process) -> list[str]:
-    count = int(process.status.get("Seccomp_filters", process.status["Seccomp"])[0])
+def _seccomp_filters(process: Process, count: int, patience: float) -> list[str]:
+    """The oldest first."""
     if not count:
         return []
-    call("ptrace", _PTRACE_SEIZE, process.pid, 0, 0)
+    try:
+        call("ptrace", _PTRACE_SEIZE, process.pid, 0, 0)
+    except PermissionError:
+        if process.status_now()["TracerPid"] == ["0"]:
+            raise
+        raise WorkerRefused("another process is tracing the worker's first process") from None
     call("ptrace", _PTRACE_INTERRUPT, process.pid, 0, 0)
-    status = os.waitpid(process.pid, _WAIT_ALL)[1]
+    with linux.deadline(patience, WorkerRefused("the worker's first process does not stop to be examined")):
+        status = os.waitpid(process.pid, _WAIT_ALL)[1]
     try:
         programs = []
         for index in range(count):
@@ -67,19 +74,27 @@ class Confinement:
     oom_score: str
 
     @classmethod
-    def of(cls, idle: Process) -> Self:
-        if idle.namespace("user") != os.readlink("/proc/self/ns/user"):
-            raise LaunchFailed(
-                "the worker has its own user namespace (hostUsers: false), which is unsupported"
-            )
-        status = idle.status
+    def of(cls, idle: Process, patience: float) -> Self:
+        """A process can only lessen these, unless it makes a user namespace. Then this raises Foreign."""
+        status = idle.status_now()
+        confinement = cls._read(idle, status, patience)
+        namespaces.check_user(idle)
+        # A tenant's filter could fake the calls that drop privileges. It can add one only under
+        # no_new_privs, and then the filters are loaded last.
+        if idle.status_now()["NoNewPrivs"] != status["NoNewPrivs"]:
+            raise WorkerRefused("the worker's first process changed its privileges while they were read")
+        return confinement
+
+    @classmethod
+    def _read(cls, idle: Process, status: dict[str, list[str]], patience: float) -> Self:
+        filters = int(status.get("Seccomp_filters", status["Seccomp"])[0])
         return cls(
             uid=int(status["Uid"][0]),
             gid=int(status["Gid"][0]),
             groups=[int(group) for group in status["Groups"]],
             capabilities={name: int(status[name][0], 16) for name in _CAPABILITY_SETS},
             no_new_privileges=status["NoNewPrivs"] == ["1"],
-            filters=_seccomp_filters(idle),
+            filters=_seccomp_filters(idle, filters, patience),
             label=labels.label_of(idle),
             limits=[
                 [
@@ -102,6 +117,28 @@ class Confinement:
             ),
             "privilege escalation": worker.no_new_privileges and not self.no_new_privileges,
             "no seccomp filter": bool(worker.filters) and not self.filters,
+        }
+        return [name for name, exceeds in checks.items() if exceeds]
+
+    def check_privileges(self, process: Process) -> None:
+        """CRIU asks a process for its credentials from inside, where a tenant can forge the answer."""
+        for thread in [] if process.is_zombie() else process.threads():
+            status = process.status if thread.name == str(process.pid) else process.status_now(thread.name)
+            if excess := self._beyond_reach(status):
+                raise LaunchFailed(f"the snapshot has more privilege than this worker: {', '.join(excess)}")
+
+    def _beyond_reach(self, status: dict[str, list[str]]) -> list[str]:
+        """What a thread has that one confined like this could not have gained, even by a set-uid program."""
+        own, fixed = self.capabilities, self.no_new_privileges
+        any_set = own["CapPrm"] | own["CapInh"] | own["CapBnd"]
+        usable = own["CapPrm"] if fixed else any_set
+        ceilings = dict.fromkeys(_CAPABILITY_SETS, usable) | {"CapInh": any_set, "CapBnd": own["CapBnd"]}
+        users, groups = set(map(int, status["Uid"])), set(map(int, status["Gid"] + status["Groups"]))
+        checks = {
+            "another user": fixed and not usable >> _CAP_SETUID & 1 and users != {self.uid},
+            "more groups": fixed and not usable >> _CAP_SETGID & 1 and not groups <= {self.gid, *self.groups},
+            "more capabilities": any(int(status[name][0], 16) & ~most for name, most in ceilings.items()),
+            "privilege escalation": fixed and status["NoNewPrivs"] != ["1"],
         }
         return [name for name, exceeds in checks.items() if exceeds]
 
@@ -147,6 +184,7 @@ class Confinement:
         os.setgroups(self.groups)
         os.setresgid(self.gid, self.gid, self.gid)
         os.setresuid(self.uid, self.uid, self.uid)
+        call("prctl", _PR_SET_DUMPABLE, 0, 0, 0, 0)  # until exec, it still has the agent's descriptors
         words = [
             self.capabilities[n] >> shift & 0xFFFFFFFF for shift in (0, 32) for n in _CAPABILITY_SETS[:3]
         ]

@@ -138,7 +138,7 @@ class Engine(Protocol):
     async def start(self, launch: Launch) -> Run:
         """Return once the command has been executed. One that then exits at once shows in `wait`.
 
-        Raises WorkerUnusable or LaunchFailed, and then leaves no process.
+        Raises WorkerUnusable, such as WorkerRefused, or LaunchFailed, and then leaves no process.
         """
 
     async def restore(

@@ -1,11 +1,12 @@
 """Copying files that an untrusted process owns, and may be changing."""
 
+import errno
 import os
-import shutil
 import stat
 import subprocess
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from unpin.sandbox import linux
@@ -14,6 +15,7 @@ from unpin.sandbox.linux import Flag
 
 # It keeps whiteouts, holes, hard links, owners and extended attributes.
 _COPY = ("cp", "--archive", "--preserve=xattr", "--reflink=auto", "-T", "--")
+_CHUNK, _DEPTH = 1 << 20, 64
 
 
 @contextmanager
@@ -57,23 +59,45 @@ def remove(directory: Path) -> None:
     _run("rm", "-rf", "--one-file-system", "--", *doomed)  # unlike rmtree, at any depth
 
 
-def mirror(source: int, target: Path, *, devices: bool = False) -> None:
+@dataclass
+class Allowance:
+    """What `mirror` may still copy. A file or a directory can grow as fast as it is read."""
+
+    size: int
+    entries: int = 10_000
+
+
+def _copy_bytes(source: str, target: Path, allowance: Allowance) -> None:
+    # A lease on the file would hold up the open, and some files under /sys the read.
+    with linux.opened(source, os.O_RDONLY | os.O_NONBLOCK) as fd, target.open("xb") as copy:
+        while chunk := os.read(fd, _CHUNK):
+            allowance.size -= len(chunk)
+            if allowance.size < 0:
+                raise OSError(errno.EFBIG, "it is too large")
+            copy.write(chunk)
+
+
+def mirror(source: int, target: Path, allowance: Allowance, *, devices: bool = False, depth: int = 0) -> None:
     """Copy what an O_PATH descriptor names, following no link.
 
     With `devices`, character devices are copied and the contents of files are not.
     """
+    allowance.entries -= 1
+    if allowance.entries < 0 or depth > _DEPTH:
+        raise OSError(errno.EMLINK, "it has too many files")
     info = os.fstat(source)
     itself = f"/proc/self/fd/{source}"
     if stat.S_ISDIR(info.st_mode):
         target.mkdir()
-        for name in os.listdir(itself):
-            with linux.opened(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=source) as entry:
-                mirror(entry, target / name, devices=devices)
+        with os.scandir(itself) as entries:
+            for name in (each.name for each in entries):
+                with linux.opened(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=source) as entry:
+                    mirror(entry, target / name, allowance, devices=devices, depth=depth + 1)
     elif stat.S_ISLNK(info.st_mode):
         target.symlink_to(os.readlink("", dir_fd=source))
         return
     elif stat.S_ISREG(info.st_mode) and not devices:
-        shutil.copyfile(itself, target)
+        _copy_bytes(itself, target, allowance)
     elif devices and (stat.S_ISREG(info.st_mode) or stat.S_ISCHR(info.st_mode)):
         os.mknod(target, info.st_mode, info.st_rdev)
     else:

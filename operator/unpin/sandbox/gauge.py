@@ -20,7 +20,7 @@ class Reading:
     @classmethod
     def take(cls, home: Path, init: Process) -> Self:
         began = time.monotonic()
-        files, shared = storage.used(home / "upper", init), footprint.shared_memory(init)
+        files, shared = storage.used(home, init), footprint.shared_memory(init)
         return cls(files, shared, (now := time.monotonic()) - began, now)
 
     @property

@@ -7,15 +7,15 @@ file under /sys, whose saved bytes serve only where the new node lacks it.
 
 import os
 import stat
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from unpin.sandbox import files, linux
 from unpin.sandbox.engine import CheckpointFailed
-from unpin.sandbox.linux import Flag
-from unpin.sandbox.process import Process
+from unpin.sandbox.linux import Flag, Resolve
+from unpin.sandbox.process import Mount, Process
 from unpin.sandbox.stage import GENERATION, Stage, borrowed
 
 LIMIT_BYTES = 128 << 20
@@ -32,13 +32,9 @@ def portable(path: str) -> str:
     return GENERATION.sub("/..data", path.removesuffix(" (deleted)"))
 
 
-def mount_id(fd: int) -> int:
-    return int(Path(f"/proc/self/fdinfo/{fd}").read_text().partition("mnt_id:")[2].split()[0])
-
-
 def external_key(link: Path) -> str:
     with linux.opened(link, os.O_PATH) as fd:
-        return f"file[{mount_id(fd):x}:{os.fstat(fd).st_ino:x}]"
+        return f"file[{linux.mount_id(fd):x}:{os.fstat(fd).st_ino:x}]"
 
 
 def links(process: Process) -> Iterator[Path]:
@@ -52,14 +48,14 @@ def links(process: Process) -> Iterator[Path]:
         yield from (process.proc / "map_files" / span for span in mapped.values())
 
 
-def survey(init: Process, stage_device: int) -> dict[Held, Path]:
+def survey(init: Process, mounts: dict[str, Mount], stage_device: int) -> dict[Held, Path]:
     """What the actor's processes have open, mapped or as a working directory, with a link to each."""
-    volumes = {m.id for m in borrowed(init) if m.path != "/dev" and not m.path.startswith("/proc/")}
+    volumes = {m.id for m in borrowed(mounts) if m.path != "/dev" and not m.path.startswith("/proc/")}
     found = {}
     for link in (link for process in init.family() for link in links(process)):
         with suppress(ProcessLookupError, FileNotFoundError), linux.opened(link, os.O_PATH) as fd:
             info, path = os.fstat(fd), os.readlink(link)
-            in_volume = mount_id(fd) in volumes
+            in_volume = linux.mount_id(fd) in volumes
             if stat.S_ISREG(info.st_mode) and (in_volume or info.st_dev == stage_device):
                 found[Held(external_key(link), portable(path), directory=False)] = link
             elif stat.S_ISDIR(info.st_mode) and in_volume:
@@ -73,7 +69,7 @@ def survey(init: Process, stage_device: int) -> dict[Held, Path]:
 
 def save(held: dict[Held, Path], into: Path) -> None:
     into.mkdir()
-    total = 0
+    total, allowance = 0, files.Allowance(LIMIT_BYTES, len(held))
     for index, (item, link) in enumerate(held.items()):
         if item.directory:
             continue
@@ -87,7 +83,7 @@ def save(held: dict[Held, Path], into: Path) -> None:
                     f"Such files travel in the snapshot, and may total {LIMIT_BYTES >> 20} MiB"
                 )
             try:
-                files.mirror(fd, into / str(index))
+                files.mirror(fd, into / str(index), allowance)
             except OSError as error:
                 raise CheckpointFailed(
                     f"the actor holds {item.path} open, which cannot be saved: {error.strerror}"
@@ -104,7 +100,7 @@ def reopen(held: list[Held], saved: Path, stage: Stage) -> dict[str, int]:
         inside = os.path.normpath(f"/{item.path}").lstrip("/")
         (top / inside).parent.mkdir(parents=True)
         with linux.opened(saved / str(index), os.O_PATH | os.O_NOFOLLOW) as fd:
-            files.mirror(fd, top / inside)
+            files.mirror(fd, top / inside, files.Allowance(os.fstat(fd).st_size))
         linux.bind(top, top, Flag.RDONLY | Flag.NOSUID | Flag.NODEV)
         with_own_root = linux.clone_mount(top)
         descriptors[item.key] = os.open(inside, os.O_RDONLY | os.O_NOFOLLOW, dir_fd=with_own_root)
@@ -117,10 +113,10 @@ def by_path(held: list[Held], mounts: Collection[str], stage: Stage) -> dict[str
     for item in held:
         if item.directory:
             # "..data" is a link, and the flags may have O_NOFOLLOW.
-            paths[item.key] = f"{nearest(item.path, stage, os.path.isdir)}/."
+            paths[item.key] = f"{nearest(item.path, stage, directory=True)}/."
         elif item.path.startswith("/sys/") and (volume := _volume_of(item.path, stage)) in mounts:
-            live = stage.places[volume] / PurePosixPath(item.path).relative_to(volume)
-            if os.path.isfile(live) and not os.path.islink(live):
+            inside = PurePosixPath(item.path).relative_to(volume)
+            if stat.S_ISREG(_mode(stage.places[volume], inside, Resolve.NO_LINKS)):
                 paths[item.key] = item.path
     return paths
 
@@ -130,10 +126,20 @@ def _volume_of(path: str, stage: Stage) -> str:
     return next((str(each) for each in (wanted, *wanted.parents) if str(each) in stage.places), "")
 
 
-def nearest(path: str, stage: Stage, exists: Callable[[Path], bool] = os.path.lexists) -> str:
+def _mode(volume: Path, inside: PurePosixPath, how: Resolve = Resolve.BENEATH) -> int:
+    """0 if it is missing. So is what a link out of the volume leads to, which would be the agent's own."""
+    with suppress(OSError), linux.opened(volume, os.O_PATH) as top:
+        if not inside.parts:  # the volume may be one file
+            return os.fstat(top).st_mode
+        with linux.found(top, str(inside), how | Resolve.NO_MAGIC_LINKS) as fd:
+            return os.fstat(fd).st_mode
+    return 0
+
+
+def nearest(path: str, stage: Stage, *, directory: bool = False) -> str:
     """The path if the new pod's volume has it, and otherwise its closest ancestor that is there."""
     if not (volume := _volume_of(path, stage)):
         return path
-    inside = PurePosixPath(path).relative_to(volume)
-    found = next((each for each in (inside, *inside.parents) if exists(stage.places[volume] / each)), "")
+    inside, fits = PurePosixPath(path).relative_to(volume), stat.S_ISDIR if directory else bool
+    found = next((each for each in (inside, *inside.parents) if fits(_mode(stage.places[volume], each))), "")
     return str(PurePosixPath(volume, found))

@@ -65,7 +65,8 @@ def prepare_to_take(label: str) -> Callable[[], object]:
 
     def change_context() -> None:
         try:
-            os.write(current, name.encode())
+            if not os.write(current, name.encode()):
+                raise LaunchFailed("the worker's seccomp filter keeps the actor from taking its label")
         except PermissionError:
             raise LaunchFailed(f"the node's SELinux policy does not let the agent enter {name}") from None
 

@@ -11,21 +11,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from unpin.sandbox import criu, files, held, images, labels, linux, network, storage
+from unpin.sandbox import criu, files, held, idle, images, labels, linux, network, restored, storage
 from unpin.sandbox.command import expand
 from unpin.sandbox.confinement import Confinement
-from unpin.sandbox.engine import Launch, LaunchFailed, SandboxError, WorkerUnusable
+from unpin.sandbox.engine import Launch, LaunchFailed, SandboxError, WorkerRefused, WorkerUnusable
 from unpin.sandbox.images import Image
 from unpin.sandbox.linux import Flag
+from unpin.sandbox.namespaces import Foreign
 from unpin.sandbox.node import NodePaths
 from unpin.sandbox.process import Identity, Process
 from unpin.sandbox.records import RunRecord, SnapshotRecord
 from unpin.sandbox.slot import Slot
-from unpin.sandbox.stage import OWN_MOUNTS, Stage
+from unpin.sandbox.stage import INIT, OWN_MOUNTS, Stage, open_null
 from unpin.sandbox.stopwatch import Stopwatch
-from unpin.sandbox.worker import Worker
-
-INIT = "/.unpin-init"  # in the actor's layer, so that no upgrade of the agent changes it
+from unpin.sandbox.worker import Worker, actors_among, left_for
 
 
 class _Attempt:
@@ -36,7 +35,7 @@ class _Attempt:
         self.worker, self.slot, self.confinement, self.watch = worker, slot, confinement, watch
         self.restored: Process | None = None  # the init, as soon as CRIU has made it
         self.memory = slot.limit_memory()
-        self.output = worker.output()
+        self.output = idle.output(worker.idle)
         self.log, self.status = (
             os.open(launch.home / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
             for name in ("log", "status")
@@ -81,6 +80,13 @@ class _Attempt:
         return self.record
 
 
+def _confinement_of(worker: Worker) -> Confinement:
+    try:
+        return Confinement.of(worker.idle, worker.paths.patience)
+    except Foreign as namespace:
+        raise left_for(namespace) from None
+
+
 @contextmanager
 def _attempt(paths: NodePaths, launch: Launch, known: Identity | None) -> Iterator[_Attempt]:
     watch = Stopwatch()
@@ -88,13 +94,12 @@ def _attempt(paths: NodePaths, launch: Launch, known: Identity | None) -> Iterat
         raise WorkerUnusable(f"the worker has no slot {launch.slot}")
     worker, attempt = Worker.find(launch.container_id, known, paths), None
     try:
-        if worker.idle.namespace("net") == os.readlink(paths.cgroup_namespace.with_name("net")):
-            raise LaunchFailed("the worker is in the node's network (hostNetwork), which is unsupported")
+        idle.check_program(worker.idle, launch.idle_digest)
         launch.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         launch.home.chmod(0o700)  # the layer may hold set-uid programs
         with linux.locked(launch.home), worker.locked(launch.slot):
             with worker.locked():
-                slot, confinement = Slot(worker, launch), Confinement.of(worker.idle)
+                confinement, slot = _confinement_of(worker), Slot(worker, launch)
             if others := slot.actors():
                 raise WorkerUnusable(f"the worker's slot is taken by run {min(others)}")
             try:
@@ -102,15 +107,18 @@ def _attempt(paths: NodePaths, launch: Launch, known: Identity | None) -> Iterat
                 watch.lap("worker")
                 yield attempt
             except BaseException:
-                if init := (attempt and attempt.restored) or worker.actor(launch.run_id):
+                init = attempt and attempt.restored
+                if init := init or actors_among(worker.idle.children()).get(launch.run_id):
                     init.kill()
                 raise
-    except WorkerUnusable:
-        raise
     except (OSError, SandboxError, ValueError, LookupError) as error:
+        if type(error) is WorkerUnusable:
+            raise
         record = RunRecord.read(launch.home)
         if not (record and record.init) and (worker.idle.ended(0.05) or worker.idle.dying()):
             raise WorkerUnusable("the worker's container ended during the launch") from None
+        if isinstance(error, WorkerRefused):
+            raise
         shortage = attempt and attempt.memory.shortage()
         raise LaunchFailed(f"the actor {shortage}: {error}" if shortage else str(error)) from None
 
@@ -119,11 +127,11 @@ def start(paths: NodePaths, launch: Launch, known: Identity | None) -> RunRecord
     if not launch.argv:
         raise LaunchFailed("the template has no command")
     with _attempt(paths, launch, known) as attempt:
-        idle, upper = attempt.worker.idle, launch.home / "upper"
-        environment = idle.environment() | {"HOSTNAME": launch.actor}
+        worker, upper = attempt.worker, launch.home / "upper"
+        environment = idle.environment(worker.idle) | {"HOSTNAME": launch.actor}
         argv = expand(launch.argv, environment)
-        cwd = os.readlink(idle.proc / "cwd")
-        root = (idle.proc / "root").stat()
+        cwd = idle.working_directory(worker.idle)
+        root = worker.mounts.root_stat
         upper.mkdir()
         os.chown(upper, root.st_uid, root.st_gid)
         upper.chmod(root.st_mode)
@@ -139,7 +147,7 @@ def start(paths: NodePaths, launch: Launch, known: Identity | None) -> RunRecord
             os.setsid()
             socket.sethostname(launch.actor)
             stage.pivot(cwd)
-            null = os.open(os.devnull, os.O_RDWR)
+            null = open_null()
             linux.hand_over([null, attempt.output, null, attempt.log, attempt.status, theirs.fileno()])
             confine()
             os.execve(INIT, [INIT, "run", *argv], environment)
@@ -153,8 +161,9 @@ def start(paths: NodePaths, launch: Launch, known: Identity | None) -> RunRecord
         theirs.close()
         attempt.admit(attempt.init())
         ours.sendall(b"\n")
-        if error := ours.makefile("rb").read(4096):
-            raise LaunchFailed(error.decode(errors="replace"))
+        with linux.deadline(paths.patience, LaunchFailed("the actor was stopped before it ran its command")):
+            if error := ours.makefile("rb").read(4096):
+                raise LaunchFailed(error.decode(errors="replace"))
         attempt.watch.lap("release")
         return attempt.finish()
 
@@ -186,23 +195,6 @@ def _fit_images(snapshot: Path, saved: SnapshotRecord, stage: Stage, by_path: di
                 images.drop_mounts(image, lacking)
                 images.change_mount_options(image, OWN_MOUNTS, stage.labelled)
     return view
-
-
-def _return_pipes(family: list[Process], output: int) -> None:
-    """CRIU makes pipes anew as root, and then no other user can open /dev/stdout."""
-    done = {f"pipe:[{os.fstat(output).st_ino}]"}  # the container runtime's
-    for process in family:
-        for link in (process.proc / "fd").iterdir():
-            if (name := os.readlink(link)).startswith("pipe:") and name not in done:
-                done.add(name)
-                os.chown(link, int(process.status["Uid"][0]), int(process.status["Gid"][0]))
-
-
-def _init_below(restorer: Process) -> Process:
-    for child in map(Process, restorer.children()):
-        if child.status["NSpid"][-1] == "1":
-            return child
-    raise LaunchFailed("the actor was killed as it was launched")
 
 
 def _hear(agent: BinaryIO) -> Any:
@@ -250,16 +242,8 @@ def restore(paths: NodePaths, launch: Launch, known: Identity | None, word: int)
         def admit(restorer: Process) -> None:
             nonlocal admission
             began = time.perf_counter()
-            init = attempt.restored = _init_below(restorer)
-            stage.complete(init)
-            with linux.visiting(init.fd, "uts"):
-                socket.sethostname(launch.actor)  # a fork's snapshot has another actor's
-            family = init.family()
-            _return_pipes(family, attempt.output)
-            for process in family:
-                confinement.cap_limits(process)
-            if init.stopped():  # no actor can do that to itself
-                init.continue_family()
+            init = attempt.restored = restored.init_below(restorer)
+            restored.finish(init, stage, confinement, launch.actor, attempt.output)
             _hear(agent)
             attempt.admit(init)
             admission = time.perf_counter() - began

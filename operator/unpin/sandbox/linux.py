@@ -12,13 +12,13 @@ from pathlib import Path
 
 from unpin.sandbox.engine import SandboxError
 
-# Python has these two, and the pidfd calls, only if it was built on new kernel headers. Conda's was not.
-CLONE_NEWTIME, CLONE_NEWCGROUP = 0x80, 0x2000000
+# Python has this, and the pidfd calls, only if it was built on new kernel headers. Conda's was not.
+CLONE_NEWCGROUP = 0x2000000
 _SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN = 424, 434
 _SYS_OPEN_TREE, _SYS_MOVE_MOUNT, _SYS_OPENAT2 = 428, 429, 437
 _SYS_FSOPEN, _SYS_FSCONFIG, _SYS_FSMOUNT, _FS_CLOEXEC, _FSCONFIG_CREATE = 430, 431, 432, 1, 6
-_NS_GET_PARENT = 0xB702
-TMPFS = 0x01021994
+_NS_GET_USERNS, _NS_GET_PARENT, _AT_EMPTY_PATH = 0xB701, 0xB702, 0x1000
+TMPFS, OVERLAYFS, DEVPTS = 0x01021994, 0x794C7630, 0x1CD1
 _SYS_CLONE3, _CLONE_INTO_CGROUP, _F_OFD_SETLKW = 435, 1 << 33, 38
 _AT_FDCWD, _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH, _MNT_DETACH = -100, 1, 4, 2
 _SYS_KEYCTL, _KEYCTL_JOIN_SESSION_KEYRING = {"x86_64": 250, "aarch64": 219}, 1
@@ -85,9 +85,17 @@ def bind(source: str | Path, target: str | Path, flags: Flag) -> None:
     restrict(target, flags)
 
 
-def clone_mount(path: str | Path) -> int:
+def clone_mount(source: Path | int) -> int:
     """A bind mount that is attached nowhere, and so can be taken into another namespace."""
-    return call("syscall", _SYS_OPEN_TREE, _AT_FDCWD, path, _OPEN_TREE_CLONE | os.O_CLOEXEC, about=path)
+    flags = _OPEN_TREE_CLONE | os.O_CLOEXEC
+    if isinstance(source, int):
+        return call("syscall", _SYS_OPEN_TREE, source, "", flags | _AT_EMPTY_PATH, about="open_tree")
+    return call("syscall", _SYS_OPEN_TREE, _AT_FDCWD, source, flags, about=source)
+
+
+def mount_id(fd: int) -> int:
+    with opened(f"/proc/self/fdinfo/{fd}", os.O_RDONLY) as info:
+        return int(os.read(info, 4096).partition(b"mnt_id:")[2].split()[0])
 
 
 def attach(tree: int, target: str | Path) -> None:
@@ -129,6 +137,18 @@ def parent_namespace(fd: int) -> int:
     return fcntl.ioctl(fd, _NS_GET_PARENT)
 
 
+def namespace_owner(fd: int) -> os.stat_result | None:
+    """The user namespace that owns a namespace, or None if that is above this process's."""
+    try:
+        owner = fcntl.ioctl(fd, _NS_GET_USERNS)
+    except PermissionError:
+        return None
+    try:
+        return os.fstat(owner)
+    finally:
+        os.close(owner)
+
+
 def private_mounts() -> None:
     os.unshare(os.CLONE_NEWNS)
     call("mount", None, "/", None, Flag.REC | Flag.PRIVATE, None)
@@ -143,13 +163,13 @@ def pivot_root(root: Path) -> None:
 
 
 @contextmanager
-def visiting(pidfd: int, kind: str) -> Iterator[None]:
-    """Be in a process's namespace of one kind for a while. Import nothing meanwhile."""
+def visiting(fd: int, kind: str) -> Iterator[None]:
+    """Be in a namespace, or in a pidfd's of that kind, for a while. Import nothing meanwhile."""
     flag = {"mnt": os.CLONE_NEWNS, "net": os.CLONE_NEWNET, "pid": os.CLONE_NEWPID, "uts": os.CLONE_NEWUTS}[
         kind
     ]
     with opened(f"/proc/thread-self/ns/{kind}", os.O_RDONLY) as ours:
-        os.setns(pidfd, flag)
+        os.setns(fd, flag)
         try:
             yield
         finally:
@@ -166,10 +186,11 @@ def opened(path: str | Path, flags: int, dir_fd: int | None = None) -> Iterator[
 
 
 @contextmanager
-def found(directory: int, path: str | Path, how: Resolve = Resolve.NO_LINKS) -> Iterator[int]:
+def found(directory: int | None, path: str | Path, how: Resolve = Resolve.NO_LINKS) -> Iterator[int]:
     """An O_PATH descriptor, for a path in which an untrusted process may have put links."""
     request = struct.pack("3Q", os.O_PATH | os.O_CLOEXEC, 0, how)
-    fd = call("syscall", _SYS_OPENAT2, directory, path, request, len(request), about=path)
+    start = _AT_FDCWD if directory is None else directory
+    fd = call("syscall", _SYS_OPENAT2, start, path, request, len(request), about=path)
     try:
         yield fd
     finally:
@@ -180,14 +201,39 @@ def found(directory: int, path: str | Path, how: Resolve = Resolve.NO_LINKS) -> 
 def locked(directory: Path) -> Iterator[None]:
     with opened(directory, os.O_RDONLY) as fd:
         fcntl.flock(fd, fcntl.LOCK_EX)
-        yield
+        try:
+            yield
+        finally:
+            fcntl.flock(fd, fcntl.LOCK_UN)  # a fork that a tenant has stopped would keep it
 
 
 @contextmanager
 def locked_byte(file: Path, offset: int) -> Iterator[None]:
-    with opened(file, os.O_WRONLY) as fd:
-        fcntl.fcntl(fd, _F_OFD_SETLKW, struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, offset, 1, 0))
+    def lock(kind: int) -> None:
+        fcntl.fcntl(fd, _F_OFD_SETLKW, struct.pack("hhqqi4x", kind, os.SEEK_SET, offset, 1, 0))
+
+    with opened(file, os.O_WRONLY | os.O_CREAT) as fd:
+        lock(fcntl.F_WRLCK)
+        try:
+            yield
+        finally:
+            lock(fcntl.F_UNLCK)
+
+
+@contextmanager
+def deadline(seconds: float, error: SandboxError) -> Iterator[None]:
+    """Raise the error in a block that takes longer, even while it waits. Such blocks do not nest."""
+
+    def expire(*_: object) -> None:
+        raise error
+
+    before = signal.signal(signal.SIGALRM, expire)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
         yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
 
 
 def leave_keyring() -> None:

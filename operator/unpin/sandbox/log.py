@@ -1,16 +1,19 @@
 """Reading a run's log, which its init cuts short whenever it is full."""
 
 import os
+import re
 from pathlib import Path
 
 from unpin.sandbox import linux
 
 _CHUNK = 1 << 18
+_CUT = re.compile(rb"^-(\d{1,12})\n", re.MULTILINE)
+_NOTES_LIMIT = 16 << 20  # for over a terabyte of output
 
 
 def _dropped(home: Path) -> int:
-    notes = (home / "status").read_bytes().split(b"\n")[:-1]
-    return sum(int(note[1:]) for note in notes if note.startswith(b"-") and note[1:].isdigit())
+    with (home / "status").open("rb") as status:
+        return sum(int(note[1]) for note in _CUT.finditer(status.read(_NOTES_LIMIT)))
 
 
 def read(home: Path, position: int) -> tuple[bytes, int]:

@@ -10,6 +10,8 @@ class NodePaths:
     init: Path = Path("/usr/local/bin/unpin-init")
     cgroups: Path = Path("/host/cgroup")
     cgroup_namespace: Path = Path("/proc/1/ns/cgroup")  # the one that `cgroups` was mounted in
+    locks: Path = Path("/run/unpin-workers.lock")  # in memory, and out of every tenant's sight
+    patience: float = 60  # seconds for a step of a launch that a tenant could hold up
 
     @property
     def idle(self) -> Path:

@@ -4,7 +4,7 @@ import os
 import re
 import select
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -40,6 +40,8 @@ class Identity(NamedTuple):
 @dataclass(frozen=True)
 class Mount:
     id: int
+    parent: int
+    device: str  # names its file system
     root: str  # within its file system
     path: str
     flags: tuple[str, ...]
@@ -57,6 +59,8 @@ class Mount:
         root, path, flags = fields[3:6]
         return cls(
             int(fields[0]),
+            int(fields[1]),
+            fields[2],
             unescape(root),
             unescape(path),
             tuple(flags.split(",")),
@@ -64,6 +68,11 @@ class Mount:
             unescape(source),
             tuple(map(unescape, split_options(options))),
         )
+
+
+def topmost(mounts: Iterable[Mount]) -> dict[str, Mount]:
+    """The topmost mount at each path, parents first."""
+    return dict(sorted({mount.path: mount for mount in mounts}.items()))
 
 
 class Process:
@@ -102,22 +111,10 @@ class Process:
     def status(self) -> dict[str, list[str]]:
         return self.status_now()
 
-    def status_now(self) -> dict[str, list[str]]:
-        fields = (line.partition(":") for line in self.lines("status"))
+    def status_now(self, thread: str = "") -> dict[str, list[str]]:
+        lines = self.lines(f"task/{thread}/status" if thread else "status")
+        fields = (line.partition(":") for line in lines)
         return {key: value.split() for key, _, value in fields}
-
-    @cached_property
-    def mounts(self) -> dict[str, Mount]:
-        """The topmost mount at each path, parents first."""
-        found = {mount.path: mount for mount in map(Mount.parse, filter(None, self.lines("mountinfo")))}
-        return dict(sorted(found.items()))
-
-    def environment(self) -> dict[str, str]:
-        entries = os.fsdecode((self.proc / "environ").read_bytes()).split("\0")
-        return {name: value for name, _, value in (entry.partition("=") for entry in entries) if name}
-
-    def namespace(self, kind: str) -> str:
-        return os.readlink(self.proc / "ns" / kind)
 
     def children(self) -> set[int]:
         found: set[int] = set()

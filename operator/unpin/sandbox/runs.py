@@ -7,19 +7,20 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
-from unpin.sandbox import cgroups, files, freezer, labels, linux
+from unpin.sandbox import cgroups, files, freezer, labels, linux, namespaces
+from unpin.sandbox import idle as idle_process
 from unpin.sandbox.command import expand
 from unpin.sandbox.engine import ExecResult, Run, SandboxError
 from unpin.sandbox.linux import Flag
+from unpin.sandbox.namespaces import Foreign, Namespaces
 from unpin.sandbox.node import NodePaths
 from unpin.sandbox.process import Process
 from unpin.sandbox.records import RunRecord
-from unpin.sandbox.worker import Worker, cgroups_of
+from unpin.sandbox.worker import actors_among, cgroups_of
 
 OUTPUT_LIMIT = 10 << 10
 CALLER = 0  # in an operation's process, this descriptor becomes readable when the caller gives up
-
-_NAMESPACES = os.CLONE_NEWNS | os.CLONE_NEWPID | os.CLONE_NEWNET | os.CLONE_NEWIPC | os.CLONE_NEWUTS
+_GRACE_SECONDS = 5
 
 
 def init_of(home: Path) -> Process | None:
@@ -47,8 +48,7 @@ def kill(paths: NodePaths, home: Path) -> None:
         return
     init = Process.find(record.init)
     if not record.init and (idle := Process.find(record.worker)):  # its launch was cut short
-        with suppress(ProcessLookupError, FileNotFoundError):
-            init = Worker(idle, paths).actor(record.run_id)
+        init = actors_among(idle.children()).get(record.run_id)
     if init:
         freezer.kill(init, paths)
 
@@ -67,9 +67,9 @@ def discard(paths: NodePaths, home: Path) -> None:
         files.remove(home)
 
 
-def _runnable_init(paths: NodePaths, home: Path, idle: Process) -> Path:
+def _runnable_init(paths: NodePaths, home: Path, context: str) -> Path:
     """The agent's init or, where SELinux keeps the worker from that, a copy in this process's own mounts."""
-    if labels.node_module() != labels.SELINUX or not (context := labels.file_context(idle.mounts["/"])):
+    if not context:
         return paths.init
     linux.mount("tmpfs", home / "stage", Flag.NONE, labels.mount_options("mode=755", context))
     return Path(shutil.copy(paths.init, home / "stage" / paths.init.name))
@@ -97,35 +97,47 @@ def _join(
     *,
     probe: bool,
 ) -> Process:
+    try:
+        inside = Namespaces(init, *namespaces.ALL)
+    except Foreign as namespace:
+        raise SandboxError(f"the actor's init has moved to {namespace}") from None
+    context = labels.file_context(inside.mounts["/"]) if labels.node_module() == labels.SELINUX else ""
     places = cgroups_of(init, paths)
-    environment = idle.environment() | {"HOSTNAME": record.actor}
+    environment = idle_process.environment(idle) | {"HOSTNAME": record.actor}
     if os.isatty(streams[0]):
         environment.setdefault("TERM", "xterm")
     command = expand(argv, environment) if probe else argv
-    cwd = os.readlink(idle.proc / "cwd")
+    cwd = idle_process.working_directory(idle)
     for fd in streams[probe:]:  # or /dev/stdout could not be opened; a probe's input is /dev/null
         os.fchown(fd, record.confinement.uid, -1)
 
     def join() -> None:
         # Only the static init, from a read-only mount, forks into the actor's sight: never this process.
         linux.private_mounts()
-        linux.bind(_runnable_init(paths, home, idle), paths.init, Flag.RDONLY)
+        linux.bind(_runnable_init(paths, home, context), paths.init, Flag.RDONLY)
         linux.hand_over(streams)
         program = os.open(paths.init, os.O_PATH)
-        clock = linux.CLONE_NEWTIME if (init.proc / "ns/time").exists() else 0
         confine = record.confinement.prepare()
-        os.setns(init.fd, _NAMESPACES | linux.CLONE_NEWCGROUP | clock)
+        inside.enter()
         confine()
         os.chdir(cwd)
         os.execve(program, ["unpin-init", "exec", *command], environment)
 
-    return Process(cgroups.spawn(places, join))
+    with linux.deadline(paths.patience, SandboxError("the command did not start in the actor's cgroups")):
+        return Process(cgroups.spawn(places, join))
+
+
+def _end(parent: Process) -> None:
+    """The parent waits for the command, whose end an actor that traces it can keep to itself."""
+    parent.send(signal.SIGTERM)
+    if not parent.ended(_GRACE_SECONDS):
+        parent.send(signal.SIGKILL)
 
 
 def attach(paths: NodePaths, home: Path, argv: list[str], *streams: int) -> int:
     parent = _begin(paths, home, argv, list(streams), probe=False)
     if CALLER in select.select([parent.fd, CALLER], [], [])[0]:
-        parent.send(signal.SIGTERM)
+        _end(parent)
     status = linux.exit_status(parent.pid)
     if init := init_of(home):
         _kill_holders(init, streams)
@@ -151,7 +163,7 @@ def execute(paths: NodePaths, home: Path, argv: list[str]) -> ExecResult:
     while True:
         ready = select.select(watched, [], [])[0]
         if CALLER in ready:
-            parent.send(signal.SIGTERM)
+            _end(parent)
             break
         if reader not in ready:
             break

@@ -26,11 +26,10 @@ def _terminal(home: Path) -> tuple[int, int]:
     if not (init := runs.init_of(home)):
         raise OSError(errno.ESRCH, "the actor has ended")
     flags = os.O_RDWR | os.O_NOCTTY | os.O_CLOEXEC
-    with (
-        linux.opened(init.proc / "root/dev", os.O_PATH | os.O_NOFOLLOW) as devices,
-        linux.opened("pts", os.O_PATH | os.O_NOFOLLOW, dir_fd=devices) as terminals,
-    ):
-        master = os.open("ptmx", flags | os.O_NOFOLLOW, dir_fd=terminals)
+    with linux.opened(init.proc / "root", os.O_PATH) as root, linux.found(root, "dev/pts/ptmx") as device:
+        if linux.file_system(device) != linux.DEVPTS:  # the agent may open any device, and the actor may not
+            raise OSError(errno.ENODEV, "the actor's /dev/pts is not what it was given")
+        master = os.open(f"/proc/self/fd/{device}", flags)
     try:
         fcntl.ioctl(master, _TIOCSPTLCK, struct.pack("i", 0))
         return master, fcntl.ioctl(master, _TIOCGPTPEER, flags)

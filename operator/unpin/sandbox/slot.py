@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 
 from unpin.sandbox import cgroups, linux, network, orphans
 from unpin.sandbox.cgroups import Memory
-from unpin.sandbox.engine import Launch, LaunchFailed
+from unpin.sandbox.engine import Launch, LaunchFailed, WorkerRefused
 from unpin.sandbox.process import Process
 from unpin.sandbox.records import MemoryRecord
-from unpin.sandbox.worker import Worker, run_of
+from unpin.sandbox.worker import Worker, actors_among
 
 
 class Slot:
@@ -27,7 +26,7 @@ class Slot:
             # The template's limit may have been raised since this worker was made.
             share = self._limit and self._limit // launch.slots
             self._limit = min(filter(None, (launch.memory_limit, share)), default=None)
-            with linux.visiting(worker.idle.fd, "net"):
+            with worker.namespaces.visiting("net"):
                 network.prepare_pod(launch.port)
         self.cgroups = [
             self._memory.directory if each == whole.directory else each for each in worker.cgroups
@@ -38,12 +37,7 @@ class Slot:
         pids = self._worker.idle.children()
         if self.shared:
             pids &= self._memory.pids()
-        found = {}
-        for pid in pids:
-            with suppress(OSError, KeyError):  # it is exiting
-                if run_id := run_of(process := Process(pid)):
-                    found[run_id] = process
-        return found
+        return actors_among(pids)
 
     def limit_memory(self) -> MemoryRecord:
         if self.shared:
@@ -54,11 +48,11 @@ class Slot:
         return record
 
     def make_network(self) -> None:
-        with linux.visiting(self._worker.idle.fd, "net"):
+        with self._worker.namespaces.visiting("net"):
             if self.shared:
                 self._network = network.create(self._launch.slot)
             else:
-                self._network = self._worker.idle.fd
+                self._network = self._worker.namespaces.fds["net"]
                 orphans.clear()
 
     def spawn(self, function: Callable[[], object]) -> int:
@@ -66,8 +60,9 @@ class Slot:
 
         def enter() -> None:
             os.setns(self._network, os.CLONE_NEWNET)
-            os.setns(self._worker.idle.fd, linux.CLONE_NEWCGROUP)
+            os.setns(self._worker.namespaces.fds["cgroup"], linux.CLONE_NEWCGROUP)
             function()
 
-        with linux.visiting(self._worker.idle.fd, "pid"):
+        stopped = WorkerRefused("something in the worker stopped a process that the agent started there")
+        with self._worker.namespaces.visiting("pid"), linux.deadline(self._worker.paths.patience, stopped):
             return cgroups.spawn(self.cgroups, enter)  # before a restore makes pages: a charge never moves

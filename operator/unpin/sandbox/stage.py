@@ -1,25 +1,29 @@
 """The actor's file system: its own layer over the image, and read-only views of its worker's mounts."""
 
+import errno
 import os
 import re
 import stat
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import reduce
 from operator import or_
 from pathlib import Path
 
 from unpin.api.names import WORKER_IDLE_DIR
 from unpin.sandbox import files, labels, linux
-from unpin.sandbox.linux import Flag
-from unpin.sandbox.process import Mount, Process
+from unpin.sandbox.engine import LaunchFailed, WorkerRefused
+from unpin.sandbox.linux import Flag, Resolve
+from unpin.sandbox.namespaces import Namespaces
+from unpin.sandbox.process import Mount
 from unpin.sandbox.worker import ROOT_SOURCE, Worker
+
+INIT = "/.unpin-init"  # in the actor's layer, so that no upgrade of the agent changes it
 
 # The kubelet keeps a ConfigMap, Secret or projected volume in such a directory, and replaces it on update.
 GENERATION = re.compile(r"/\.\.\d{4}(_\d\d){5}\.\d+(?=/|$)")
 
 _NOT_BORROWED = re.compile(
-    rf"/|/proc|/dev/(pts|shm|mqueue|console|termination-log)|{re.escape(WORKER_IDLE_DIR)}(/.*)?"
+    rf"/|/proc|/dev/(pts|shm|mqueue|console|termination-log)|({re.escape(WORKER_IDLE_DIR)}|{re.escape(INIT)})(/.*)?"
 )
 # What containerd mounts for an image's VOLUME. The actor writes there in its own layer, which travels.
 _IMAGE_VOLUME = re.compile(r"/containers/[0-9a-f]{64}/volumes/[0-9a-f]{64}$")
@@ -27,15 +31,17 @@ _IMAGE_VOLUME = re.compile(r"/containers/[0-9a-f]{64}/volumes/[0-9a-f]{64}$")
 OWN_MOUNTS = ("/dev/shm", "/dev/pts")
 _POD_FILES = ("/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
 _LABEL = ".unpin-label"  # the init puts it before each line in the worker's log
+_STAGE_BYTES, _POD_FILE_BYTES = 256 << 20, 1 << 20
+_NULL = os.makedev(1, 3)
 _FLAGS = {"nosuid": Flag.NOSUID, "nodev": Flag.NODEV, "noexec": Flag.NOEXEC}
 
 
-def borrowed(process: Process) -> list[Mount]:
+def borrowed(mounts: dict[str, Mount]) -> list[Mount]:
     """The mounts that come from the worker: volumes, /dev, /sys, and the masks over /proc and /sys."""
-    root = process.mounts["/"]
+    root = mounts["/"]
     return [
         mount
-        for mount in process.mounts.values()
+        for mount in mounts.values()
         if not _NOT_BORROWED.fullmatch(mount.path)
         and not _is_part_of_proc(mount)
         and not _IMAGE_VOLUME.search(mount.root)
@@ -45,6 +51,21 @@ def borrowed(process: Process) -> list[Mount]:
 
 def _is_part_of_proc(mount: Mount) -> bool:
     return mount.kind == "proc" and mount.path.startswith("/proc/")
+
+
+def _refuse_links(paths: Iterable[str]) -> None:
+    """A link could lead a mount over the init, or away from its masks."""
+    for path in paths:
+        if os.path.realpath(path) != path:
+            raise LaunchFailed(f"the worker has a mount at {path}, where the actor has a symbolic link")
+
+
+def open_null() -> int:
+    """After the pivot, as root. A tenant may have put anything under that name in its worker."""
+    with linux.found(None, os.devnull) as found:
+        if not stat.S_ISCHR((info := os.fstat(found)).st_mode) or info.st_rdev != _NULL:
+            raise LaunchFailed("the worker's /dev/null is not the null device")
+    return os.open(os.devnull, os.O_RDWR)
 
 
 def mount_overlay(home: Path, layers: Iterable[Path], target: Path, source: str, context: str = "") -> None:
@@ -60,7 +81,8 @@ class Stage:
     """Mounts made ready for one launch, in a mount namespace that only this operation has."""
 
     def __init__(self, worker: Worker, home: Path, actor: str, *, shared: bool) -> None:
-        self._idle = worker.idle
+        self._mounts = worker.mounts.by_path
+        self._allowance = files.Allowance(_STAGE_BYTES)
         self._actor, self._shared = actor, shared
         self._context = worker.file_context
         self.directory = home / "stage"
@@ -68,15 +90,11 @@ class Stage:
         self.places: dict[str, Path] = {}  # where each borrowed mount waits, by its path in the actor
 
         linux.private_mounts()
-        layers = worker.image_layers()
-        mounts, trees = borrowed(self._idle), {}
-        with linux.visiting(self._idle.fd, "mnt"):
-            for mount in mounts:
-                with suppress(FileNotFoundError):  # hidden under a later mount
-                    trees[mount] = linux.clone_mount(mount.path)
+        layers = worker.mounts.image_layers()
+        trees = worker.mounts.clone(borrowed(self._mounts))
 
         self.directory.mkdir()
-        linux.mount("tmpfs", self.directory, Flag.NOSUID, self.labelled("size=256m,mode=755"))
+        linux.mount("tmpfs", self.directory, Flag.NOSUID, self.labelled(f"size={_STAGE_BYTES},mode=755"))
         self.device = self.directory.stat().st_dev
         self.root.mkdir()
         self._lowers = [self.directory / str(index) for index in range(len(layers))]
@@ -95,21 +113,33 @@ class Stage:
 
     def _borrow(self, mount: Mount, tree: int, place: Path) -> Path:
         flags = reduce(or_, (_FLAGS.get(name, Flag.NONE) for name in mount.flags), Flag.RDONLY)
-        if mount.path == "/dev":
-            files.mirror(tree, place, devices=True)
-            (place / "termination-log").unlink(missing_ok=True)
-            if self._shared:
-                (place / _LABEL).write_text(f"[{self._actor}] ")
+        if mount.path == "/dev" or mount.path in _POD_FILES:
+            try:
+                self._copy_the_containers_own(mount.path, tree, place)
+            except OSError as error:
+                raise WorkerRefused(f"the worker's {mount.path} cannot be copied: {error.strerror}") from None
             linux.bind(place, place, flags)
-        elif mount.path in _POD_FILES or GENERATION.search(mount.root) or mount.root.endswith("//deleted"):
+        elif GENERATION.search(mount.root) or mount.root.endswith("//deleted"):
             # A subPath mount never changes, but an update unlinks it, and CRIU cannot restore that.
-            files.mirror(tree, place)
-            self._name_the_actor(mount.path, place)
+            files.mirror(tree, place, self._allowance)
             linux.bind(place, place, flags)
         else:
             linux.attach_new(tree, place)
             linux.restrict(place, flags)
         return place
+
+    def _copy_the_containers_own(self, path: str, tree: int, place: Path) -> None:
+        if path == "/dev":
+            files.mirror(tree, place, self._allowance, devices=True)
+            for name in ("termination-log", _LABEL):  # a link or a device there would take the write
+                (place / name).unlink(missing_ok=True)
+            if self._shared:
+                (place / _LABEL).write_text(f"[{self._actor}] ")
+        elif stat.S_ISREG(os.fstat(tree).st_mode):
+            files.mirror(tree, place, files.Allowance(_POD_FILE_BYTES))
+            self._name_the_actor(path, place)
+        else:
+            raise OSError(errno.EINVAL, "it is no regular file")
 
     def _name_the_actor(self, path: str, place: Path) -> None:
         if path == "/etc/hostname":
@@ -120,21 +150,23 @@ class Stage:
     def pivot(self, cwd: str) -> None:
         """Build a new actor's mounts, as PID 1 of its namespaces."""
         trees = {path: linux.clone_mount(place) for path, place in self.places.items()}
-        declared = [mount.path for mount in self._idle.mounts.values() if _IMAGE_VOLUME.search(mount.root)]
+        declared = [mount.path for mount in self._mounts.values() if _IMAGE_VOLUME.search(mount.root)]
         linux.pivot_root(self.root)
         # /proc comes as late as it can: until then no link in the image can lead through it.
         masks = {path: trees.pop(path) for path in list(trees) if path.startswith("/proc/")}
         for path, tree in trees.items():
+            _refuse_links([path])
             linux.attach(tree, path)
+        _refuse_links(["/proc"])
         for path in (*declared, "/proc", cwd):
             os.makedirs(path, exist_ok=True)
-        if shm := self._idle.mounts.get("/dev/shm"):
+        if shm := self._mounts.get("/dev/shm"):
             size = [option for option in shm.options if option.startswith("size=")]
             linux.mount("tmpfs", "/dev/shm", Flag.INERT, self.labelled(",".join(["mode=1777", *size])), "shm")
-        if "/dev/pts" in self._idle.mounts:
+        if "/dev/pts" in self._mounts:
             options = self.labelled("newinstance,ptmxmode=0666,mode=0620,gid=5")
             linux.mount("devpts", "/dev/pts", Flag.NOSUID | Flag.NOEXEC, options)
-        if "ro" in self._idle.mounts["/"].flags:
+        if "ro" in self._mounts["/"].flags:
             if "/tmp" not in trees:
                 os.makedirs("/tmp", exist_ok=True)
                 os.chmod("/tmp", stat.S_ISVTX | 0o777)
@@ -142,17 +174,20 @@ class Stage:
             linux.restrict("/", Flag.RDONLY | Flag.NODEV)
         linux.mount("proc", "/proc", Flag.INERT)
         self._attach(masks, present=())
-        os.chdir(cwd)
+        # Through /proc/self/fd, a link in the image would lead to the agent's own directories.
+        with linux.found(None, cwd, Resolve.NO_MAGIC_LINKS) as directory:
+            os.fchdir(directory)
 
-    def complete(self, init: Process) -> None:
+    def complete(self, actor: Namespaces) -> None:
         """Give a restored actor the mounts that its last worker lacked, such as this kernel's masks."""
-        present = init.mounts
+        present = actor.mounts
         trees = {path: linux.clone_mount(place) for path, place in self.places.items() if path not in present}
-        with linux.visiting(init.fd, "mnt"):
+        with actor.visiting("mnt"):
+            _refuse_links(path for path in ("/proc", "/sys") if path in self._mounts)
             self._attach(trees, present)
 
     def _attach(self, trees: dict[str, int], present: Iterable[str]) -> None:
-        for path, mount in self._idle.mounts.items():
+        for path, mount in self._mounts.items():
             if path in trees:
                 linux.attach(trees[path], path)
             elif _is_part_of_proc(mount) and path not in present:

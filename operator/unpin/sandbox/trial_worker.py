@@ -35,7 +35,7 @@ def running(paths: NodePaths, scratch: Path) -> Iterator[Process]:
     linux.private_mounts()
     agent = Process(os.getpid())
     label, context = _container_labels(agent)
-    confinement = Confinement.of(agent)
+    confinement = Confinement.of(agent, paths.patience)
     confinement = replace(
         confinement,
         uid=_NOBODY,

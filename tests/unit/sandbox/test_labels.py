@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from unpin.sandbox import labels
+from unpin.sandbox.engine import LaunchFailed
 from unpin.sandbox.process import Mount
 
 CONTEXT = "system_u:object_r:container_file_t:s0:c1,c2"
@@ -55,3 +56,12 @@ def test_a_context_keeps_its_comma():
 def test_a_mount_takes_the_new_context_or_none(old):
     assert labels.mount_options(old, CONTEXT) == f'size=4k,context="{CONTEXT}"'
     assert labels.mount_options(old, "") == "size=4k"
+
+
+def test_a_change_of_context_that_a_seccomp_filter_fakes_is_noticed(tmp_path, monkeypatch):
+    (tmp_path / "current").touch()
+    monkeypatch.setattr(labels, "_OWN", tmp_path)
+    take = labels.prepare_to_take(f"selinux:{CONTEXT}")
+    with monkeypatch.context() as filtered, pytest.raises(LaunchFailed, match="seccomp filter"):
+        filtered.setattr(labels.os, "write", lambda *_: 0)
+        take()
