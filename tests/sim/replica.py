@@ -125,7 +125,7 @@ class Replica:
     async def _lead(self):
         reconciler, clock = self.reconciler, self.world.clock
         reconciler.feed.use_seal_key(self.world.install_key, clock.now)
-        reconciler.feed.add_leftovers(self.world.api.leftovers)
+        reconciler.feed.recall_leftovers(self.world.api.leftovers, clock.now)
         try:
             for kind in Kind:
                 await self._list(kind)

@@ -70,8 +70,9 @@ def _must_wait(world, actor, content):
         return False
     if actor.reason() == "NoCompatibleWorker":
         processors = {machine.processor for machine in world.machines.values()}
-        return len(processors) > 1 or _revision_is_forgotten(world, actor, pool)
-    if actor.reason() == "NoCapacity" and pool:
+        if len(processors) > 1 or _revision_is_forgotten(world, actor, pool):
+            return True
+    if actor.reason() in ("NoCapacity", "NoCompatibleWorker") and pool:
         # A worker that stands empty, where it could be used, must make way for one that fits.
         busy = {other.status.get("worker") for other in world.api.all(ACTOR)}
         idle = [pod for pod in workers_of(world.api, pool) if pod.name not in busy and pod.holds("Ready")]

@@ -33,6 +33,7 @@ class Safety:
         self._leaving = set()
         self._cramped_at = -inf  # when a change last let the cluster hold more copies
         self._asked = set()
+        self._of_pauses = set()  # the UIDs of Snapshots that an actor has owned
         self.contents = {}  # of every snapshot so far, by address
         self.revisions = {}  # all that each pool has recorded, by its UID
 
@@ -160,6 +161,7 @@ class Safety:
         elif obj.kind == ACTOR and (not new or new.deleting):
             self._recorded.add(obj.uid)
         elif obj.kind == SNAPSHOT:
+            self._of_pauses.update([obj.uid] if obj.owner else [])
             deleting = (copy["node"] for copy in obj.status.get("copies", ()) if copy["state"] == "Deleting")
             self._recorded.update((address_of(obj), node) for node in deleting)
             if not new or new.deleting:
@@ -224,7 +226,7 @@ class Safety:
         actor, now = self._api.by_uid.get(snapshot.owner), self._world.now
         if self._is_of_no_pause(snapshot):
             return
-        if not snapshot.owner:
+        if snapshot.uid not in self._of_pauses:
             self._fail(1, f"the operator deletes {snapshot.name}, which is a user's")
         if not actor or self._api.is_ending(actor) or not (successor := self._world.snapshot_of(actor)):
             return

@@ -22,7 +22,9 @@ WORKER_EDITS = {
     "no role label": lambda _: _without("labels", names.ROLE_LABEL),
     "no pool label": lambda _: _without("labels", names.POOL_LABEL),
     "another role": lambda _: {"metadata": {"labels": {names.ROLE_LABEL: "guard"}}},
-    "another pool": lambda _: {"metadata": {"labels": {names.POOL_LABEL: "second"}}},
+    "another pool": lambda pod: {
+        "metadata": {"labels": {names.POOL_LABEL: "pool" if "second" in pod.name else "second"}}
+    },
     "more slots": lambda _: {"metadata": {"labels": {names.SLOTS_LABEL: "50"}}},
     "another revision": lambda _: {"metadata": {"labels": {names.REVISION_LABEL: "0123456789"}}},
     "an added label of unpin's": lambda _: {"metadata": {"labels": {names.MADE_FOR_LABEL: "x"}}},

@@ -245,3 +245,16 @@ def test_snapshots_that_are_applied_together_take_turns_and_stop_at_the_cap(
     reasons = [snapshot.reason() for snapshot in stage.api.all(SNAPSHOT)]
     assert fewest <= reasons.count("Verified") <= most
     assert set(reasons) <= {"Verified", "QuotaExceeded"}
+
+
+def test_a_failed_copy_that_was_to_be_deleted_does_not_hide_that_a_snapshot_is_lost():
+    stage = Stage(nodes=2, snapshot_bytes=SLOW_TO_COPY).open("alice", replicas=1)
+    source, target = stage.machines.values()
+    stage.pause("alice", protected=False)
+    stage.until(lambda: target.agent.copies.fetches)
+    source.destroy()
+    target.cut_link()
+    stage.run(60)
+    target.mend_link()
+    source.abandon()
+    stage.until_shown("alice", "SnapshotLost")

@@ -150,7 +150,7 @@ class Operator:
     async def _lead(self) -> None:
         mirror = self.reconciler.mirror
         await self._renew_keys()
-        self.reconciler.feed.add_leftovers(await self._leftovers.load())
+        self.reconciler.feed.recall_leftovers(await self._leftovers.load(), time.time())
         links = AgentLinks(self._agents, self.reconciler)
         async with asyncio.TaskGroup() as group:
             group.create_task(links.run())

@@ -48,7 +48,7 @@ def _as_reported(
         intended = record and record.state is CopyState.TRANSFERRING and record.node_uid == site.uid
         return record if intended else None
     if record and record.state is CopyState.DELETING:
-        return record
+        return record.but(message=report.message) if report.state is Holding.FAILED else record
     node_uid = site.uid or (record.node_uid if record else "")
     copy = Copy(
         node=site.name, state=CopyState.VERIFIED, node_uid=node_uid, disk=site.disk, path=report.path or None

@@ -70,6 +70,14 @@ class Feed:
         """Unlike a list that lacks the object, this cannot come from a restore of etcd."""
         self.add_leftovers(leftovers.after_deletion(self.view, obj, now))
 
+    def recall_leftovers(self, saved: Iterable[Leftover], now: float) -> None:
+        """For a new leader. The last one has dealt with all that this one noted, unless that was just now."""
+        noted = [
+            each for each in self.view.leftovers.values() if now < each.since + leftovers.HANDED_ON_WITHIN
+        ]
+        self.view.leftovers.clear()
+        self.add_leftovers([*saved, *noted])
+
     def add_leftovers(self, noted: Iterable[Leftover]) -> None:
         for leftover in list(noted):
             leftovers.add(self.view, leftover)

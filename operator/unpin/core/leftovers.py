@@ -21,6 +21,7 @@ from unpin.core.objects import Object
 from unpin.core.view import View
 
 KEPT_FOR = 30 * 24 * 3600.0
+HANDED_ON_WITHIN = 120.0  # from one leader to the next
 MOST = 10_000  # they must fit in a ConfigMap
 
 
