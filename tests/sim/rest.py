@@ -198,7 +198,8 @@ def _nodes(world):
             yield 4, f"{drain.style} still waits for {drain.machine.name}"
     keepers = {snapshot.status.get("keeper") for snapshot in world.api.all(SNAPSHOT)}
     for machine in world.machines.values():
-        guards, workers = world.api.pods("guard", machine.name), world.api.pods("worker", machine.name)
+        guards = world.api.pods("guard", machine.name)
+        workers = list(filter(world.model.tenants.is_as_made, world.api.pods("worker", machine.name)))
         if len(guards) > bool(workers or machine.name in keepers):
             yield 4, f"{machine.name} has a guard with nothing to protect"
         if workers and not guards and not machine.leaving:
