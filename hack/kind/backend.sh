@@ -58,3 +58,15 @@ backend_start_node() {
     wait_for 120 "the kubelet on $1" kubectl get --raw "/api/v1/nodes/$1/proxy/healthz" --request-timeout=2s
     kubectl wait --for=condition=Ready "node/$1" --timeout=120s >/dev/null
 }
+
+API_MANIFEST=/etc/kubernetes/manifests/kube-apiserver.yaml
+API_MANIFEST_ASIDE=/etc/kubernetes/kube-apiserver.yaml
+
+# Its kubelet does not start it again while the manifest is away.
+backend_stop_api() {
+    local pid
+    pid=$(api_pid)
+    on_control_plane sh -c "mv $API_MANIFEST $API_MANIFEST_ASIDE && kill -KILL $pid"
+}
+
+backend_start_api() { on_control_plane sh -c "[ ! -f $API_MANIFEST_ASIDE ] || mv $API_MANIFEST_ASIDE $API_MANIFEST"; }

@@ -68,3 +68,14 @@ backend_start_node() {
     backend_stop_node "$1" # clears what is left if the node died by itself
     if is_vm "$1"; then boot_vm "$1"; else boot_node "$1"; fi
 }
+
+# The loop that would start it again is stopped meanwhile.
+backend_stop_api() {
+    local pid
+    pid=$(api_pid)
+    on hub ps -o ppid= -p "$pid" | xargs >"$RUN/api-loop"
+    on hub kill -STOP "$(<"$RUN/api-loop")"
+    on hub kill -KILL "$pid"
+}
+
+backend_start_api() { [[ ! -f $RUN/api-loop ]] || on hub kill -CONT "$(<"$RUN/api-loop")"; }

@@ -17,7 +17,7 @@ check_host() {
 prepare_host() {
     check_host
     apt_install containerd runc containernetworking-plugins buildah skopeo mmdebstrap catatonit \
-        iproute2 iptables conntrack openssl curl binutils procps jq xz-utils
+        iproute2 iptables conntrack openssl curl binutils procps e2fsprogs jq xz-utils
 }
 
 check_network() {

@@ -101,6 +101,7 @@ boot_node() {
     local name=$1
     power_on "$name"
     connect_node "$name"
+    mount_disk "$name"
     daemon "$name" containerd
     wait_for 60 "containerd on $name" on "$name" test -S /run/containerd/containerd.sock
     import_image "$PAUSE_IMAGE" "$name"
