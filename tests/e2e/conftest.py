@@ -2,7 +2,7 @@ import pytest
 
 from tests.e2e.harness import evidence, kube
 from tests.e2e.harness.cluster import Cluster, control
-from tests.e2e.harness.tenant import Tenant
+from tests.e2e.harness.tenant import Editor, Tenant
 
 
 @pytest.fixture(scope="session")
@@ -35,9 +35,17 @@ def tenant(cluster):
     tenant.remove()
 
 
+@pytest.fixture
+def editor(cluster):
+    editor = Editor(cluster)
+    yield editor
+    editor.remove()
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
-    if report.failed and call.when != "teardown" and (tenant := item.funcargs.get("tenant")):
+    tenant = item.funcargs.get("tenant") or item.funcargs.get("editor")
+    if report.failed and call.when != "teardown" and tenant:
         report.sections.extend(evidence.gather(tenant.name))
     return report

@@ -1,7 +1,8 @@
 """Deleting something that is in use does what is safe."""
 
+from tests.e2e.harness.cluster import WORKERS_AND_GUARDS
 from tests.e2e.harness.kube import kubectl
-from tests.e2e.harness.templates import counter
+from tests.e2e.harness.templates import PYTHON_IMAGE, counter, pod
 from tests.e2e.harness.waiting import eventually
 
 
@@ -51,3 +52,29 @@ def test_deleting_a_namespace_leaves_no_process_no_bytes_and_no_guard(tenant, cl
     assert not tenant.processes()
     eventually("the bytes to go", tenant.stored_files, lambda left: not left)
     eventually("the guards to go", cluster.guards, lambda guards: not guards)
+
+
+def test_a_namespace_that_is_slow_to_go_has_its_actors_stopped_and_holds_no_drain(editor, cluster):
+    node = cluster.quiet_node()
+    pool = editor.pool(counter(editor.name), nodes=[node])
+    pool.actor("running")
+    pool.actor("paused").pause()
+    # Kubernetes deletes nothing else in a namespace until its pods have gone. This one ignores SIGTERM.
+    slow = pod(PYTHON_IMAGE, "sh", "-c", "until [ -e /tmp/go ]; do sleep 1; done; sleep 1")
+    place = {"nodeName": cluster.others(node)[0], "terminationGracePeriodSeconds": 600}
+    editor.apply("v1", "Pod", "slow", spec=slow | place)
+    eventually("the slow pod to run", lambda: editor.get("pods", "slow").holds("Ready"))
+    cluster.undo.callback(kubectl, "--namespace", editor.name, "exec", "slow", "--", "touch", "/tmp/go")
+    for other in cluster.others(node):
+        cluster.cordon(other)  # so that no snapshot can be moved out of the drain's way
+
+    kubectl("delete", "namespace", editor.name, "--wait=false")
+    cluster.drain(node, WORKERS_AND_GUARDS).wait()
+
+    assert not editor.processes()
+    assert [each.name for each in editor.list("pods")] == ["slow"]
+    eventually(
+        "no actor to claim that it runs",
+        lambda: editor.list("pausedactors"),
+        lambda actors: not any(actor.status["phase"] in ("Running", "Pausing") for actor in actors),
+    )

@@ -15,7 +15,6 @@ from tests.support.s3 import s3_server
 
 UNPIN = str(Path(sys.executable).with_name("unpin"))
 OPERATOR = "deployment/unpin-operator"
-ALLOW_LIST = "UNPIN_OBJECT_STORE_ENDPOINTS"
 KEY_SECRETS = ("unpin-agent", "unpin-authority")
 
 
@@ -39,21 +38,13 @@ def replicas(api):
 
 
 @pytest.fixture(scope="module")
-def s3(api, nodes, replicas, tmp_path_factory):
-    def set_environment(change):
-        # Quicker than a rolling update.
-        stop_operator(cluster)
-        in_system("set", "env", OPERATOR, change)
-        start_operator(cluster, replicas)
-
-    cluster = Cluster(api, nodes)
+def s3(api, nodes, tmp_path_factory):
     host, *launcher = control("server-place").split()
-    with s3_server(tmp_path_factory.mktemp("s3"), host, launcher=launcher) as server:
-        try:
-            set_environment(f"{ALLOW_LIST}={server.endpoint}")
-            yield server
-        finally:
-            set_environment(f"{ALLOW_LIST}-")
+    with (
+        s3_server(tmp_path_factory.mktemp("s3"), host, launcher=launcher) as server,
+        Cluster(api, nodes).allowing_store(server.endpoint),
+    ):
+        yield server
 
 
 def use_store(pool, s3, endpoint=None):
@@ -104,6 +95,19 @@ def test_the_last_node_drains_and_the_actor_resumes_from_the_store(s3, tenant, c
     alice.resume()
     assert (alice.node, alice.increment()) == (new, 4)
     delete_and_see_the_store_emptied(alice, s3)
+
+
+def test_a_snapshot_that_is_deleted_without_its_finalizer_leaves_the_store(s3, editor):
+    pool = editor.pool(workers=1, wait=False)
+    use_store(pool, s3)
+    pool.actor()
+    golden = editor.snapshot("golden", actor="alice")
+    golden.wait_until("the upload", is_stored)
+    assert s3.objects(editor.name)
+
+    golden.delete_unprotected()
+
+    eventually("its objects to go", lambda: s3.objects(editor.name), lambda left: not left)
 
 
 def install_key(api):

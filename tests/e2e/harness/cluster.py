@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 from contextlib import ExitStack, contextmanager
 
-from tests.e2e.harness.kube import ROOT, SYSTEM, kubectl, run
+from tests.e2e.harness.kube import ROOT, SYSTEM, UNPIN_KINDS, kubectl, run
 from tests.e2e.harness.waiting import eventually
 
 
@@ -15,6 +15,11 @@ def control(*arguments):
 
 def container_ids(pods):
     return {each.get("containerID") for pod in pods for each in pod.status.get("containerStatuses", [])}
+
+
+def registration(node):
+    """What registers a Node again."""
+    return node | {"metadata": {key: node["metadata"][key] for key in ("name", "labels", "annotations")}}
 
 
 # For a drain that leaves the operator's pods alone, which saves their restart.
@@ -116,6 +121,63 @@ class Cluster:
         """Delete some of unpin's own pods, and wait until they are gone."""
         kubectl("delete", "pods", "--namespace", SYSTEM, *(pod.name for pod in pods))
 
+    @contextmanager
+    def without_operator(self):
+        """No operator sees what the block does."""
+        replicas = self.api.get("deployments", "unpin-operator", SYSTEM)["spec"]["replicas"]
+        scale = "--namespace", SYSTEM, "scale", "deployment/unpin-operator"
+        try:
+            kubectl(*scale, "--replicas=0")
+            eventually("the operator to stop", self.operators, lambda pods: not pods)
+            yield
+        finally:
+            kubectl(*scale, f"--replicas={replicas}")
+        self.wait_until_whole()
+
+    @contextmanager
+    def allowing_store(self, endpoint):
+        """Pools may use this object store."""
+
+        def set_environment(change):
+            with self.without_operator():  # quicker than a rolling update
+                kubectl("--namespace", SYSTEM, "set", "env", "deployment/unpin-operator", change)
+
+        try:
+            set_environment(f"UNPIN_OBJECT_STORE_ENDPOINTS={endpoint}")
+            yield
+        finally:
+            set_environment("UNPIN_OBJECT_STORE_ENDPOINTS-")
+
+    @contextmanager
+    def small_disks(self):
+        """Each node's agent gets an empty disk that can be filled, and afterwards its old one again."""
+
+        def change(verb):
+            for node in self.nodes:
+                control("disk", node, verb)
+            self.replace_pods([pod for node in self.nodes for pod in self.agents(node)])
+            self.wait_until_whole()
+
+        # What is being deleted would leave its files on the disks that are put aside.
+        eventually(
+            "earlier deletions to end",
+            lambda: [each for kind in UNPIN_KINDS for each in self.api.list(kind) if each.deleting],
+            lambda left: not left,
+        )
+        try:
+            change("add")
+            yield
+        finally:
+            change("remove")
+
+    def fill_disk(self, node, spare_mib=0):
+        """One of `small_disks`."""
+        self.undo.callback(self.free_disk, node)
+        control("disk", node, "fill", str(spare_mib))
+
+    def free_disk(self, node):
+        control("disk", node, "free")
+
     def shell(self, node, script, *arguments):
         return control("exec", node, "sh", "-c", script, "sh", *arguments)
 
@@ -138,8 +200,7 @@ class Cluster:
     @contextmanager
     def without_node_object(self, name):
         """Delete a Node while its machine runs on, and register it again, with a new UID, after the block."""
-        node = self.api.get("nodes", name)
-        node["metadata"] = {key: node["metadata"][key] for key in ("name", "labels", "annotations")}
+        node = registration(self.api.get("nodes", name))
         kubectl("delete", "node", name)
         try:
             yield
@@ -163,7 +224,8 @@ class Cluster:
         kubectl("taint", "node", node, f"{key}:{effect}")
 
     def untaint(self, node, key):
-        if any(taint["key"] == key for taint in self.api.get("nodes", node)["spec"].get("taints", [])):
+        found = self.api.get("nodes", node)
+        if found and any(taint["key"] == key for taint in found["spec"].get("taints", [])):
             kubectl("taint", "node", node, f"{key}-")
 
     def drain(self, node, *flags):

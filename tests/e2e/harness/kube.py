@@ -109,14 +109,19 @@ def _collection(kind, namespace):
 
 
 class Api:
-    def __init__(self, socket_path):
+    def __init__(self, socket_path, user=None):
         self._socket_path = socket_path
+        self._identity = {"Impersonate-User": user} if user else {}
+
+    def acting_as(self, user):
+        """The same, with only that user's rights. Watches stay the administrator's."""
+        return Api(self._socket_path, user)
 
     def request(self, method, path, body=None, headers=None, timeout=30):
         """Return the status and the text of the answer."""
         connection = _Connection(self._socket_path, timeout)
         try:
-            connection.request(method, path, body, headers or {})
+            connection.request(method, path, body, self._identity | (headers or {}))
             response = connection.getresponse()
             return response.status, response.read().decode()
         finally:
@@ -134,6 +139,16 @@ class Api:
         assert status == HTTPStatus.OK, text
         return [Object(item) for item in json.loads(text)["items"]]
 
+    def list_at(self, kind, namespace, version=None):
+        """The objects now or at a past resourceVersion, and that version; or None if it is forgotten."""
+        query = urlencode({"resourceVersion": version, "resourceVersionMatch": "Exact"} if version else {})
+        status, text = self.request("GET", f"{_collection(kind, namespace)}?{query}")
+        if status == HTTPStatus.GONE:
+            return None
+        assert status == HTTPStatus.OK, text
+        listed = json.loads(text)
+        return [Object(item) for item in listed["items"]], listed["metadata"]["resourceVersion"]
+
     def create(self, kind, manifest, namespace=None):
         return self._change("POST", _collection(kind, namespace), manifest)
 
@@ -141,8 +156,23 @@ class Api:
         path = f"{_collection(kind, namespace)}/{name}"
         return self._change("PATCH", path, patch, "application/merge-patch+json")
 
-    def delete(self, kind, name, namespace=None, grace=None):
-        return self._change("DELETE", f"{_collection(kind, namespace)}/{name}", {"gracePeriodSeconds": grace})
+    def delete(self, kind, name, namespace=None, grace=None, propagation=None):
+        options = {"gracePeriodSeconds": grace, "propagationPolicy": propagation}
+        return self._change("DELETE", f"{_collection(kind, namespace)}/{name}", options)
+
+    def delete_unprotected(self, kind, name, namespace):
+        """Remove an object's finalizers, and delete it before anyone has put one back."""
+        path = f"{_collection(kind, namespace)}/{name}"
+        for _ in range(100):
+            bare = self.patch(kind, name, {"metadata": {"finalizers": None}}, namespace)
+            if bare is None or bare.deleting:
+                return
+            options = json.dumps({"preconditions": {"resourceVersion": bare["metadata"]["resourceVersion"]}})
+            status, text = self.request("DELETE", path, options, {"Content-Type": "application/json"})
+            if status != HTTPStatus.CONFLICT:
+                assert HTTPStatus(status).is_success or status == HTTPStatus.NOT_FOUND, text
+                return
+        raise AssertionError(f"{name} was always changed before it could be deleted")
 
     def _change(self, method, path, body, content_type="application/json"):
         """Return the answer, or None if there is no such object."""

@@ -27,6 +27,9 @@ class Resource:
     def delete(self):
         self.tenant.kubectl("delete", self._reference, "--wait=false")
 
+    def delete_unprotected(self):
+        self.tenant.api.delete_unprotected(self.kind, self.name, self.tenant.name)
+
     def record(self):
         return self.tenant.api.record(self.kind, self.name, self.tenant.name)
 
@@ -120,14 +123,16 @@ class Actor(Resource):
     def worker(self):
         return self.status["worker"]
 
-    def request(self, method, path, body=None):
-        """Call status.address through the API server, since pods may be out of this machine's reach."""
+    def proxy_path(self):
+        """The way to status.address through the API server, since pods may be out of this machine's reach."""
         status = self.status
         host, port = status["address"].rsplit(":", 1)
         assert host.strip("[]") == self.tenant.get("pods", status["worker"]).status["podIP"]
-        proxy = f"/api/v1/namespaces/{self.tenant.name}/pods/{status['worker']}:{port}/proxy"
-        code, text = self.tenant.api.request(method, proxy + path, body)
-        assert code == HTTPStatus.OK, f"{self.name} is {status['phase']}, and answered {code}: {text}"
+        return f"/api/v1/namespaces/{self.tenant.name}/pods/{status['worker']}:{port}/proxy"
+
+    def request(self, method, path, body=None):
+        code, text = self.tenant.api.request(method, self.proxy_path() + path, body)
+        assert code == HTTPStatus.OK, f"{self.name} is {self.status['phase']}, and answered {code}: {text}"
         return text
 
     def increment(self):

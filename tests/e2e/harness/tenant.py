@@ -2,22 +2,24 @@
 
 import json
 import secrets
+from http import HTTPStatus
 
 from tests.e2e.harness import templates
 from tests.e2e.harness.kube import API_VERSION, evict, kubectl
 from tests.e2e.harness.resources import Actor, Pool, Snapshot
+from tests.e2e.harness.waiting import eventually
 
 
 class Tenant:
-    def __init__(self, cluster):
+    def __init__(self, cluster, name=None):
         self.cluster = cluster
         self.api = cluster.api
-        self.name = f"e2e-{secrets.token_hex(4)}"
+        self.name = name or f"e2e-{secrets.token_hex(4)}"
         kubectl("create", "namespace", self.name)
 
     def remove(self):
         # Actors go first: otherwise the end of their workers would have them checkpointed.
-        self.kubectl("delete", "pausedactors,workerpools", "--all", "--wait=false")
+        kubectl("--namespace", self.name, "delete", "pausedactors,workerpools", "--all", "--wait=false")
         kubectl("delete", "namespace", self.name, "--wait=false", "--ignore-not-found")
 
     def kubectl(self, *arguments, stdin=""):
@@ -32,6 +34,10 @@ class Tenant:
     def apply(self, api_version, kind, name, **fields):
         manifest = {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, **fields}
         self.kubectl("apply", "-f", "-", stdin=json.dumps(manifest))
+
+    def edit(self, kind, name, **fields):
+        """A merge patch, in which None removes a field."""
+        assert self.api.patch(kind, name, fields, self.name), f"there is no {name}"
 
     def enforce_restricted(self):
         kubectl("label", "namespace", self.name, "pod-security.kubernetes.io/enforce=restricted")
@@ -62,7 +68,8 @@ class Tenant:
     def pool(self, pod=None, *, workers=2, nodes=None, copies=1, name="pool", wait=True, **spec):
         """Create a pool with its workers spread evenly over `nodes`, or else over the whole cluster."""
         pod = (pod or templates.counter()) | _placement(name, nodes or self.cluster.nodes)
-        spec |= {"replicas": workers, "durability": {"copies": copies}, "template": {"spec": pod}}
+        durability = {"copies": copies} | spec.get("durability", {})
+        spec |= {"replicas": workers, "durability": durability, "template": {"spec": pod}}
         self.apply(API_VERSION, "WorkerPool", name, spec=spec)
         pool = Pool(self, name)
         if wait:
@@ -76,6 +83,23 @@ class Tenant:
     def snapshot(self, name, **spec):
         self.apply(API_VERSION, "Snapshot", name, spec=spec)
         return Snapshot(self, name)
+
+
+class Editor(Tenant):
+    """A tenant that has the `edit` role in its namespace, and no other rights."""
+
+    USER = "editor"
+
+    def __init__(self, cluster, name=None):
+        super().__init__(cluster, name)
+        super().kubectl("create", "rolebinding", self.USER, "--clusterrole=edit", f"--user={self.USER}")
+        self.api = cluster.api.acting_as(self.USER)
+        pools = f"/apis/{API_VERSION}/namespaces/{self.name}/workerpools"
+        eventually("its role", lambda: self.api.request("GET", pools)[0] == HTTPStatus.OK)
+        assert self.api.request("GET", "/api/v1/nodes")[0] == HTTPStatus.FORBIDDEN
+
+    def kubectl(self, *arguments, stdin=""):
+        return super().kubectl(f"--as={self.USER}", *arguments, stdin=stdin)
 
 
 def _placement(pool, nodes):
