@@ -8,9 +8,10 @@ from tests.e2e.harness.kube import ROOT
 
 
 def test_nothing_is_lost_under_overlapping_faults(cluster, tmp_path):
-    # This seed begins by rebooting a node, draining one, and killing a worker, an agent and the leader.
+    # This seed begins by rebooting a node, draining one, filling a disk, and killing a worker, an agent
+    # and the leader. The store refuses its keys meanwhile, and the tenant edits a worker.
     options = [
-        "--seed=45",
+        "--seed=3369",
         "--minutes=0.4",
         "--faults=8",
         "--pace=3",

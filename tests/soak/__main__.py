@@ -14,6 +14,7 @@ from tests.e2e.harness import kube
 from tests.e2e.harness.cluster import Cluster, control
 from tests.soak.journal import Journal
 from tests.soak.soak import Options, Soak
+from tests.soak.store import Store
 from tests.soak.world import World
 
 POSITIVE = click.FloatRange(0, min_open=True)
@@ -22,7 +23,7 @@ POSITIVE = click.FloatRange(0, min_open=True)
 @click.command(context_settings={"show_default": True})
 @click.option("--seed", default=1, help="Chooses the faults and the load.")
 @click.option("--minutes", default=30.0, type=POSITIVE, help="Go on for at least this long.")
-@click.option("--faults", default=200, type=click.IntRange(0), help="And for at least this many faults.")
+@click.option("--faults", default=340, type=click.IntRange(0), help="And for at least this many faults.")
 @click.option(
     "--bound", type=POSITIVE, help="Minutes after which no fault begins.  [default: 1.5 x minutes + 2]"
 )
@@ -58,7 +59,12 @@ def main(bound, output, **given):
             signal.signal(number, lambda *_: threading.Thread(target=interrupted.set).start())
         # It stays open for the watches, which end with the process.
         journal = Journal((output / "journal.jsonl").open("w"))
-        summary = Soak(World(cluster, journal, options.seed), options, interrupted).run()
+        with (
+            Store(Path(private, "s3")) as store,
+            cluster.allowing_store(store.server.endpoint),
+            cluster.small_disks(),
+        ):
+            summary = Soak(World(cluster, store, journal, options.seed), options, interrupted).run()
 
     text = json.dumps(summary, indent=2)
     (output / "summary.json").write_text(f"{text}\n")

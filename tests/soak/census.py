@@ -15,12 +15,21 @@ class Process(NamedTuple):
     started: int
 
 
+def command(tag):
+    """Prints HOST-NAME/STAT for each tagged process. A fork's process has the name of its origin's."""
+    return (
+        f"for stat in $(grep -lsF '({tag}:' /proc/[0-9]*/stat); do host=; "
+        'read -r host <"${stat%stat}root/etc/hostname"; read -r line <"$stat" && echo "$host/$line"; done'
+    )
+
+
 def parse(node, text):
-    """The live processes among lines of /proc/PID/stat. One that is stopped can go on, so it counts."""
+    """The live processes in the output of `command`. One that is stopped can go on, so it counts."""
     for line in text.splitlines():
-        pid, name, state, *fields = line.split()
+        host_name, _, stat = line.partition("/")
+        pid, name, state, *fields = stat.split()
         if state not in "ZX" and not int(fields[5]) & _EXITING:
-            yield Process(name.strip("()").partition(":")[2], node, int(pid), int(fields[18]))
+            yield Process(host_name or name.strip("()").partition(":")[2], node, int(pid), int(fields[18]))
 
 
 def by_actor(processes):

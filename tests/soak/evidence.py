@@ -7,6 +7,7 @@ from tests.e2e.harness.kube import SYSTEM, UNPIN_KINDS
 _ON_A_NODE = {
     "processes": "ps -eo pid,ppid,stat,lstart,wchan:20,comm,args --cols 220",
     "files": "find /var/lib/unpin -xdev -maxdepth 4 -printf '%T+ %s %p\\n'",
+    "space": "df /var/lib/unpin",
     "runs": "tail -v -n 60 /var/lib/unpin/runs/*.json /var/lib/unpin/runs/*/*.log",
 }
 

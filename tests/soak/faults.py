@@ -1,44 +1,19 @@
-"""The faults. Each undoes itself, at the latest when calm is declared, and counts only if it hit something."""
+"""Faults of the machines, of unpin's own pods and of the workers, and drains."""
 
-import random
 import tempfile
 import time
-from collections import Counter
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from tests.e2e.harness.cluster import WORKERS_AND_GUARDS, Drain, control
 from tests.e2e.harness.kube import SYSTEM, evict, kubectl
+from tests.soak.saboteur import Saboteur
 
 OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 SPOT_NOTICE = "cloud.google.com/impending-node-termination"
 ABANDON, DRAIN = "unpin.dev/abandon", "unpin.dev/drain"
 CHECKPOINTS_END_WITHIN = 3  # seconds; they outlive an agent's container, but not its pod
-
-
-class Lane(NamedTuple):
-    """Faults that follow one another, dealt from a shuffled deck. The lanes run side by side."""
-
-    name: str
-    gap: tuple[float, float]
-    deck: tuple[str, ...]
-
-
-LANES = (
-    Lane("machines", (8, 24), ("reboot_node", "lose_node", "cut_link", "cut_link", "limit_link")),
-    Lane("drains", (8, 22), ("drain_node", "drain_node", "cancel_drain", "cordon", "spot_notice")),
-    Lane(
-        "system",
-        (8, 24),
-        (*["kill_agent"] * 4, "restart_agent", "kill_leader", "stop_leader", "freeze_leader"),
-    ),
-    Lane(
-        "workers",
-        (4, 14),
-        ("force_delete_worker", "kill_worker", "kill_actor", "evict_worker", "drain_worker"),
-    ),
-    Lane("scaling", (10, 25), ("scale",)),  # load, which does not count
-)
+# Kubernetes deletes the pods of a Node that is missing at two looks, which are 40 to 60 seconds apart.
+PODS_ARE_COLLECTED_WITHIN = 90
 
 
 def annotate(api, kind, name, key, value, namespace=None):
@@ -46,19 +21,22 @@ def annotate(api, kind, name, key, value, namespace=None):
 
 
 def heal(world):
-    """Undo whatever a fault can have done, by the state of the cluster and not by a record."""
     api, cluster = world.api, world.cluster
+    control("start-api")
     for name in cluster.nodes:
         _readmit(world, name)
         for command in (["start-node", name], ["mend-link", name], ["limit-link", name, "off"]):
             control(*command)
         world.off.discard(name)
+        _register(world, name)
         cluster.untaint(name, SPOT_NOTICE)
         api.patch("nodes", name, {"spec": {"unschedulable": None}})
+    for name in cluster.nodes:
+        world.account_for_wipe(name)
     for pod in cluster.operators():
         if node := world.nodes.get(pod["spec"].get("nodeName")):
             node.signal_container(pod, "CONT")
-    for pod in world.workers():
+    for pod in world.pods():
         if DRAIN in pod["metadata"].get("annotations", {}):
             annotate(api, "pods", pod.name, DRAIN, None, world.namespace)
     for pool in world.pools:
@@ -70,48 +48,12 @@ def _readmit(world, node):
     annotate(world.api, "nodes", node, ABANDON, None)
 
 
-class Saboteur:
-    def __init__(self, world, lane, pace):
-        self.hits = Counter()
-        self._world, self._api, self._cluster = world, world.api, world.cluster
-        self._lane, self._pace = lane, pace
-        self._dealer = random.Random(f"{world.seed}/{lane.name}")
-        self._deck = []
+def _register(world, node):
+    if not world.api.get("nodes", node):
+        world.api.create("nodes", world.registrations[node])
 
-    def rage(self):
-        while not self._world.calm.wait(self._dealer.uniform(*self._lane.gap) / self._pace):
-            self._deck = self._deck or self._dealer.sample(self._lane.deck, len(self._lane.deck))
-            self._fault = self._deck.pop()
-            # Its own generator, so that what it finds in the cluster does not change the faults after it.
-            self._random = random.Random(self._dealer.random())
-            with self._world.journal.surviving(self._fault):
-                getattr(self, self._fault)()
 
-    def _hit(self, target):
-        self.hits[self._fault] += 1
-        self._world.journal.say("fault", f"{self._fault} {target}")
-
-    def _hold(self, shortest, longest):
-        self._world.calm.wait(self._random.uniform(shortest, longest))
-
-    @contextmanager
-    def _undone_by(self, undo, *arguments):
-        try:
-            yield
-        finally:
-            for _ in range(3):
-                with self._world.journal.surviving(f"undoing {self._fault}"):
-                    undo(*arguments)
-                    self._world.journal.write("undone", fault=self._fault)
-                    break
-
-    def _any(self, things):
-        assert things, "there is nothing to hit"
-        return self._random.choice(things)
-
-    def _node(self):
-        return self._any([node for node in self._cluster.nodes if node not in self._world.off])
-
+class ClusterFaults(Saboteur):
     def _signal(self, pod, signal):
         node = self._world.nodes[pod["spec"]["nodeName"]]
         assert node.signal_container(pod, signal), f"{pod.name} does not run"
@@ -126,6 +68,7 @@ class Saboteur:
             control("start-node", node)
             self._world.off.discard(node)
             self._world.harmed[node] = time.monotonic()
+            self._world.account_for_wipe(node)
 
         self._world.off.add(node)
         with self._undone_by(power_on):
@@ -148,7 +91,40 @@ class Saboteur:
             else:
                 annotate(self._api, "nodes", node, ABANDON, "true")
             self._hold(15, 30)
-        self._world.orphans |= {each for each in self._world.nodes[node].paths() if "/copies/" in each[1]}
+
+    def wipe_node(self):
+        """It returns with an empty disk."""
+        node = self._node()
+        control("disk", node, "wipe")
+        with self._powered_off(node):
+            self._hold(0, 8)
+
+    def _delete_node(self, node):
+        self._world.unregistered_at[node] = time.monotonic()
+        assert self._api.delete("nodes", node), "it has gone"
+
+    def remove_node(self):
+        """It is powered off and its Node is deleted, as a cloud does. It registers again as it boots."""
+        node = self._node()
+        with self._powered_off(node):
+            self._delete_node(node)
+            self._hold(0, 15)
+
+    def unregister_node(self):
+        """The machine runs on, and its Node is back before anyone may give it up. So no loss is excused."""
+        node = self._node(
+            lambda name: time.monotonic() > self._world.unregistered_at[name] + PODS_ARE_COLLECTED_WITHIN
+        )
+        with self._claimed(node), self._undone_by(_register, self._world, node):
+            self._delete_node(node)
+            self._hit(node)
+            self._hold(0, 12)
+
+    def stop_api(self):
+        with self._undone_by(control, "start-api"):
+            control("stop-api")
+            self._hit("for a while")
+            self._hold(0, 15)
 
     def cut_link(self):
         node = self._node()
@@ -167,7 +143,7 @@ class Saboteur:
     @contextmanager
     def _cordoned(self, node):
         with self._undone_by(self._api.patch, "nodes", node, {"spec": {"unschedulable": None}}):
-            self._api.patch("nodes", node, {"spec": {"unschedulable": True}})
+            assert self._api.patch("nodes", node, {"spec": {"unschedulable": True}}), "it has no Node"
             self._hit(node)
             yield
 
@@ -239,11 +215,6 @@ class Saboteur:
             self._signal(leader, "STOP")
             self._hit(leader.name)
             self._hold(5, 16)
-
-    def _worker(self):
-        """One with an actor in it."""
-        used = {actor.status.get("worker") for actor in self._world.tenant.list("pausedactors")}
-        return self._any([pod for pod in self._world.workers() if pod.name in used])
 
     def force_delete_worker(self):
         worker = self._worker()

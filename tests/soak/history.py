@@ -49,17 +49,37 @@ class Run:
 
 
 class History:
-    def __init__(self, name, harmed):
-        """`harmed` has the last time at which a fault could kill an actor, a worker or a node, by name."""
+    def __init__(self, name, harmed, is_destroyed):
+        """`harmed` has the last time at which a fault could kill an actor, a worker or a node, by name.
+
+        `is_destroyed` tells of a Snapshot's name whether a fault took all of its copies.
+        """
         self.name = name
         self.rollbacks = 0
         self.pauses = []  # the runs that ended in an acknowledged pause
-        self._harmed = harmed
+        self._harmed, self._is_destroyed = harmed, is_destroyed
+        self._snapshots = {}  # of those runs
+        self._lost = set()  # the runs that ended unsaved
+        self._ancestor = name  # whose memory it has
+        self._inherited = None  # of a fork: a state that its origin is sure to have held
         self._states = {program.FRESH: State(None, 0)}
         self._answers = []
         self._shown = set()  # the positions at which RolledBack was true
         self._last = None
         self._run = None
+
+    @property
+    def last_answer(self):
+        return self._answers[-1] if self._answers else None
+
+    def fork(self, name, before):
+        """The history of a fork. Its checkpoint was asked for after the answer `before`, and is now taken."""
+        fork = History(name, self._harmed, self._is_destroyed)
+        fork._ancestor, fork._states = self._ancestor, self._states.copy()
+        lost = any(run >= before.earliest for run in self._lost.copy())
+        shown = any(each > before.earliest for each in self._shown.copy())
+        fork._inherited = None if lost or shown else before.mark
+        return fork
 
     def next_step(self):
         """The marks of the state that the actor should be in, and of a new one after it."""
@@ -75,6 +95,7 @@ class History:
             self._shown.add(position(actor))
         if run and status.get("snapshot") not in (None, last.status.get("snapshot")):
             self.pauses.append(run.number)
+            self._snapshots[run.number] = status["snapshot"]
         elif run and run.served and not actor.deleting:
             yield from self._judge_ending(run, last, actor)
         if not status.get("run"):
@@ -88,6 +109,7 @@ class History:
         ended = position(actor) != run.number
         if (ended or actor.status["phase"] == "Lost") and not run.lost:
             run.lost = True
+            self._lost.add(run.number)
             harm = max(self._harmed.get(name, float("-inf")) for name in (self.name, run.worker, run.node))
             if harm + HARM_LINGERS < run.began:
                 cause = actor.message("RolledBack") if ended else actor.message("Ready")
@@ -100,10 +122,13 @@ class History:
     def see_answer(self, body, earliest, latest):
         """Every status up to the position `latest` must have been seen."""
         mark, state = body["mark"], self._states.get(body["mark"])
-        wanted = state and {"count": state.count, "digest": digest(self.name, state.count), "file": mark}
+        wanted = state and {"count": state.count, "digest": digest(self._ancestor, state.count), "file": mark}
         if not wanted or body != wanted | {"mark": mark}:
             yield Violation(Kind.CORRUPT, self.name, f"it answered {body}, and should have {wanted}")
             return
+        if self._inherited and not self._includes(mark, self._inherited):
+            text = f"it is at {self._named(mark)}, though it was forked after {self._named(self._inherited)}"
+            yield Violation(Kind.LOST_PAUSE, self.name, text)
         if self._answers and not self._includes(mark, self._answers[-1].mark):
             self.rollbacks += 1
             yield from self._judge_rollback(mark, latest)
@@ -113,6 +138,8 @@ class History:
         previous = self._answers[-1]
         went = f"it went from {self._named(previous.mark)} to {self._named(mark)}"
         for run in reversed(self.pauses):
+            if self._is_destroyed(self._snapshots[run]):
+                break  # the earlier snapshots may have been deleted in its favour
             saved = self._saved_by(run)
             if saved and not self._includes(mark, saved):
                 text = f"{went}, though the pause of run {run} was acknowledged after {self._named(saved)}"

@@ -12,6 +12,7 @@ from tests.soak import census
 _END = b"end-of-answer\n"
 _PATIENCE = 20
 _DATA = "/var/lib/unpin"
+_WIPED = "/var/lib/unpin-disk/wiped"
 
 
 class Node:
@@ -63,16 +64,22 @@ class Node:
                 shell.wait(1)
 
     def processes(self):
-        tag = tag_of(self._namespace)
-        return set(census.parse(self.name, self.ask(f"grep -hsF '({tag}:' /proc/[0-9]*/stat")))
+        return set(census.parse(self.name, self.ask(census.command(tag_of(self._namespace)))))
 
     def paths(self):
-        """The namespace's runs and copies, whole or not, and the trash, whose names tell no owner."""
-        own = f"{self._namespace}.*"
-        patterns = (
-            f"{_DATA}/*/{own} {_DATA}/store/*/{own} {_DATA}/store/copies/{own}/files {_DATA}/store/trash/*"
-        )
-        return {(self.name, path) for path in self.ask(f"ls -d {patterns}").split()}
+        """The runs and copies of the run's namespaces, whole or not, and the trash, whose names tell no owner."""
+        own = f"{self._namespace}[.-]*"
+        copies = f"store/copies/{own}"
+        patterns = f"*/{own}", f"store/*/{own}", f"{copies}/files", f"{copies}/cached", "store/trash/*"
+        listing = self.ask(f"ls -d {' '.join(f'{_DATA}/{each}' for each in patterns)}")
+        return {(self.name, path) for path in listing.split()}
+
+    def wiped_paths(self):
+        """The copies that `hack/cluster disk NODE wipe` has destroyed since they were last forgotten."""
+        return {(self.name, path) for path in self.ask(f"cat {_WIPED}").split()}
+
+    def forget_wiped(self):
+        self.ask(f"rm -f {_WIPED}")
 
     def signal_container(self, pod, signal):
         """Whether a container of the pod ran, and got the signal."""

@@ -1,8 +1,12 @@
-"""The actor. Its memory is a function of its name and its count, so the checker knows what it must hash to."""
+"""The actor. Its memory is a function of its name and its count, so the checker knows what it must hash to.
+
+A fork answers to its own name, and keeps that of its origin for its memory.
+"""
 
 import hashlib
 import json
 import mmap
+import os
 import socket
 import sys
 import zlib
@@ -12,6 +16,7 @@ from pathlib import Path
 PAGE, PAGES = 4096, 512
 STRIDE = 64  # a step rewrites every 64th page, so that consecutive snapshots share most of them
 FRESH = "fresh"
+MARK_SIZE = 64
 
 
 def written_at(index, count):
@@ -29,24 +34,25 @@ class State:
     def __init__(self, name, file):
         self.name, self.file = name, file
         self.memory = mmap.mmap(-1, PAGE * PAGES, mmap.MAP_PRIVATE)
-        self.count = 0
-        self._write(range(PAGES), FRESH)
+        self._write(range(PAGES), 0, FRESH)
 
-    def _write(self, indexes, mark):
+    def _write(self, indexes, count, mark):
+        # In place, which takes no room; and first, so that a full disk cannot leave half a step.
+        with open(os.open(self.file, os.O_WRONLY | os.O_CREAT), "w") as file:
+            file.write(mark.ljust(MARK_SIZE))
         for index in indexes:
-            self.memory[index * PAGE : (index + 1) * PAGE] = page(self.name, index, self.count)
-        self.mark = mark
-        self.file.write_text(mark)
+            self.memory[index * PAGE : (index + 1) * PAGE] = page(self.name, index, count)
+        self.count, self.mark = count, mark
 
     def step(self, old, new):
         """Only from the state that the caller expects, so that a late request cannot surprise it."""
         if old == self.mark:
-            self.count += 1
-            self._write(range(self.count % STRIDE, PAGES, STRIDE), new)
+            count = self.count + 1
+            self._write(range(count % STRIDE, PAGES, STRIDE), count, new)
 
     def describe(self):
         digest = sum(zlib.crc32(self.memory[i * PAGE : (i + 1) * PAGE], i) for i in range(PAGES))
-        file = self.file.read_text() if self.file.exists() else None
+        file = self.file.read_text().rstrip() if self.file.exists() else None
         return {"count": self.count, "mark": self.mark, "digest": digest, "file": file}
 
 

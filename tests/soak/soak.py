@@ -7,12 +7,12 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tests.e2e.harness import templates
 from tests.e2e.harness.kube import SYSTEM, UNPIN_KINDS
-from tests.soak import census, evidence, program, rest
+from tests.soak import census, evidence, rest
 from tests.soak.driver import Driver
-from tests.soak.faults import LANES, Saboteur, heal
-from tests.soak.nodes import tag_of
+from tests.soak.forks import ForkDriver, is_checkpoint
+from tests.soak.gateway import GatewayDriver
+from tests.soak.lanes import LANES, heal
 from tests.soak.violation import Kind, Violation
 from tests.soak.watches import Watch
 
@@ -44,11 +44,11 @@ class Soak:
     def __init__(self, world, options, interrupted):
         self._world, self._journal, self._options = world, world.journal, options
         self._interrupted = interrupted
-        self._saboteurs = [Saboteur(world, lane, options.pace) for lane in LANES]
+        self._saboteurs = [lane.saboteur(world, lane, options.pace) for lane in LANES]
         self._drivers, self._driving = [], []
         self._drivers_done, self._over = threading.Event(), threading.Event()
         self._saved = 0  # how many violations have their evidence
-        self._unknown = []  # what is still on the disks of the world's orphans
+        self._unknown = []  # the copies that unpin has to keep, as it cannot know that they were deleted
         self._looks = 0
         self._seconds = 0.0
 
@@ -79,25 +79,35 @@ class Soak:
         self._journal.say(
             "start", f"seed {world.seed}, namespace {world.namespace}, in {self._options.output}"
         )
-        watched = [(kind, world.namespace) for kind in (*UNPIN_KINDS, "pods")]
-        watched += [("pods", SYSTEM), ("leases", SYSTEM), ("nodes", None)]
-        watches = {each: Watch(world.api, self._journal, *each) for each in watched}
-        for watch in watches.values():
+        copies = world.copies
+        statuses = Watch(world.api, self._journal, "pausedactors", world.namespace, copies.see_object)
+        others = [
+            ("snapshots", None, copies.see_snapshot),  # the guests' too
+            ("leases", SYSTEM, copies.see_lease),
+            ("workerpools", world.namespace),
+            ("pods", world.namespace),
+            ("pods", SYSTEM),
+            ("nodes", None),
+        ]
+        for watch in [statuses, *(Watch(world.api, self._journal, *each) for each in others)]:
             _start(watch.follow, self._over)
-        self._await("the pools to be applied", self._apply_pools)
-        policies = itertools.cycle(["RollBack", "Hold"])
-        for number, pool in enumerate(each for each in world.pools for _ in range(each.actors)):
-            statuses = watches["pausedactors", world.namespace]
-            self._drivers.append(Driver(world, statuses, pool.name, next(policies), number))
+        self._await("the pools to be applied", world.apply_pools)
+        policies, numbers = itertools.cycle(["RollBack", "Hold"]), itertools.count()
+        for pool in world.pools:
+            common = world, statuses, pool.name
+            kind = GatewayDriver if pool.auto else Driver
+            drivers = [kind(*common, next(policies), next(numbers)) for _ in range(pool.actors)]
+            forks = [ForkDriver(*common, next(policies), next(numbers), drivers) for _ in range(pool.forks)]
+            self._drivers += drivers + forks
         self._driving = [_start(driver.drive, self._drivers_done) for driver in self._drivers]
         self._converge()
 
-    def _apply_pools(self):
-        source, tag = Path(program.__file__).read_text(), tag_of(self._world.namespace)
-        pod = templates.pod(templates.PYTHON_IMAGE, "python", "-c", source, tag)
-        for pool in self._world.pools:
-            spec = {"workers": pool.workers, "copies": pool.copies, "actorsPerWorker": pool.actors_per_worker}
-            self._world.tenant.pool(pod, name=pool.name, wait=False, **spec)
+    def _picture(self):
+        """Without the copies that unpin has to keep."""
+        picture, self._unknown = rest.without_unknown(
+            self._world.picture(), self._world.copies.vanished_unseen
+        )
+        return picture
 
     def _must_stop(self):
         return self._interrupted.is_set() or (self._journal.violations and not self._options.keep_going)
@@ -139,9 +149,8 @@ class Soak:
 
         def unrest():
             answered = {driver.name: driver.answered_at > began for driver in self._drivers}
-            picture = self._world.picture()
-            self._world.orphans -= rest.claimed_paths(picture)
-            return rest.unrest(picture, answered)
+            picture = self._picture()
+            return rest.unrest(picture, answered) + rest.strays(picture, self._world.copies.actor_of)
 
         if self._await("rest", unrest):
             self._journal.say("rest", f"after {time.monotonic() - began:.0f} s")
@@ -199,17 +208,17 @@ class Soak:
         """In two stages, since the end of the workers would hide a process that its actor's deletion left."""
         world = self._world
 
-        def left_of(*kinds):
-            for kind in kinds:
-                for each in world.api.list(kind, world.namespace):
-                    if not each.deleting:
-                        world.api.delete(kind, each.name, world.namespace)
-            picture = world.picture()
-            self._unknown = sorted(picture.paths & world.orphans)
-            picture.paths -= world.orphans
-            return picture
+        def delete(kind, accept=bool):
+            for each in world.api.list(kind, world.namespace):
+                if accept(each) and not each.deleting:
+                    world.api.delete(kind, each.name, world.namespace)
+
+        def left_of(kind):
+            delete(kind)
+            return self._picture()
 
         def left_of_actors():
+            delete("snapshots", is_checkpoint)
             return rest.leftovers(
                 replace(left_of("pausedactors"), pools=[], pods=[], guards=[], namespace=None)
             )
@@ -265,9 +274,10 @@ class Soak:
             "rollbacks": counts["rollback"],
             "deletions": counts["delete"],
             "looksAtProcesses": self._looks,
-            "unknownCopiesKept": [
-                f"{node}:{path}" for node, path in self._unknown if not path.endswith("/files")
-            ],
+            "forks": counts["fork"],
+            "gatewayAnswers": counts["passed"],
+            "snapshotsWiped": self._world.copies.destroyed_count,
+            "unknownCopiesKept": self._unknown,
             "cpuSeconds": round(time.process_time()),
             "violations": [str(each) for each in self._journal.violations],
         }

@@ -10,6 +10,8 @@ class Kind(StrEnum):
     NEEDLESS_LOSS = "needless-loss"
     NOT_HELD = "not-held"
     CORRUPT = "corrupt"
+    MISROUTED = "misrouted"
+    FORGED_WORKER = "forged-worker"
     TWO_INSTANCES = "two-instances"
     NO_CONVERGENCE = "no-convergence"
     LEFTOVER = "leftover"

@@ -1,10 +1,15 @@
 """What the threads of a run share, and how to look at all of it."""
 
 import threading
+from pathlib import Path
 from typing import NamedTuple
 
-from tests.e2e.harness.tenant import Tenant
-from tests.soak.nodes import Node
+from tests.e2e.harness import templates
+from tests.e2e.harness.cluster import registration
+from tests.e2e.harness.tenant import Editor
+from tests.soak import program
+from tests.soak.copies import Copies
+from tests.soak.nodes import Node, tag_of
 from tests.soak.rest import Picture
 
 
@@ -13,38 +18,86 @@ class Pool(NamedTuple):
     copies: int
     actors_per_worker: int
     actors: int
-    workers: int  # at rest, which leaves room for all its actors
+    workers: int  # at rest, which leaves room for all its actors and forks
+    forks: int = 0
+    stored: bool = False  # in the object store too
+    auto: bool = False  # its actors are called through the gateway
 
 
 POOLS = (
     Pool("single", copies=1, actors_per_worker=1, actors=3, workers=3),
-    Pool("double", copies=2, actors_per_worker=1, actors=3, workers=4),
-    Pool("shared", copies=2, actors_per_worker=3, actors=6, workers=3),
+    Pool("double", copies=2, actors_per_worker=1, actors=3, workers=4, forks=1),
+    Pool("shared", copies=2, actors_per_worker=3, actors=6, workers=3, forks=1),
+    Pool("stored", copies=1, actors_per_worker=1, actors=2, workers=2, stored=True),
+    Pool("auto", copies=2, actors_per_worker=1, actors=2, workers=2, auto=True),
 )
 
 
 class World:
-    def __init__(self, cluster, journal, seed):
-        self.cluster, self.api, self.journal, self.seed = cluster, cluster.api, journal, seed
-        self.tenant = Tenant(cluster)
+    def __init__(self, cluster, store, journal, seed):
+        self.cluster, self.api, self.store = cluster, cluster.api, store
+        self.journal, self.seed = journal, seed
+        self.tenant = Editor(cluster)
         self.namespace = self.tenant.name
+        source = Path(program.__file__).read_text()
+        self.template = templates.pod(templates.PYTHON_IMAGE, "python", "-c", source, tag_of(self.namespace))
         # Shared workers need IPv4.
         self.pools = [pool for pool in POOLS if pool.actors_per_worker == 1 or cluster.has_ipv4]
         self.nodes = {name: Node(name, self.namespace) for name in cluster.nodes}
+        self.registrations = {name: registration(self.api.get("nodes", name)) for name in self.nodes}
+        self.unregistered_at = dict.fromkeys(self.nodes, float("-inf"))
+        self.claims = {name: threading.Lock() for name in self.nodes}  # see Saboteur
         self.calm = threading.Event()
         self.calm.set()
         self.off = set()  # the nodes that are powered off
         self.busy_at = {}  # when each node last began a pause or a launch
         self.harmed = {}  # see History
+        self.copies = Copies()
         self.examined = set()  # the subjects of violations whose evidence is saved
-        self.orphans = set()  # (node, path) of the copies that nodes had while they counted as gone
+        self.dismissed = set()  # the actors that the tenant has deleted behind their drivers' backs
+        self.forged = set()  # the names of the pods that it has made
+        self.condemned = set()  # the UIDs of those, and of the workers that it has changed
 
-    def workers(self):
-        return self.tenant.list("pods", "unpin.dev/role=worker")
+    def pods(self):
+        return self.tenant.list("pods")
+
+    def guests(self):
+        return [each for each in self.api.list("namespaces") if each.name.startswith(f"{self.namespace}-")]
+
+    def apply_keys(self, **changes):
+        self.tenant.apply("v1", "Secret", "s3", stringData=self.store.server.secret() | changes)
+
+    def apply_pools(self):
+        self.apply_keys()
+        for pool in self.pools:
+            self.apply_pool(pool)
+
+    def apply_pool(self, pool):
+        """Unless it is there."""
+        if found := self.tenant.get("workerpools", pool.name):
+            assert not found.deleting, f"pool {pool.name} is still being deleted"
+            return
+        spec = {"workers": pool.workers, "copies": pool.copies, "actorsPerWorker": pool.actors_per_worker}
+        if pool.stored:
+            url = f"s3://{self.store.server.bucket}/{self.namespace}"
+            spec["durability"] = {"objectStore": {"url": url, "secretRef": {"name": "s3"}}}
+        if pool.auto:
+            spec |= {"idleTimeout": "3s", "gateway": {"allowFrom": ["*"]}}
+        self.tenant.pool(self.template, name=pool.name, wait=False, **spec)
 
     def scale(self, pool, workers):
         self.journal.write("scale", name=pool.name, workers=workers)
         self.api.patch("workerpools", pool.name, {"spec": {"replicas": workers}}, self.namespace)
+
+    def paths(self):
+        return {each for node in self.nodes.values() for each in node.paths()}
+
+    def account_for_wipe(self, node):
+        """Once every node is on again."""
+        if wiped := self.nodes[node].wiped_paths():
+            self.copies.see_wipe(wiped, self.paths())
+            self.journal.write("wiped", node=node, copies=sorted(path for _, path in wiped))
+            self.nodes[node].forget_wiped()
 
     def picture(self):
         """It fails unless every node answers."""
@@ -52,10 +105,13 @@ class World:
             actors=self.tenant.list("pausedactors"),
             snapshots=self.tenant.list("snapshots"),
             pools=self.tenant.list("workerpools"),
-            pods=self.workers(),
+            pods=self.pods(),
             guards=self.cluster.guards(),
             processes={each for node in self.nodes.values() for each in node.processes()},
-            paths={each for node in self.nodes.values() for each in node.paths()},
+            paths=self.paths(),
+            objects=self.store.objects(self.namespace),
             ailments=self.cluster.ailments(),
             namespace=self.api.get("namespaces", self.namespace),
+            guests=self.guests(),
+            condemned=self.condemned,
         )

@@ -5,5 +5,5 @@ from tests.e2e.harness.kube import Object
 
 def thing(name, spec=None, true=(), metadata=None, **status):
     conditions = [{"type": each, "status": "True", "observedGeneration": 1} for each in true]
-    metadata = {"name": name, "generation": 1} | (metadata or {})
+    metadata = {"name": name, "uid": f"uid-of-{name}", "generation": 1} | (metadata or {})
     return Object(metadata=metadata, spec=spec or {}, status=status | {"conditions": conditions})

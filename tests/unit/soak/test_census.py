@@ -32,8 +32,22 @@ def test_a_stopped_process_counts_and_a_dead_one_does_not():
 
         def seen_once(event):
             os.waitid(os.P_PID, child.pid, event | os.WNOWAIT)
-            return [each[:3] for each in census.parse("node", Path(f"/proc/{child.pid}/stat").read_text())]
+            stat = Path(f"/proc/{child.pid}/stat").read_text()
+            return [each[:3] for each in census.parse("node", f"/{stat}")]
 
         stopped = seen_once(os.WSTOPPED)
         os.kill(child.pid, signal.SIGKILL)
         assert (stopped, seen_once(os.WEXITED)) == ([("alice", "node", child.pid)], [])
+
+
+def test_a_process_is_known_by_its_host_name_since_a_fork_has_its_origins_process_name():
+    tag = f"t{os.getpid()}"
+    source = f"open('/proc/self/comm', 'w').write('{tag}:alice'); print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", source], **pipes) as child:
+        child.stdout.readline()
+        text = subprocess.run(["sh", "-c", census.command(tag)], capture_output=True, text=True).stdout
+        child.communicate(b"\n")
+
+    [process] = census.parse("node", f"bob/{text.partition('/')[2]}")
+    assert process[:3] == ("bob", "node", child.pid)

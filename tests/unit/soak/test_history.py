@@ -1,5 +1,7 @@
 """The checker of one actor, against the real program's state and a status that the test makes up."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.soak import program
@@ -12,7 +14,8 @@ class Story:
     def __init__(self, file):
         self.state = program.State("alice", file)
         self.harmed, self.found = {}, []
-        self.history = History("alice", self.harmed)
+        self.destroyed = set()
+        self.history = History("alice", self.harmed, self.destroyed.__contains__)
         self.spec = {"onWorkerLoss": "RollBack", "retry": 0}
         self.now, self.runs, self.snapshot, self.rolled_back = 0, 0, None, False
         self.fresh = self.save()
@@ -31,10 +34,13 @@ class Story:
     def save(self):
         return self.state.memory[:], self.state.count, self.state.mark
 
+    def load(self, saved):
+        self.state.memory[:], self.state.count, self.state.mark = saved
+        self.state.file.write_text(self.state.mark)
+
     def start(self, saved=None):
         if saved:
-            self.state.memory[:], self.state.count, self.state.mark = saved
-            self.state.file.write_text(self.state.mark)
+            self.load(saved)
         self.runs += 1
         self.show("Running", True)
 
@@ -120,6 +126,62 @@ def test_a_shown_rollback_to_before_an_acknowledged_pause_fails(story, saved):
     story.start(story.fresh)
     story.call()
     assert story.found == [Kind.LOST_PAUSE]
+
+
+@pytest.mark.parametrize(
+    ("destroyed", "shown", "found"),
+    [
+        ("alice-2", True, []),
+        ("alice-2", False, [Kind.SILENT_ROLLBACK]),
+        ("alice-1", True, [Kind.LOST_PAUSE]),
+    ],
+)
+def test_a_wipe_excuses_only_the_pause_that_it_destroyed_and_only_if_that_is_shown(
+    story, saved, destroyed, shown, found
+):
+    story.pause()
+    story.destroyed.add(destroyed)
+    story.rolled_back = shown
+    story.start(story.fresh)
+    story.call()
+    assert story.found == found
+
+
+def judge_fork(story, before, saved):
+    """What is found when a fork that is taken now answers from a saved state."""
+    fork = story.history.fork("bob", before)
+    story.load(saved)
+    return [each.kind for each in fork.see_answer(story.state.describe(), 1, 1)]
+
+
+def test_a_fork_has_its_origins_memory_from_between_the_request_and_the_checkpoint(story, saved):
+    before = story.history.last_answer
+    story.call()
+    checkpoint = story.save()
+    story.call()
+    assert judge_fork(story, before, checkpoint) == []
+    assert judge_fork(story, before, saved) == [Kind.LOST_PAUSE]
+
+
+def test_a_fork_may_be_older_if_its_origin_was_lost_meanwhile(story, saved):
+    before = story.history.last_answer
+    story.lose(shown=False)
+    assert judge_fork(story, before, saved) == []
+
+
+def test_a_fork_with_a_state_from_after_its_checkpoint_fails(story, saved):
+    fork = story.history.fork("bob", story.history.last_answer)
+    story.call()
+    assert [each.kind for each in fork.see_answer(story.state.describe(), 1, 1)] == [Kind.CORRUPT]
+
+
+def test_a_step_whose_file_cannot_be_written_is_not_taken(story, saved):
+    file, story.state.file = story.state.file, Path("/dev/full")
+    with pytest.raises(OSError, match="No space"):
+        story.call()
+    story.state.file = file
+    story.call()
+    assert story.found == []
 
 
 def test_an_earlier_rollback_does_not_excuse_a_lost_pause(story, saved):
