@@ -27,6 +27,7 @@ def make_file():
 
 
 def start_timer():
+    signal.signal(signal.SIGCONT, lambda *_: None)  # the kernel suspends a timer whose signal is ignored
     libc, timer = ctypes.CDLL(None), ctypes.c_void_p()
     event = struct.pack("Pii", 0, signal.SIGCONT, SIGEV_SIGNAL).ljust(64, b"\0")
     assert libc.timer_create(CLOCK_MONOTONIC, event, ctypes.byref(timer)) == 0
