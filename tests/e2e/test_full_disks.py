@@ -36,15 +36,16 @@ def alice(editor):
 
 def test_no_actor_is_placed_on_a_node_whose_disk_is_full(editor, cluster):
     full = cluster.nodes[0]
-    cluster.fill_disk(full, spare_mib=8)  # enough to start an actor, and too little to pause one
-    cluster.replace_pods(cluster.agents(full))  # a new agent says so at once
-    cluster.wait_until_whole()
+    cluster.fill_disk(full, spare_mib=20)  # enough to start an actor, and too little to pause one
     pool = editor.pool(workers=3, wait=False)
-    pool.wait_until("a worker on each node", lambda state: state.status.get("readyReplicas") == 3)
+    pool.wait_until(
+        "three workers, of which the one on the full node has no free slot",
+        lambda state: (state.status.get("readyReplicas"), state.status.get("freeSlots")) == (3, 2),
+    )
 
     assert {pool.actor(name).node for name in ("alice", "bob")} == set(cluster.others(full))
     carol = editor.actor("carol", pool=pool.name)
-    carol.wait_for("Ready", False)
+    carol.wait_until("a word on the disk", lambda state: "disk" in state.message("Ready"))
     consistently("carol to wait", carol.get, lambda state: not state.status.get("runs"))
 
     cluster.free_disk(full)
