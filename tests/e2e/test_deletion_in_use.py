@@ -69,6 +69,8 @@ def test_a_namespace_that_is_slow_to_go_has_its_actors_stopped_and_holds_no_drai
         cluster.cordon(other)  # so that no snapshot can be moved out of the drain's way
 
     kubectl("delete", "namespace", editor.name, "--wait=false")
+    # kubectl would try for ever to evict a pod that it had listed before its deletion began.
+    eventually("the workers to be deleted", pool.workers, lambda left: not left)
     cluster.drain(node, WORKERS_AND_GUARDS).wait()
 
     assert not editor.processes()
