@@ -115,6 +115,10 @@ class Driver:
     def _has_lost_its_snapshot(self):
         return self._world.copies.is_destroyed(self._actor.status.get("snapshot"))
 
+    def _owes_a_pause(self):
+        """A Snapshot that a wipe took stays until a later one replaces it, even once it is given up."""
+        return self._has_lost_its_snapshot() or self.history.last_pause_is_destroyed
+
     def _steer(self):
         actor, stormy = self._actor, not self._world.calm.is_set()
         if stormy and time.monotonic() < self._next_change:
@@ -133,8 +137,7 @@ class Driver:
         running = actor["spec"]["state"] == "Running"
         answered = actor.holds("Ready") and self.answered_at > self._patched_at
         reached = current and (answered if running else actor.holds("Paused"))
-        # In a calm, it is paused only to replace a snapshot that a wipe took.
-        wanted = stormy or not running or self._has_lost_its_snapshot()
+        wanted = stormy or not running or self._owes_a_pause()
         if wanted and (reached or (stormy and self._impatient)):
             self._doomed = stormy and self._random.random() < self.DELETED
             self._patch(state="Paused" if running else "Running")

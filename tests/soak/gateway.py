@@ -40,8 +40,7 @@ class GatewayDriver(Driver):
 
     def _is_callable(self):
         if self._world.calm.is_set():
-            # A pause replaces a snapshot that a wipe took.
-            return not (self._has_lost_its_snapshot() and self._actor.holds("Ready"))
+            return not (self._owes_a_pause() and self._actor.holds("Ready"))
         return time.monotonic() >= self._silent_until
 
     def _send(self, path):

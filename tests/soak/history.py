@@ -72,6 +72,10 @@ class History:
     def last_answer(self):
         return self._answers[-1] if self._answers else None
 
+    @property
+    def last_pause_is_destroyed(self):
+        return bool(self.pauses) and self._is_destroyed(self._snapshots[self.pauses[-1]])
+
     def fork(self, name, before):
         """The history of a fork. Its checkpoint was asked for after the answer `before`, and is now taken."""
         fork = History(name, self._harmed, self._is_destroyed)

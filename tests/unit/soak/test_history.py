@@ -145,6 +145,7 @@ def test_a_wipe_excuses_only_the_pause_that_it_destroyed_and_only_if_that_is_sho
     story.start(story.fresh)
     story.call()
     assert story.found == found
+    assert story.history.last_pause_is_destroyed == (destroyed == "alice-2")
 
 
 def judge_fork(story, before, saved):
