@@ -35,6 +35,7 @@ e2e-upgrade: venv ## Install the first release, run actors on it, and upgrade it
 	@$(WITH_TOOLS) hack/with-cluster --keep-existing hack/e2e-upgrade $(ARGS)
 
 soak: venv ## Run real actors under faults for 30 minutes; ARGS='--seed 7 --minutes 5 --faults 50'
+	@hack/setup s3
 	@$(WITH_TOOLS) hack/with-cluster --keep-existing .venv/bin/python -m tests.soak $(ARGS)
 
 bench: venv ## Measure speed and memory against baselines: all benchmarks, or those named in ARGS

@@ -50,7 +50,14 @@ backend_exec() { docker exec --privileged --interactive "$@"; }
 # The control plane counts, since it runs an agent.
 for_each_node() { in_parallel "$(backend_control_plane; backend_nodes)" "$@"; } # CMD...
 
-backend_stop_node() { docker stop --signal KILL "$1" >/dev/null; }
+backend_stop_node() {
+    local id stopping
+    id=$(docker inspect --format '{{.Id}}' "$1")
+    docker stop --signal KILL "$1" >/dev/null &
+    stopping=$!
+    while sleep 0.5 && kill -0 "$stopping" 2>/dev/null; do end_frozen_actors "$id*"; done
+    wait "$stopping"
+}
 
 # Ready may be left over from before the node stopped, so first wait for its kubelet to answer.
 backend_start_node() {

@@ -28,6 +28,15 @@ wait_for() { # SECONDS WHAT CMD...
     done
 }
 
+# Under cgroup v1 a frozen actor cannot die, and its node would never stop.
+end_frozen_actors() { # CGROUP: a pattern for the node's
+    local directory
+    while read -r directory; do
+        xargs --no-run-if-empty kill -KILL <"$directory/cgroup.procs" || true
+        echo THAWED >"$directory/freezer.state" || true
+    done < <(find /sys/fs/cgroup/freezer -type d -path "*$1/*" -name 'unpin-frozen-*') 2>/dev/null
+} 2>/dev/null
+
 in_parallel() { # WORDS CMD...: run "CMD... WORD" for all the words at once
     local word job jobs=() status=0
     for word in $1; do

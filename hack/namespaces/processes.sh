@@ -6,6 +6,7 @@ start_time() { sed 's/.*) //' "/proc/$1/stat" 2>/dev/null | awk '$1 != "Z" { pri
 save_pid() { echo "$2 $(start_time "$2")" >"$RUN/$1.pid"; }
 is_running() { pid_of "$1" >/dev/null; }
 is_stopped() { ! is_running "$1"; }
+has_died() { end_frozen_actors "/$HOST_LINK/$1"; is_stopped "$1"; }
 
 pid_of() {
     local pid started
@@ -17,7 +18,7 @@ kill_saved() {
     local pid
     if pid=$(pid_of "$1"); then
         kill -KILL "$pid"
-        wait_for 60 "$1 to stop" is_stopped "$1"
+        wait_for 60 "$1 to stop" has_died "$1"
     fi
     rm -f "$RUN/$1.pid"
 }

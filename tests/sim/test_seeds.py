@@ -13,7 +13,7 @@ from tests.sim.chaos import Chaos
 from tests.sim.faults import STEP_FAULTS, Fate
 from tests.sim.model import Violation
 
-SEEDS = range(14)
+SEEDS = range(17)
 
 
 @cache
@@ -40,7 +40,7 @@ def test_these_seeds_inject_every_kind_of_fault():
 
 def test_a_seed_gives_the_same_trace_whatever_the_order_of_sets(pytestconfig):
     def trace(hash_seed):
-        command = [sys.executable, "-m", "tests.sim", "--seed", "1", "--seeds", "1", "--trace"]
+        command = [sys.executable, "-m", "tests.sim", "--seed", "1", "--seeds", "2", "--trace"]
         environment = os.environ | {"PYTHONHASHSEED": hash_seed}
         return subprocess.check_output(command, env=environment, cwd=pytestconfig.rootpath).splitlines()
 

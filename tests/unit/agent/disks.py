@@ -33,6 +33,7 @@ def mounted(directory, kind, mebibytes):
 
 def fill(root):
     """To the last block, also for root."""
+    subprocess.run(["sync", "--file-system", root], check=True)  # or ext4 frees deleted files' blocks later
     with (root / "ballast").open("ab", buffering=0) as file:
         for size in (1 << 20, 4096, 4096):
             with suppress(OSError):
