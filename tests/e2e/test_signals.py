@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
+from http.client import IncompleteRead
 
 from tests.e2e.harness import templates
 from tests.e2e.harness.waiting import eventually
@@ -17,7 +18,7 @@ def called_without_rest(actor):
 
     def call():
         while not enough.is_set():
-            with suppress(TimeoutError):
+            with suppress(TimeoutError, IncompleteRead):  # the snapshot may fall inside an answer
                 code, text = actor.tenant.api.request("POST", path)
                 if code == HTTPStatus.OK:
                     counts.append(json.loads(text)["count"])

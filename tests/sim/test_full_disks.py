@@ -171,3 +171,17 @@ def test_a_node_that_has_the_snapshot_needs_room_only_for_the_next_pause():
     stage.run(1)
     stage.resume("alice")
     assert stage.machine_of("alice") is machine
+
+
+def test_a_handover_ends_at_once_when_the_other_disks_prove_full_too():
+    stage = Stage().open("alice", replicas=1)
+    machine = stage.machine_of("alice")
+    machine.fill_disk()
+
+    def fill_the_others():
+        for other in others(stage, machine):
+            other.fill_disk()
+
+    stage.at_next(lambda call: call.verb == "FetchCopy", fill_the_others)
+    stage.want("alice", "Paused")
+    stage.until(lambda: stage.actor("alice").reason("Paused") == "CheckpointFailed", 10)

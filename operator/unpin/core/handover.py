@@ -4,7 +4,7 @@ Each try has a number of its own, so that a snapshot which the actor outlived is
 """
 
 from unpin.api.agent import CopyReport, Holding
-from unpin.api.snapshot import CopyState, Snapshot
+from unpin.api.snapshot import Copy, CopyState, Snapshot
 from unpin.core import retention, room
 from unpin.core.conditions import sized
 from unpin.core.lineage import pool_key, run_id, snapshot_name
@@ -44,6 +44,13 @@ def is_on_disk(it: Situation) -> bool:
     return any(not site.leaving and not site.awaits_guard for site in holders)
 
 
+def _may_succeed(it: Situation, copy: Copy, size: int) -> bool:
+    if copy.transfer is None or not copy.message:
+        return True
+    site = it.view.site(copy.node)
+    return copy.transfer.attempt <= _MOST_TRIES_ON_A_NODE and site.takes_vital(size) and not site.leaving
+
+
 def obstacle(it: Situation) -> str:
     """Why it cannot go on. Once the agent may have been told to finish, only the agent can call it off."""
     snapshot = snapshot_of(it)
@@ -51,7 +58,7 @@ def obstacle(it: Situation) -> str:
         return ""
     coming = (CopyState.TRANSFERRING, CopyState.VERIFIED)
     copies = [copy for copy in snapshot.status.copies if copy.state in coming]
-    if any(not copy.transfer or copy.transfer.attempt <= _MOST_TRIES_ON_A_NODE for copy in copies):
+    if any(_may_succeed(it, copy, snapshot.status.size_bytes or 0) for copy in copies):
         return ""
     size = sized(snapshot.status.size_bytes or 0)
     cause = (

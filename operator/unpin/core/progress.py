@@ -302,7 +302,8 @@ def _handing_over(it: Situation, report: RunReport, current: Handover) -> Step |
     it.plan.look_again(it.now + _LOOK_AT_A_HANDOVER_EVERY)  # the other node's news does not wake the actor
     if report.state is RunState.RUNNING:
         if report.pause_attempt >= it.run.pause_attempt or current.finishing or handover.snapshot_of(it):
-            return _pause_failure(it, report.pause_error or "the handover to another node was interrupted")
+            cause = report.pause_error or "the handover to another node was interrupted"
+            return _pause_failure(it, f"the disk of node {it.run.node} is full, and {cause}")
     elif not current.finishing and handover.is_on_disk(it):
         return Step(Event.COPY_ELSEWHERE, {"run": it.run.but(handover=current.but(finishing=True))})
     elif report.state is RunState.PAUSING and (obstacle := handover.obstacle(it)):
