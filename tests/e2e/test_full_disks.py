@@ -90,7 +90,7 @@ def test_with_every_disk_full_a_pause_fails_by_name_until_one_has_room(editor, c
     failed = alice.wait_for("Paused", False, "CheckpointFailed")
     assert re.search("full|room|space", failed.message("Paused")), failed
     assert alice.increment() == 4
-    assert editor.processes() == {home: 1} and alice.status["runs"] == 1
+    assert editor.processes() == {home: 1} and alice.status["run"]["number"] == 1
 
     cluster.free_disk(cluster.others(home)[0])
     alice.wait_for("Paused")
