@@ -19,6 +19,16 @@ async def test_the_self_test_passes_and_cleans_up(engine, tmp_path):
     assert not (tmp_path / "scratch").exists()
 
 
+async def test_a_restored_process_without_groups_gets_none_of_the_agents(paths, tmp_path):
+    own = os.getgroups()
+    os.setgroups([0, 4])
+    try:
+        async with CriuEngine(paths) as engine:
+            await engine.self_test(tmp_path / "scratch")  # which checks each restored thread's groups
+    finally:
+        os.setgroups(own)
+
+
 @pytest.mark.parametrize("program", ["/bin/true", "/bin/false", "/missing"])
 async def test_the_self_test_fails_without_a_working_criu(paths, tmp_path, program):
     async with CriuEngine(replace(paths, criu=Path(program))) as engine:

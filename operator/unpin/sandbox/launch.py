@@ -234,6 +234,7 @@ def restore(paths: NodePaths, launch: Launch, known: Identity | None, word: int)
             for fd in inherited.values():
                 os.set_inheritable(fd, True)
             linux.leave_keyring()
+            os.setgroups([])  # CRIU leaves its own to a process that had none
             os.unshare(os.CLONE_NEWNS)
             linux.mount("proc", "/proc", Flag.NONE)  # of the worker's PID namespace
 
