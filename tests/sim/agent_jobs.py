@@ -103,6 +103,8 @@ class Jobs:
         if not record or record.report.state is not RunState.RUNNING:
             return None
         content = await runs.checkpoint(record, command.id)
+        if record.report.state is not RunState.RUNNING:
+            return None  # a pause goes first
         if content:
             self._world.model.process_runs_on(record.process, command.id)
         return content

@@ -109,7 +109,11 @@ class Safety:
             )
         owner = copy.content.origin and copy.content.origin.actor_uid
         on_record = self._recorded & {(address, machine.name), (address, None), owner}
-        if not on_record and not self._is_superseded(address, owner):
+        if (
+            not on_record
+            and address[0] not in self._api.closed_namespaces
+            and not self._is_superseded(address, owner)
+        ):
             self._fail(1, f"{machine.name}'s copy of {address[1]} is deleted, and no deletion is on record")
 
     def _has_no_name(self, address):

@@ -80,6 +80,8 @@ class Reconciler:
         now = self.view.synced_at = self._clock()
         self._timer.forget()
         self.feed.recall_drains()
+        # A refusal from an earlier term may have been mended since.
+        self.view.store_keys = {place: Keys(keys.access) for place, keys in self.view.store_keys.items()}
         for node, inventory in list(self.view.inventories.items()):
             if inventory.lost_at is not None:
                 inventory.lost_at = now

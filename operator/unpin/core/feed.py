@@ -279,6 +279,8 @@ class Feed:
         for worker in self.view.pods(By.WORKERS_ON_NODE, name):
             yield from self._pool_and_heads(worker.pool)
         yield from map(node_key, [name, *self.view.notes])
+        if new.safe and not old.safe:  # another node may be guarded only because this one was not
+            yield from (node_key(site.name) for site in self.view.sites.values() if site.has_guard)
         yield from self._find(By.SNAPSHOTS_TO_TAKE, node_key(name))
         yield from self._find(By.SNAPSHOTS_TO_BE_KEPT_BY, name)
         yield from self._find(By.SNAPSHOTS_TO_PLACE_ON, name)
