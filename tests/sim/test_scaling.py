@@ -156,3 +156,17 @@ def test_a_roll_neither_kills_an_actor_that_cannot_be_saved_nor_waits_for_it():
     stage.run(1500)
     assert not stage.actor("alice").holds("RolledBack")
     assert (stage.lives("alice"), stage.lives("bob")) == (1, 2)
+
+
+def test_a_worker_for_an_older_image_that_cannot_be_scheduled_is_not_made_again_and_again():
+    stage = Stage(nodes=1, room=1).open("alice", replicas=1)
+    stage.pause("alice", protected=False)
+    stage.user.change_container(stage.pool(), image="app:2")
+    stage.run(60)
+    stage.start("bob")
+    stage.want("alice", "Running")
+    stage.scale(2)
+    stage.settle()
+    assert stage.actor("alice").reason() == "NoCapacity"
+    stage.add_machine()
+    stage.until_shown("alice", "Running")

@@ -34,7 +34,9 @@ def _claims(view: View, pool: WorkerPool, workers: Sequence[Worker]) -> tuple[se
         for worker in workers:
             uid = worker.pod.metadata.uid
             tried = needs and worker.pod.labels.get(names.MADE_FOR_LABEL) == worker_class(needs)
-            vacant = worker.free_slots and worker.supplies and uid not in claimed
+            # One that was made for them and cannot start is kept: the next would fare no better.
+            hoped_for = worker.supplies or (tried and worker.standing is Standing.OVERDUE)
+            vacant = worker.free_slots and hoped_for and uid not in claimed
             if short > 0 and vacant and (tried or worker.fits(needs)):
                 claimed.add(uid)
                 short -= len(worker.free_slots)
