@@ -33,14 +33,18 @@ def mounted(directory, kind, mebibytes):
 
 def fill(root):
     """To the last block, also for root."""
-    subprocess.run(["sync", "--file-system", root], check=True)  # or ext4 frees deleted files' blocks later
-    with (root / "ballast").open("ab", buffering=0) as file:
-        for size in (1 << 20, 4096, 4096):
-            with suppress(OSError):
-                while True:
-                    file.write(bytes(size))
-            os.fsync(file.fileno())  # ext4 then gives back what it had set aside for metadata
-    assert os.statvfs(root).f_bavail == 0
+    for name in ("ballast", *(f"ballast-more-{number}" for number in range(20))):
+        # A large file may need more blocks to grow than are left, where a new one needs only one.
+        with suppress(OSError), (root / name).open("ab", buffering=0) as file:
+            for size in (1 << 20, 4096):
+                with suppress(OSError):
+                    while True:
+                        file.write(bytes(size))
+        # ext4 gives back what it had set aside, and the blocks of deleted files, only at a sync.
+        subprocess.run(["sync", "--file-system", root], check=True)
+        if os.statvfs(root).f_bavail == 0:
+            return
+    pytest.fail(f"{os.statvfs(root).f_bavail} blocks of {root} cannot be filled")
 
 
 def use_up_inodes(root):
