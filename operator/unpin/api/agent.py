@@ -97,6 +97,10 @@ class RunReport(Model):
     worker_refused: bool = False  # with WorkerUnusable: the container is not as unpin made it
     timings: dict[str, float] = Field(default_factory=dict)  # seconds: verify, restore or start, ready
 
+    @property
+    def is_over(self) -> bool:
+        return self.state in (RunState.PAUSED, RunState.ENDED)
+
 
 class Holding(StrEnum):
     TRANSFERRING = "Transferring"  # queued or under way

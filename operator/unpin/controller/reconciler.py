@@ -20,7 +20,7 @@ from unpin.core import plan as plans
 from unpin.core import seals
 from unpin.core.decisions import decide
 from unpin.core.feed import Feed
-from unpin.core.objects import Key, Kind, Object, Pod, Role, key_of, leftover_key, node_key, parse
+from unpin.core.objects import Key, Kind, Object, Pod, Role, key_of, node_key, parse
 from unpin.core.settings import Settings, backoff
 from unpin.core.view import Keys, Rejection, View
 from unpin.kube.errors import Conflict, KubeError, NotFound, Rejected, Unavailable
@@ -92,7 +92,6 @@ class Reconciler:
         self.feed.wake(
             key for key, pod in self.view.objects[Kind.POD].items() if isinstance(pod, Pod) and pod.change
         )
-        self.feed.wake(leftover_key(*address) for address in self.view.leftovers)
 
     def wake(self, key: Key) -> None:
         if self.leading():

@@ -24,7 +24,6 @@ from unpin.core.revisions import find_revision, pod_spec
 from unpin.core.situation import Situation
 from unpin.core.view import View
 
-_OVER = (RunState.PAUSED, RunState.ENDED)
 _LAUNCH_SETBACKS = (Reason.START_FAILED, Reason.RESTORE_FAILED, Reason.SNAPSHOT_MIGRATING)
 _ORDINARY = {Reason.RUNNING, Reason.PAUSED, Reason.SNAPSHOT_MIGRATING, Reason.WORKERS_STARTING}
 _LOOK_AT_A_TAKEN_NAME_EVERY = 2.0
@@ -239,9 +238,9 @@ def _clear_other_runs(view: View, key: Key, actor: PausedActor | None, plan: Pla
             current = actor.status.run is not None and actor.status.run.number == number
             if current or number > actor.status.runs:
                 continue
-        elif report.state not in _OVER:
+        elif not report.is_over:
             plan.actions.insert(0, Confirm(key, actor))
-        if report.state in _OVER:
+        if report.is_over:
             plan.add(Tell(node, ForgetRun(namespace=key.namespace, id=report.id)))
         elif save and _is_worth_keeping(report, actor):
             if report.pause_attempt < restored.SAVING_ATTEMPT:

@@ -3,7 +3,6 @@
 from math import inf
 
 from unpin.api import names
-from unpin.api.agent import RunState
 from unpin.api.reasons import Reason
 from unpin.core.objects import Key, Pod, Role
 from unpin.core.plan import Confirm, Delete, NoteChange, Notify, Patch, Plan
@@ -47,8 +46,7 @@ def _may_run_actors(view: View, pod: Pod) -> bool:
     if not view.site(pod.node).connected:
         return True
     runs = view.inventories[pod.node].runs.values()
-    over = (RunState.PAUSED, RunState.ENDED)
-    return any(run.worker_uid == pod.metadata.uid and run.state not in over for run in runs)
+    return any(run.worker_uid == pod.metadata.uid and not run.is_over for run in runs)
 
 
 def _in_a_row(view: View, pod: Pod, now: float) -> int:

@@ -17,11 +17,6 @@ from unpin.core.view import View
 _TRIES_BEFORE_ANOTHER_NODE = 2
 
 
-def evidence_for(view: View, namespace: str, id_: str) -> dict[str, CopyReport]:
-    reports = ((node, view.copy_on(node, namespace, id_)) for node in view.sites)
-    return {node: report for node, report in reports if report and report.state is not Holding.CACHED}
-
-
 def assess(
     view: View, status: SnapshotStatus, evidence: Mapping[str, CopyReport], now: float, plan: Plan
 ) -> dict[str, Copy]:

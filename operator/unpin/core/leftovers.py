@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from unpin.api import names
 from unpin.api.actor import PausedActor
-from unpin.api.agent import Holding, JobKind, JobState, RunState
+from unpin.api.agent import JobKind, JobState
 from unpin.api.leftovers import Leftover
 from unpin.api.snapshot import Snapshot, Stored, StoredState
 from unpin.core.inventory import Address
@@ -29,15 +29,9 @@ def heard_disks(view: View) -> set[str]:
     return {site.disk for site in view.sites.values() if site.connected}
 
 
-def holders(view: View, address: Address) -> list[str]:
-    """The connected nodes that have a copy in any state but cached."""
-    copies = ((node, view.copy_on(node, *address)) for node in view.sites)
-    return [node for node, copy in copies if copy and copy.state is not Holding.CACHED]
-
-
 def may_yet_pause(view: View, address: Address) -> bool:
     runs = (view.inventories[node].runs.get(address) for node, site in view.sites.items() if site.connected)
-    return any(run and run.state not in (RunState.PAUSED, RunState.ENDED) for run in runs)
+    return any(run and not run.is_over for run in runs)
 
 
 def _living_actor(view: View, leftover: Leftover) -> PausedActor | None:
@@ -91,9 +85,11 @@ def _leftover(
 
 def after_change(view: View, old: Object | None, new: Object, now: float) -> Iterator[Leftover]:
     """Those on a disk that was given up. A standby hears no agent, and leaves this to the leader."""
-    if isinstance(old, Snapshot | PausedActor) and (dropped := _places(old) - _places(new)):
+    if not view.is_leading() or not isinstance(old, Snapshot | PausedActor):
+        return
+    if dropped := _places(old) - _places(new):
         heard = heard_disks(view)
-        for id_, disk in sorted(dropped) if view.is_leading() else ():
+        for id_, disk in sorted(dropped):
             if disk not in heard:
                 yield from _leftover(old, id_, {disk}, None, now)
 
@@ -119,7 +115,7 @@ def _unconfirmed(view: View, obj: Snapshot | PausedActor, now: float) -> Iterato
     id_ = snapshot_id(obj) if isinstance(obj, Snapshot) else next(iter(places), ("", ""))[0]
     address, disks = (obj.metadata.namespace, id_), {disk for _, disk in places}
     store = _still_stored(view, obj) if isinstance(obj, Snapshot) else None
-    on_nodes = holders(view, address) if isinstance(obj, Snapshot) or places else []
+    on_nodes = view.evidence_for(*address) if isinstance(obj, Snapshot) or places else {}
     if store or on_nodes or disks - heard_disks(view) or may_yet_pause(view, address) or _in_flight(obj):
         yield from _leftover(obj, id_, disks | {view.site(node).disk for node in on_nodes}, store, now)
 

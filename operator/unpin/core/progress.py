@@ -181,7 +181,7 @@ def _recorded_pause(it: Situation) -> Step | None:
         and snapshot.status.keeper == it.run.node
     ):
         return None
-    stopped = (it.report and it.report.state in (RunState.PAUSED, RunState.ENDED)) or _node_is_gone(it)
+    stopped = (it.report and it.report.is_over) or _node_is_gone(it)
     changes = {"run": None, "snapshot": snapshot.metadata.name, "setback": None}
     return Step(Event.SNAPSHOT_RECORDED, changes, NO_ROLLBACK) if stopped else None
 
@@ -196,7 +196,7 @@ def left_a_snapshot(it: Situation) -> bool:
         own = it.snapshot_numbered(it.pause_number)
         return named is None or (own is not None and own.status.reason("Ready") != Reason.SNAPSHOT_LOST)
     copy = it.view.copy_on(it.run.node, it.namespace, it.run_id)
-    return bool(it.report and it.report.state in (RunState.PAUSED, RunState.ENDED) and copy and copy.digest)
+    return bool(it.report and it.report.is_over and copy and copy.digest)
 
 
 def _ending(it: Situation) -> Step | None:
@@ -205,7 +205,7 @@ def _ending(it: Situation) -> Step | None:
     if _node_is_gone(it):
         return _loss(it, f"node {it.run.node} is gone")
     report = it.report
-    if report is None or report.state not in (RunState.PAUSED, RunState.ENDED) or left_a_snapshot(it):
+    if report is None or not report.is_over or left_a_snapshot(it):
         return None
     if report.state is RunState.PAUSED:
         recorded = it.snapshot_numbered(it.pause_number)

@@ -200,7 +200,7 @@ def collect(view: View, address: Address, now: float) -> Plan:
     plan, leftover = Plan(), view.leftovers.get(address)
     if leftover is None:
         return plan
-    holders, store, deleted = leftovers.holders(view, address), leftover.store, leftover.deleted
+    holders, store, deleted = view.evidence_for(*address), leftover.store, leftover.deleted
     commands: list[Tell] = []
     if snapshots := view.snapshots(By.SNAPSHOT_WITH_ID, address):
         status = snapshots[0].status

@@ -9,7 +9,7 @@ from unpin.api.reasons import Reason
 from unpin.api.snapshot import Copy, CopyState, Purpose, Snapshot, SnapshotStatus, Transfer
 from unpin.core import restored, retention, snapshot_status, stored, taking
 from unpin.core.conditions import concluded, moment
-from unpin.core.copies import Layout, assess, evidence_for, is_failing, lay_out
+from unpin.core.copies import Layout, assess, is_failing, lay_out
 from unpin.core.lineage import made_by_a_pause, snapshot_id
 from unpin.core.objects import Key
 from unpin.core.plan import Notify, Plan, Tell, will_linger, with_finalizer, without_finalizer
@@ -60,7 +60,7 @@ def _delete(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) ->
     ):
         plan.look_again(due)
         return
-    copies = assess(view, status, evidence_for(view, metadata.namespace, id_), now, plan)
+    copies = assess(view, status, view.evidence_for(metadata.namespace, id_), now, plan)
     plan.add(*retention.delete_all(view, snapshot, [node for node in copies if view.site(node).connected]))
     away = [copy for node, copy in copies.items() if not view.site(node).connected]
     in_store = stored.Upload(status.object_store) if away else retention.purge(view, snapshot, now, plan)
@@ -80,7 +80,7 @@ def _delete(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) ->
 
 def _maintain(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) -> None:
     namespace = snapshot.metadata.namespace
-    evidence = evidence_for(view, namespace, id_)
+    evidence = view.evidence_for(namespace, id_)
     status = _identified(snapshot.status.but(id=id_), evidence)
     copies = assess(view, status, evidence, now, plan)
     if not status.digest and restored.lost_its_record(view, snapshot):

@@ -6,7 +6,7 @@ from math import inf
 from typing import cast
 
 from unpin.api.actor import PausedActor
-from unpin.api.agent import CopyReport, JobReport, Machine, Report, RunReport
+from unpin.api.agent import CopyReport, Holding, JobReport, Machine, Report, RunReport
 from unpin.api.leftovers import Leftover
 from unpin.api.object_store import ObjectStore, StoreAccess
 from unpin.api.pool import WorkerPool
@@ -134,6 +134,11 @@ class View:
     def copy_on(self, node: str, namespace: str, id_: str) -> CopyReport | None:
         """What the node's agent says now. An agent that is not connected says nothing."""
         return self.inventories[node].copies.get((namespace, id_)) if self.site(node).connected else None
+
+    def evidence_for(self, namespace: str, id_: str) -> dict[str, CopyReport]:
+        """What each connected agent says of its copy, unless that is only cached."""
+        reports = ((node, self.copy_on(node, namespace, id_)) for node in self.sites)
+        return {node: report for node, report in reports if report and report.state is not Holding.CACHED}
 
     def job_on(self, node: str, address: Address) -> JobReport | None:
         return self.inventories[node].jobs.get(address) if self.site(node).connected else None
