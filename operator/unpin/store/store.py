@@ -53,7 +53,8 @@ class Store:
         self._layout = Layout(root)
         self._cache_bytes = cache_bytes
         self._lock = threading.Lock()
-        self._in_use: set[Path] = set()  # staging and partial directories that `clean` must leave
+        self._making_room = threading.Lock()
+        self._in_use: set[Path] = set()  # what `clean` must leave: it is being written, or being removed
         self._copies = {
             name: self._load(*address)
             for name in os.listdir(self._layout.copies)
@@ -263,7 +264,7 @@ class Store:
         Returns whether there was anything to remove.
         """
         with self._changing() as garbage:
-            garbage += self._layout.trash.iterdir()
+            garbage += set(self._layout.trash.iterdir()) - self._in_use
             for path in {*self._layout.staging.iterdir(), *self._layout.partial.iterdir()} - self._in_use:
                 resumable = path.parent == self._layout.partial
                 if not resumable or time.time() - path.lstat().st_mtime >= idle_seconds:
@@ -271,12 +272,13 @@ class Store:
         return bool(garbage)
 
     def make_room(self) -> None:
-        """Remove all that nothing relies on."""
-        evicted = self.trim_cache(0)
-        for copy in evicted:
-            self.on_evicted(copy)
-        if self.clean(PRESSED_IDLE_SECONDS) or evicted:
-            self.times_freed += 1
+        """Remove all that nothing relies on. If another thread is doing so, wait until that space is free."""
+        with self._making_room:
+            evicted = self.trim_cache(0)
+            for copy in evicted:
+                self.on_evicted(copy)
+            if self.clean(PRESSED_IDLE_SECONDS) or evicted:
+                self.times_freed += 1
 
     @contextmanager
     def _changing(self) -> Iterator[list[Path]]:
@@ -284,11 +286,14 @@ class Store:
         garbage: list[Path] = []
         with self._lock:
             yield garbage
+            self._in_use.update(garbage)
         for path in garbage:
             try:
                 disk.remove(path)
             except OSError as error:  # the change itself stands, and `clean` tries again
                 log.warning("cannot empty the trash", error=str(error))
+            finally:
+                self._in_use.discard(path)
 
     def _load(self, namespace: str, id: str) -> Copy:
         directory = self._layout.copies / f"{namespace}.{id}"

@@ -1,12 +1,15 @@
 import json
 import os
 import stat
+from concurrent.futures import ThreadPoolExecutor, wait
+from threading import Event
+from types import SimpleNamespace
 
 import pytest
 
 from tests.unit.store.trees import KEY, ORIGIN, flip, put
 from unpin.api.agent import Holding
-from unpin.store import CopyMissingError, DamagedError, RefusedError, Store, UnreadableError
+from unpin.store import CopyMissingError, DamagedError, RefusedError, Store, UnreadableError, disk
 from unpin.store.pages import PageFiles
 
 FILES = {"pages.img": b"x" * 1000}
@@ -116,3 +119,40 @@ class TestCache:
         put(store, FILES)
         damaged = store.mark_damaged("team", "s1", "bad")
         assert store.delete("team", "s1", keep_cached=True) == [damaged]
+
+
+class TestMakingRoomBesideARemoval:
+    @pytest.fixture
+    def removal(self, monkeypatch):
+        """Stops the next removal of files halfway, until `go_on` is set."""
+        real, events = disk.remove, SimpleNamespace(begun=Event(), go_on=Event())
+
+        def remove(path):
+            real(path / "files")
+            if not events.begun.is_set():
+                events.begun.set()
+                events.go_on.wait(30)
+            real(path)
+
+        monkeypatch.setattr(disk, "remove", remove)
+        return events
+
+    def test_what_another_thread_removes_does_not_count_as_freed(self, store, removal):
+        store.stage("team", "s1")
+        with ThreadPoolExecutor() as pool:
+            pool.submit(store.discard, "team", "s1")
+            removal.begun.wait(30)
+            store.make_room()
+            removal.go_on.set()
+        assert store.times_freed == 0
+
+    def test_it_returns_only_once_an_eviction_under_way_is_done(self, store, removal):
+        put(store, FILES)
+        store.delete("team", "s1", keep_cached=True)
+        with ThreadPoolExecutor() as pool:
+            pool.submit(store.make_room)
+            removal.begun.wait(30)
+            second = pool.submit(store.make_room)
+            returned_early, _ = wait([second], timeout=0.3)
+            removal.go_on.set()
+        assert (returned_early, store.times_freed) == (set(), 1)
