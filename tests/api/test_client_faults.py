@@ -1,5 +1,6 @@
 """Faults that a real API server does not give on demand, from a scripted one on loopback."""
 
+import asyncio
 import json
 
 import pytest
@@ -90,3 +91,47 @@ async def test_a_missing_or_broken_kubeconfig_is_named_in_one_line(tmp_path, mon
         await Kube.connect()
     assert str(path) in str(error.value)
     assert "\n" not in str(error.value)
+
+
+@pytest.mark.parametrize("status", [302, 307])
+async def test_a_redirect_is_not_followed(kube, answers, status):
+    answers += [web.Response(status=status, headers={"Location": "/elsewhere"}), ok()]
+    with pytest.raises(Unavailable, match=f"HTTP {status}"):
+        await kube.create("Node", "", {})
+    assert len(answers) == 1
+
+
+async def test_a_watch_goes_on_while_a_refused_token_is_replaced(tmp_path, monkeypatch):
+    replaced = asyncio.Event()
+
+    async def answer(request):
+        if "watch" not in request.query:
+            accepted = request.headers["Authorization"] == "Bearer new"
+            return ok() if accepted else web.json_response({"message": "Unauthorized"}, status=401)
+        response = web.StreamResponse()
+        await response.prepare(request)
+        await response.write(b'{"type": "ADDED", "object": {}}\n{"type": "DEL')
+        await replaced.wait()
+        await response.write(b'ETED", "object": {}}\n')
+        return response
+
+    async with RawTestServer(answer) as server:
+        config = json.loads(kubeconfig_for(str(server.make_url("/"))))
+        config["contexts"][0]["context"]["user"] = "u"
+        config["users"] = [{"name": "u", "user": {"tokenFile": str(tmp_path / "token")}}]
+        (tmp_path / "config").write_text(json.dumps(config))
+        (tmp_path / "token").write_text("old\n")
+        monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+        kube = await Kube.connect("scripted")
+        try:
+            events = kube.watch("Node", 1, 60)
+            assert await anext(events) == ("ADDED", {})
+            with pytest.raises(Unavailable, match="Unauthorized"):
+                await kube.get("Node", "", "a")
+            (tmp_path / "token").write_text("new\n")
+            assert await kube.get("Node", "", "a") == {"metadata": {}}
+            replaced.set()
+            assert [event async for event in events] == [("DELETED", {})]
+        finally:
+            replaced.set()
+            await kube.close()

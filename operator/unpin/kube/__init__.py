@@ -1,1 +1,1 @@
-"""The Kubernetes API, as plain JSON."""
+"""Calls the Kubernetes API through kubernetes-asyncio, with objects as plain JSON."""

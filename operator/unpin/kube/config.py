@@ -1,52 +1,79 @@
-"""Finds the API server and the credentials for it."""
+"""Finds the API server and the credentials for it, and sets up kubernetes-asyncio with them."""
 
 import os
-import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
-from kubernetes_asyncio.client import Configuration
+import msgspec
+from kubernetes_asyncio.client import ApiClient, Configuration
 from kubernetes_asyncio.config import load_incluster_config, load_kube_config
 
 from unpin.kube import proxy
 from unpin.kube.errors import KubeError
 
 
-async def load(context: str | None, *, like_kubectl: bool = False) -> tuple[Configuration, ssl.SSLContext]:
-    """In a pod, use its service account, unless KUBECONFIG or a context asks for a kubeconfig.
+class _Configuration(Configuration):
+    async def get_api_key_with_prefix(self, identifier: str, alias: str | None = None) -> str:
+        """Return the token without the newline that its file may end in, which no header can carry."""
+        return (await super().get_api_key_with_prefix(identifier, alias) or "").strip()
 
+
+class _ApiClient(ApiClient):
+    def sanitize_for_serialization(self, obj: Any) -> Any:
+        """Prepare a body for encoding. The library's own way, made for its models, adds 7% to a write's CPU time."""
+        return msgspec.to_builtins(obj)
+
+
+async def load(context: str | None, *, like_kubectl: bool = False) -> Configuration:
+    """Load the server's address and the credentials.
+
+    In a pod they are those of its service account, unless KUBECONFIG or a context asks for a kubeconfig.
     With `like_kubectl`, a kubeconfig's server is reached through the proxy that kubectl would use.
     """
-    chosen = os.environ.get("KUBECONFIG")
-    in_cluster = "KUBERNETES_SERVICE_HOST" in os.environ and not chosen and not context
-    paths = chosen or "~/.kube/config"
-    if not in_cluster and not _any_exists(paths):
+    paths = _kubeconfig_paths(context)
+    if paths and not _any_exists(paths):
         raise KubeError(f"there is no kubeconfig at {paths}: set KUBECONFIG, or run in a cluster")
 
-    configuration = Configuration()
-    try:
-        if in_cluster:
-            load_incluster_config(configuration)
-        else:
+    configuration = _Configuration()
+    configuration.disable_strict_ssl_verification = True  # many cluster CAs lack the extensions it demands
+    # Callers limit their own concurrency: a Lease's renewal must never queue for a connection.
+    configuration.connection_pool_maxsize = 0
+    with _naming_the_source(paths):
+        if paths:
             await load_kube_config(paths, context, configuration, persist_config=False)
             if like_kubectl:
                 configuration.proxy = proxy.choose(str(configuration.host), configuration.proxy)
-        return configuration, _tls(configuration)
-    except KubeError:
-        raise
-    except Exception as error:  # the loader does not validate, so a malformed file can raise anything
-        source = "the pod's service account" if in_cluster else f"the kubeconfig {paths}"
-        raise KubeError(f"cannot use {source}: {' '.join(str(error).split())}") from error
+        else:
+            load_incluster_config(configuration)
+    return configuration
+
+
+async def new_client(context: str | None, *, like_kubectl: bool) -> ApiClient:
+    """Make a client from freshly loaded credentials. The caller must close it."""
+    configuration = await load(context, like_kubectl=like_kubectl)
+    with _naming_the_source(_kubeconfig_paths(context)):  # the client reads the certificates
+        return _ApiClient(configuration)
+
+
+def _kubeconfig_paths(context: str | None) -> str | None:
+    """Return where the kubeconfig is, or None if the pod's service account is to be used."""
+    chosen = os.environ.get("KUBECONFIG")
+    in_cluster = "KUBERNETES_SERVICE_HOST" in os.environ and not chosen and not context
+    return None if in_cluster else chosen or "~/.kube/config"
 
 
 def _any_exists(paths: str) -> bool:
     return any(os.path.exists(os.path.expanduser(path)) for path in paths.split(os.pathsep))
 
 
-def _tls(configuration: Configuration) -> ssl.SSLContext:
-    tls = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
-    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # many cluster CAs lack the extensions that it demands
-    if configuration.cert_file:
-        tls.load_cert_chain(configuration.cert_file, configuration.key_file)
-    if not configuration.verify_ssl:
-        tls.check_hostname = False
-        tls.verify_mode = ssl.CERT_NONE
-    return tls
+@contextmanager
+def _naming_the_source(paths: str | None) -> Iterator[None]:
+    """Turn any error into a KubeError that says where the credentials came from."""
+    try:
+        yield
+    except KubeError:
+        raise
+    except Exception as error:  # the loader does not validate, so a malformed file can raise anything
+        source = f"the kubeconfig {paths}" if paths else "the pod's service account"
+        raise KubeError(f"cannot use {source}: {' '.join(str(error).split())}") from error

@@ -1,8 +1,8 @@
-"""How a call to the API server fails."""
+"""The errors with which a call to the API server fails."""
 
 
 class KubeError(Exception):
-    """Its text is one line that names the cause."""
+    """A call to the API server failed. The text is one line that names the cause."""
 
 
 class NotFound(KubeError):

@@ -19,7 +19,7 @@ from unpin.kube.errors import Conflict, KubeError, NotFound, Unavailable
 
 EPOCH_ANNOTATION = f"{GROUP}/epoch"
 
-# Parts of the duration.
+# Each is a fraction of the Lease's duration.
 TRUSTED = 0.8
 RENEW_AFTER = 0.15
 ATTEMPT = 0.3  # so that a stalled connection leaves time to try another
@@ -31,6 +31,8 @@ log = structlog.get_logger()
 
 
 class Leadership:
+    """One replica's part in the election: it acquires the Lease, renews it and releases it."""
+
     def __init__(self, kube: Kube, namespace: str, name: str, identity: str, duration: float = 10.0) -> None:
         self._kube = kube
         self._namespace = namespace
@@ -38,7 +40,7 @@ class Leadership:
         self._identity = identity
         self._duration = duration
         self._poll_seconds = min(duration * POLL, 0.5)
-        self._epoch = 0  # of this replica's last bid
+        self._epoch = 0  # of this replica's last attempt to take the Lease
         self._highest_epoch = 0
         self._deadline = -math.inf
         self._released = asyncio.Event()
@@ -46,6 +48,7 @@ class Leadership:
 
     @property
     def leading(self) -> bool:
+        """Tell whether this replica may act as the leader at this moment."""
         return time.monotonic() < self._deadline
 
     async def acquire(self) -> int:
@@ -64,8 +67,8 @@ class Leadership:
                     record = lease and (lease["metadata"]["uid"], lease["spec"])
                     if record != seen:
                         seen, seen_at = record, time.monotonic()
-                    if time.monotonic() >= seen_at + self._patience(lease):
-                        await self._take(lease)
+                    if time.monotonic() >= seen_at + self._wait_before_taking(lease):
+                        await self._take_over(lease)
                         return self._epoch
                 reachable = True
             except Conflict:
@@ -102,25 +105,26 @@ class Leadership:
             async with asyncio.timeout(RELEASE_SECONDS):
                 while (lease := await self._read()) and self._is_mine(lease):
                     with suppress(Conflict):
-                        await self._write(lease, holderIdentity="")
+                        await self._write(lease, {"holderIdentity": ""})
                         return
         except (KubeError, TimeoutError) as error:
             self._log.warning("cannot release the Lease", error=str(error) or "no answer")
 
-    def _patience(self, lease: Json | None) -> float:
-        """How long the Lease must stay unchanged before it can be taken."""
+    def _wait_before_taking(self, lease: Json | None) -> float:
+        """Return how many seconds the Lease must stay unchanged before it can be taken."""
         if lease is None:
             return self._duration  # it may have been deleted under a leader that has not noticed yet
         if not lease["spec"].get("holderIdentity"):
             return 0.0
         return float(lease["spec"].get("leaseDurationSeconds", self._duration))
 
-    async def _take(self, lease: Json | None) -> None:
+    async def _take_over(self, lease: Json | None) -> None:
+        """Write this replica into the Lease, with a new epoch."""
         # The wall clock carries the order across a deleted Lease that this replica never saw.
         self._epoch = self._highest_epoch = max(self._highest_epoch + 1, time.time_ns() // 1_000_000)
         metadata, spec = (lease["metadata"], lease["spec"]) if lease else ({"name": self._name}, {})
         annotations = metadata.get("annotations", {}) | {EPOCH_ANNOTATION: str(self._epoch)}
-        bid = {
+        claim = {
             "metadata": metadata | {"annotations": annotations},
             "spec": {
                 "holderIdentity": self._identity,
@@ -131,7 +135,7 @@ class Leadership:
             },
         }
         sent_at = time.monotonic()
-        await (self._write(bid) if lease else self._kube.create("Lease", self._namespace, bid))
+        await (self._write(claim, {}) if lease else self._kube.create("Lease", self._namespace, claim))
         self._deadline = sent_at + self._duration * TRUSTED
 
     async def _renew(self) -> None:
@@ -140,7 +144,7 @@ class Leadership:
             self._deadline = -math.inf
             return
         sent_at = time.monotonic()
-        await self._write(lease, renewTime=_now())
+        await self._write(lease, {"renewTime": _now()})
         if self.leading:  # a late answer does not bring back a leadership that has ended
             self._deadline = sent_at + self._duration * TRUSTED
 
@@ -152,10 +156,9 @@ class Leadership:
         self._highest_epoch = max(self._highest_epoch, _epoch(lease))
         return lease
 
-    async def _write(self, lease: Json, **changes: str) -> None:
-        await self._kube.replace(
-            "Lease", self._namespace, self._name, lease | {"spec": lease["spec"] | changes}
-        )
+    async def _write(self, lease: Json, spec: Json) -> None:
+        """Replace the Lease as it was read, with these fields of its spec changed."""
+        await self._kube.replace("Lease", self._namespace, self._name, lease | {"spec": lease["spec"] | spec})
 
     def _is_mine(self, lease: Json) -> bool:
         # A restarted process has the same identity, and another epoch.

@@ -16,6 +16,7 @@ _RESOURCE = re.compile(r"/(?:api|apis/[^/]+)/v[^/]+/(?:namespaces/[^/]+/)?([^/]+
 async def count_writes(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
+    """Count a request if it is a write. This is an aiohttp middleware."""
     code = "none"
     try:
         response = await send(request)

@@ -1,4 +1,4 @@
-"""Where each kind lives in the API."""
+"""Builds the URL path of each kind and object in the API."""
 
 from typing import NamedTuple
 from urllib.parse import quote
@@ -66,6 +66,7 @@ def object_path(kind: str, namespace: str, name: str) -> str:
 
 
 def _segment(name: str) -> str:
+    """Escape a name for a path, and refuse one that would lead to something else."""
     # The server unescapes a path before it routes, so these would reach a collection or a subresource.
     if name in ("", ".", "..") or "/" in name:
         raise Rejected(f"{name!r} is not a valid name")

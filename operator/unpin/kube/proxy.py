@@ -13,7 +13,7 @@ from unpin.kube.errors import KubeError
 
 
 def choose(server: str, proxy_url: str | None) -> str | None:
-    """The kubeconfig's `proxy_url` if it has one, or else the environment's proxy for this server."""
+    """Return the kubeconfig's `proxy_url` if it has one, or else the environment's proxy for this server."""
     if proxy_url:
         return _checked(proxy_url, "the kubeconfig's proxy-url")
     target = URL(server)
@@ -28,7 +28,7 @@ def _setting(name: str) -> str:
 
 
 def _checked(text: str, source: str) -> str:
-    """An error never quotes the URL, which may hold a password."""
+    """Return a proxy's URL if it is usable. An error never quotes the URL, which may hold a password."""
     try:
         url = URL(text)
     except ValueError:
@@ -46,6 +46,7 @@ def _is_exempt(host: str, port: int | None) -> bool:
 
 
 def _covers(entry: str, host: str, port: int | None) -> bool:
+    """Tell whether one entry of NO_PROXY applies to this host and port."""
     if entry == "*":
         return True
     if entry.startswith("[") or entry.count(":") == 1:

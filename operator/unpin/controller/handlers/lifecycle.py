@@ -40,7 +40,7 @@ def settings() -> kopf.OperatorSettings:
 
 async def credentials() -> kopf.ConnectionInfo:
     """Those that the operator writes with. Kopf's own login would put a pod's account before KUBECONFIG."""
-    found, _tls = await config.load(None)
+    found = await config.load(None)
     scheme, _, token = (await found.get_api_key_with_prefix("BearerToken") or "").rpartition(" ")
     return kopf.ConnectionInfo(
         server=str(found.host),
