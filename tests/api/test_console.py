@@ -17,9 +17,9 @@ from unpin.api import console
 from unpin.api.console import Channel, End
 from unpin.controller.console import Console
 from unpin.controller.console_tickets import Tickets
-from unpin.core.objects import Kind, parse
+from unpin.core.cluster.objects import Kind, parse
+from unpin.core.cluster.view import View
 from unpin.core.settings import Settings
-from unpin.core.view import View
 from unpin.kube.client import Kube
 from unpin.pki import AGENT_SECRET, AUTHORITY_SECRET
 from unpin.pki.certificates import AGENT

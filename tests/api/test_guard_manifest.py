@@ -4,7 +4,7 @@ import pytest
 
 from unpin.api import names
 from unpin.core import manifests
-from unpin.core.objects import Kind, parse
+from unpin.core.cluster.objects import Kind, parse
 
 
 @pytest.mark.parametrize("secrets", [(), ("registry", "mirror")])

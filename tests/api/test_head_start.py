@@ -8,16 +8,16 @@ from unpin.api.names import API_VERSION
 from unpin.controller import head_start
 from unpin.controller.head_start import MARK, HeadStart
 from unpin.controller.mirror import Mirror
-from unpin.core.feed import Feed
-from unpin.core.objects import Kind
+from unpin.core.cluster.objects import Kind
+from unpin.core.cluster.view import View
 from unpin.core.settings import Settings
-from unpin.core.view import View
+from unpin.core.updates.updater import ViewUpdater
 
 
 class Standby:
     def __init__(self, kube, namespace):
         self._kube, self._namespace = kube, namespace
-        self.mirror = Mirror(self, Feed(View(Settings()), lambda key: None), time.time)
+        self.mirror = Mirror(self, ViewUpdater(View(Settings()), lambda key: None), time.time)
         self.head_start = HeadStart(kube, self.mirror, Kind.ACTOR)
         self.lists = 0
 

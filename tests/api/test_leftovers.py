@@ -11,9 +11,10 @@ from unpin.api.leftovers import Leftover
 from unpin.api.pool import WorkerPool
 from unpin.controller.install import Installation
 from unpin.controller.leftover_store import LeftoverStore
-from unpin.core import leftovers, manifests
+from unpin.core import manifests
+from unpin.core.cluster.view import View
 from unpin.core.settings import Settings
-from unpin.core.view import View
+from unpin.core.snapshot import leftovers
 from unpin.kube.errors import Conflict, Rejected
 
 HOME = names.SYSTEM_NAMESPACE

@@ -4,11 +4,11 @@ import time
 
 from tests.api.test_recover import ruins  # noqa: F401
 from unpin.api import names
+from unpin.core.cluster.objects import Key, Kind, parse
+from unpin.core.cluster.view import View
 from unpin.core.decisions import decide
-from unpin.core.objects import Key, Kind, parse
 from unpin.core.plan import WriteStatus
 from unpin.core.settings import Settings
-from unpin.core.view import View
 
 
 async def reconcile(kube, namespace):

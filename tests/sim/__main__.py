@@ -6,8 +6,8 @@ from itertools import count
 
 import click
 
-from tests.sim import episode, narration
-from tests.sim.model import Violation
+from tests.sim.harness import episode, narration
+from tests.sim.harness.model import Violation
 
 
 @click.command()

@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.sim.api_server import POD
-from tests.sim.controllers import GUARD_OWNER
-from tests.sim.drains import Drain
-from tests.sim.stage import Stage
-from tests.sim.tenant import WORKER_EDITS
+from tests.sim.harness.api_server import POD
+from tests.sim.harness.controllers import GUARD_OWNER
+from tests.sim.harness.drains import Drain
+from tests.sim.harness.stage import Stage
+from tests.sim.harness.tenant import WORKER_EDITS
 
 
 def warnings(stage):

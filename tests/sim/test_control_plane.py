@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.sim.api_server import SNAPSHOT
-from tests.sim.drains import Drain
-from tests.sim.stage import Stage
-from tests.sim.user import HOME
+from tests.sim.harness.api_server import SNAPSHOT
+from tests.sim.harness.drains import Drain
+from tests.sim.harness.stage import Stage
+from tests.sim.harness.user import HOME
 
 TAINT = "node-role.kubernetes.io/control-plane"
 

@@ -1,6 +1,6 @@
 """A resume is not held up by many other actors."""
 
-from tests.sim.stage import ONE_COPY, Stage
+from tests.sim.harness.stage import ONE_COPY, Stage
 
 
 def seconds_to_resume(stage, name):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.sim.drains import Drain
-from tests.sim.stage import Stage
+from tests.sim.harness.drains import Drain
+from tests.sim.harness.stage import Stage
 from unpin.api import names
 
 FOREIGN = "example.com/audit"

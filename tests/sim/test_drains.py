@@ -1,10 +1,10 @@
 """When a node is held, and when it is let go."""
 
-from tests.sim.api_server import SNAPSHOT
-from tests.sim.drains import Drain
-from tests.sim.stage import ONE_COPY, SLOW_TO_COPY, Stage
+from tests.sim.harness.api_server import SNAPSHOT
+from tests.sim.harness.drains import Drain
+from tests.sim.harness.stage import ONE_COPY, SLOW_TO_COPY, Stage
 from unpin.api.agent import Priority
-from unpin.core.objects import Kind
+from unpin.core.cluster.objects import Kind
 from unpin.kube.errors import Rejected
 
 

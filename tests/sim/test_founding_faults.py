@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.sim.api_server import ACTOR
-from tests.sim.drains import Drain
-from tests.sim.faults import Fate
-from tests.sim.stage import ONE_COPY, SLOW_TO_COPY, Stage, reserves
-from unpin.core.objects import Kind
+from tests.sim.harness.api_server import ACTOR
+from tests.sim.harness.drains import Drain
+from tests.sim.harness.faults import Fate
+from tests.sim.harness.stage import ONE_COPY, SLOW_TO_COPY, Stage, reserves
+from unpin.core.cluster.objects import Kind
 
 # A: a paused actor is pinned to the node that holds its snapshot.
 
@@ -166,7 +166,7 @@ def busy_node():
 def assert_serving_again(stage, machine):
     stage.converge()
     assert stage.drain_phases() == []
-    assert stage.leader.reconciler.view.site(machine.name).safe == bool(stage.api.pods("guard", machine.name))
+    assert stage.leader.reconciler.view.node(machine.name).safe == bool(stage.api.pods("guard", machine.name))
     stage.scale(3)
     stage.resume("alice")
     assert [stage.actor(name).holds("RolledBack") for name in ("alice", "bob")] == [False, False]
@@ -272,7 +272,7 @@ AWAITS_OF_A_RESYNC = range(4)  # before the request, before each of two pages, a
 
 
 @pytest.mark.parametrize("point", AWAITS_OF_A_RESYNC)
-def test_only_a_resync_that_began_after_a_doubt_clears_it(point):
+def test_only_a_resync_that_began_after_an_uncertain_write_clears_it(point):
     stage = Stage().open(replicas=1)
     for number in range(10):
         stage.user.apply_actor(f"actor{number}", state="Paused")
@@ -289,7 +289,7 @@ def test_only_a_resync_that_began_after_a_doubt_clears_it(point):
         if next(points, None) == point:
             stage.at_next(reserves("actor0"), lose_the_answer_and_all_news)
             stage.want("actor0", "Running")
-            while not ledger.doubts:
+            while not ledger.uncertain:
                 await stage.clock.sleep(0.01)
 
     async def interrupted_pages(kind, **selection):
@@ -306,7 +306,7 @@ def test_only_a_resync_that_began_after_a_doubt_clears_it(point):
     for assumptions in (1, 0):
         resync = stage.tasks.spawn(mirror.resync(Kind.ACTOR))
         stage.until(lambda resync=resync: resync.done)
-        assert (len(ledger.doubts), len(ledger.reservations)) == (assumptions, assumptions)
+        assert (len(ledger.uncertain), len(ledger.reservations)) == (assumptions, assumptions)
     stage.faults.script = None
     watch.open()
     stage.converge()

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.sim.api_server import SNAPSHOT
-from tests.sim.drains import STYLES, Drain
-from tests.sim.faults import Fate
-from tests.sim.stage import ONE_COPY, SLOW_TO_COPY, Stage
+from tests.sim.harness.api_server import SNAPSHOT
+from tests.sim.harness.drains import STYLES, Drain
+from tests.sim.harness.faults import Fate
+from tests.sim.harness.stage import ONE_COPY, SLOW_TO_COPY, Stage
 
 
 def others(stage, machine):

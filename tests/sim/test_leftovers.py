@@ -2,12 +2,12 @@
 
 import pytest
 
-from tests.sim.api_server import SNAPSHOT
-from tests.sim.drains import Drain
-from tests.sim.stage import ONE_COPY, STORE, Stage
-from tests.sim.tenant import FOREIGN
+from tests.sim.harness.api_server import SNAPSHOT
+from tests.sim.harness.drains import Drain
+from tests.sim.harness.stage import ONE_COPY, STORE, Stage
+from tests.sim.harness.tenant import FOREIGN
+from tests.sim.harness.user import HOME
 from tests.sim.test_restored_objects import lose_records, restore
-from tests.sim.user import HOME
 
 
 def copies(stage):

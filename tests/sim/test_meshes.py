@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.sim.stage import Stage
+from tests.sim.harness.stage import Stage
 
 ISTIO, LINKERD = "sidecar.istio.io/inject", "linkerd.io/inject"
 

@@ -7,23 +7,26 @@ from click.testing import CliRunner
 
 from tests.sim import test_founding_faults as scenes
 from tests.sim.__main__ import main
-from tests.sim.faults import Fate
-from tests.sim.model import Violation
-from unpin.core import node, progress, scaling
-from unpin.core.ledger import By, Ledger
+from tests.sim.harness.faults import Fate
+from tests.sim.harness.model import Violation
+from unpin.core import decisions
+from unpin.core.actor import progress
+from unpin.core.actor.facts import ActorFacts
+from unpin.core.cluster.ledger import By, Ledger
+from unpin.core.cluster.nodes import NodeFacts
+from unpin.core.cluster.objects import Kind
 from unpin.core.plan import without_finalizer
-from unpin.core.site import Site
-from unpin.core.situation import Situation
-from unpin.core.workers import workers_of
+from unpin.core.pool import scaling
+from unpin.core.pool.workers import workers_of
 
 
 def pin_actors_to_their_snapshots(monkeypatch):
-    def local_workers(it):
-        workers = workers_of(it.view, it.pool, it.now, it.actor) if it.pool else []
-        copies = [copy.node for copy in it.snapshot.status.copies] if it.snapshot else None
-        return [worker for worker in workers if copies is None or worker.site.name in copies]
+    def local_workers(facts):
+        workers = workers_of(facts.view, facts.pool, facts.now, facts.actor) if facts.pool else []
+        copies = [copy.node for copy in facts.snapshot.status.copies] if facts.snapshot else None
+        return [worker for worker in workers if copies is None or worker.node.name in copies]
 
-    monkeypatch.setattr(Situation, "workers", property(local_workers))
+    monkeypatch.setattr(ActorFacts, "workers", property(local_workers))
     monkeypatch.setattr(scaling, "will_supply", lambda *_: False)
 
 
@@ -34,8 +37,8 @@ def keep_reservations_when_their_node_goes(monkeypatch):
 def know_nodes_by_name_alone(monkeypatch):
     stands = progress.placement_stands
 
-    def stands_by_name(it):
-        return stands(replace(it, status=it.status.but(run=it.run.but(node_uid=it.site.uid))))
+    def stands_by_name(facts):
+        return stands(replace(facts, status=facts.status.but(run=facts.run.but(node_uid=facts.node.uid))))
 
     monkeypatch.setattr(progress, "placement_stands", stands_by_name)
 
@@ -50,26 +53,26 @@ def write_off_workers_that_are_starting(monkeypatch):
 
 
 def cancel_without_looking(monkeypatch):
-    decide = node.decide
+    decide = decisions._FOR_OBJECTS[Kind.NODE]
 
     def release_a_guard_that_was_never_evicted(view, key, now):
         plan = decide(view, key, now)
-        if key.name in view.notes and not view.site(key.name).leaving:
+        if key.name in view.notes and not view.node(key.name).leaving:
             for guard in view.pods(By.GUARDS_ON_NODE, key.name):
                 evicted = replace(guard, metadata=guard.metadata.but(name="evicted"))
                 plan.actions.insert(0, without_finalizer(evicted))
         return plan
 
-    monkeypatch.setattr(node, "decide", release_a_guard_that_was_never_evicted)
+    monkeypatch.setitem(decisions._FOR_OBJECTS, Kind.NODE, release_a_guard_that_was_never_evicted)
 
 
-def let_any_resync_clear_a_doubt(monkeypatch):
+def let_any_resync_clear_an_uncertain_write(monkeypatch):
     settle = Ledger.settle
     monkeypatch.setattr(Ledger, "settle", lambda ledger, key, _: settle(ledger, key, ledger.tick()))
 
 
 def trust_nodes_that_never_reported(monkeypatch):
-    monkeypatch.setattr(Site, "safe", property(lambda site: site.guarded and not site.leaving))
+    monkeypatch.setattr(NodeFacts, "safe", property(lambda node: node.guarded and not node.leaving))
 
 
 def test_actors_pinned_to_their_snapshots_are_caught(monkeypatch):
@@ -102,10 +105,10 @@ def test_a_cancel_that_is_retried_for_ever_is_caught(monkeypatch):
         scenes.test_a_drain_that_is_cancelled_before_any_eviction_replaces_nothing()
 
 
-def test_a_doubt_cleared_in_mid_resync_is_caught(monkeypatch):
-    let_any_resync_clear_a_doubt(monkeypatch)
+def test_an_uncertain_write_cleared_in_mid_resync_is_caught(monkeypatch):
+    let_any_resync_clear_an_uncertain_write(monkeypatch)
     with pytest.raises(Violation, match=r"invariant 6: .* cleared by a read from before the write"):
-        scenes.test_only_a_resync_that_began_after_a_doubt_clears_it(point=2)
+        scenes.test_only_a_resync_that_began_after_an_uncertain_write_clears_it(point=2)
 
 
 def test_a_reservation_on_an_unknown_node_is_caught(monkeypatch):

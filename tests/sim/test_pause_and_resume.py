@@ -2,12 +2,12 @@
 
 import pytest
 
-from tests.sim.api_server import SNAPSHOT
-from tests.sim.controllers import OUT_OF_SERVICE
-from tests.sim.drains import Drain
-from tests.sim.faults import Fate
-from tests.sim.stage import ONE_COPY, SLOW_TO_COPY, Stage, reserves
-from unpin.core.progress import MOST_LAUNCH_FAILURES
+from tests.sim.harness.api_server import SNAPSHOT
+from tests.sim.harness.controllers import OUT_OF_SERVICE
+from tests.sim.harness.drains import Drain
+from tests.sim.harness.faults import Fate
+from tests.sim.harness.stage import ONE_COPY, SLOW_TO_COPY, Stage, reserves
+from unpin.core.actor.progress import MOST_LAUNCH_FAILURES
 
 WRITES = ("create", "status", "patch", "delete")
 

@@ -1,6 +1,6 @@
 """A pause waits for the requests that the gateway has passed on."""
 
-from tests.sim.stage import Stage
+from tests.sim.harness.stage import Stage
 
 
 def test_a_pause_by_hand_waits_for_a_request_that_has_not_been_reported_yet(monkeypatch):

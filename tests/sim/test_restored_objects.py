@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.sim.api_server import ACTOR, SNAPSHOT
-from tests.sim.stage import ONE_COPY, Stage
-from tests.sim.user import HOME
+from tests.sim.harness.api_server import ACTOR, SNAPSHOT
+from tests.sim.harness.stage import ONE_COPY, Stage
+from tests.sim.harness.user import HOME
 from unpin.api import names
 
 KEPT_BY = {

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.sim.stage import ONE_COPY, Stage
+from tests.sim.harness.stage import ONE_COPY, Stage
 
 
 def next_to_go(stage):

@@ -8,10 +8,10 @@ from functools import cache
 
 import pytest
 
-from tests.sim import episode
-from tests.sim.chaos import Chaos
-from tests.sim.faults import STEP_FAULTS, Fate
-from tests.sim.model import Violation
+from tests.sim.harness import episode
+from tests.sim.harness.chaos import Chaos
+from tests.sim.harness.faults import STEP_FAULTS, Fate
+from tests.sim.harness.model import Violation
 
 SEEDS = range(17)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.sim.stage import ONE_COPY, SLOW_TO_COPY, Stage
+from tests.sim.harness.stage import ONE_COPY, SLOW_TO_COPY, Stage
 from unpin.api.agent import Priority
 
 

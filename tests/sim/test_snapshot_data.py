@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.sim.api_server import SNAPSHOT
-from tests.sim.faults import Fate
-from tests.sim.stage import ONE_COPY, SLOW_TO_COPY, STORE, Stage
+from tests.sim.harness.api_server import SNAPSHOT
+from tests.sim.harness.faults import Fate
+from tests.sim.harness.stage import ONE_COPY, SLOW_TO_COPY, STORE, Stage
 from unpin.api.agent import Priority
 from unpin.core.settings import SILENT_AFTER
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.sim.api_server import POD
-from tests.sim.drains import Drain
-from tests.sim.stage import ONE_COPY, Stage
+from tests.sim.harness.api_server import POD
+from tests.sim.harness.drains import Drain
+from tests.sim.harness.stage import ONE_COPY, Stage
 from unpin.api import names
 from unpin.kube.errors import Rejected
 

@@ -3,7 +3,7 @@
 import pytest
 
 from unpin.api import names
-from unpin.core.objects import Kind, parse
+from unpin.core.cluster.objects import Kind, parse
 from unpin.plugin.forecast import foresee
 
 READY = {"conditions": [{"type": "Ready", "status": "True"}]}

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from unpin.agent.container import Container
 from unpin.agent.copies import Copies
 from unpin.api.agent import EndCause, Machine, Origin, StartRun
-from unpin.core.processors import difference, lacking_features
+from unpin.core.cluster.processors import difference, lacking_features
 from unpin.sandbox.engine import Launch
 from unpin.store import StoreError
 

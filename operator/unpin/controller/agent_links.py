@@ -25,7 +25,7 @@ class AgentLinks:
         self._tried: set[str] = set()
 
     def _wanted(self) -> set[tuple[str, str]]:
-        return {(site.name, site.host) for site in self._view.sites.values() if site.host}
+        return {(node.name, node.host) for node in self._view.nodes.values() if node.host}
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -45,11 +45,11 @@ class AgentLinks:
                     await asyncio.sleep(0.02)
 
     def _is_ready(self, name: str) -> bool:
-        node = self._view.node(name)
+        node = self._view.node_object(name)
         return node is not None and (node.ready or node.shutting_down)
 
     async def _follow(self, node: str, host: str) -> None:
-        feed, failures = self._reconciler.feed, 0
+        updater, failures = self._reconciler.updater, 0
         try:
             while True:
                 try:
@@ -62,20 +62,20 @@ class AgentLinks:
                     failures += 1
                     if failures == 1:
                         log.warning("agent does not answer", object=f"Node/{node}", cause=str(error))
-                    feed.lose_agent(node, time.time())
+                    updater.lose_agent(node, time.time())
                 self._tried.add(node)
                 if failures:
                     await asyncio.sleep(backoff(failures, 0.1, 1))
         finally:
-            feed.lose_agent(node, time.time())
+            updater.lose_agent(node, time.time())
 
     async def _poll(self, node: str, host: str) -> None:
         header = self._view.inventory(node, time.time()).header
         session, since = (header.session, header.sequence) if header else (None, None)
-        if not self._view.site(node).connected:
+        if not self._view.node(node).connected:
             # After a break, ask for the last change again: that is answered at once, and is still a delta.
             since = since - 1 if since else None
         report = await self._client.watch(host, self._reconciler.epoch, session, since)
         if report.node != node:
             raise AgentRefused(f"the agent at {host} belongs to node {report.node}")
-        self._reconciler.feed.report(report, time.time(), watched=True)
+        self._reconciler.updater.report(report, time.time(), watched=True)

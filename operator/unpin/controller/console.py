@@ -21,9 +21,9 @@ from unpin.agentclient.console import health_of, open_session
 from unpin.api import console, names
 from unpin.api.console import Channel, Checkup, End, NodeHealth, Opening, Session
 from unpin.controller.console_tickets import Refused, Tickets
-from unpin.core.ledger import By
-from unpin.core.objects import Kind
-from unpin.core.view import View
+from unpin.core.cluster.ledger import By
+from unpin.core.cluster.objects import Kind
+from unpin.core.cluster.view import View
 from unpin.kube.client import Kube
 from unpin.kube.errors import KubeError
 from unpin.pki import certificates

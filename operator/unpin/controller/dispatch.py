@@ -9,7 +9,7 @@ from typing import Any
 
 from unpin.controller.budget import WriteBudget
 from unpin.controller.queue import Queue, Urgency
-from unpin.core.objects import Key
+from unpin.core.cluster.chores import Subject
 
 # One key in so many is taken out of turn, or an endless run of resumes would stop drains and second copies.
 OUT_OF_TURN_EVERY = 8
@@ -23,11 +23,11 @@ class Dispatcher:
         queue: Queue,
         budget: WriteBudget,
         places: Mapping[Urgency, int],
-        reconcile: Callable[[Key], Coroutine[Any, Any, None]],
+        reconcile: Callable[[Subject], Coroutine[Any, Any, None]],
     ) -> None:
         self._queue, self._budget, self._places, self._reconcile = queue, budget, places, reconcile
         self._news = asyncio.Event()
-        self._out_of_turn: set[Key] = set()
+        self._out_of_turn: set[Subject] = set()
         self._taken_in_turn = 0
         self._lesser = cycle((Urgency.NORMAL, Urgency.BACKGROUND))
 
@@ -52,12 +52,12 @@ class Dispatcher:
                     async with asyncio.timeout(longest):
                         await self._news.wait()
 
-    def _take_in_turn(self, least: Urgency) -> Key | None:
+    def _take_in_turn(self, least: Urgency) -> Subject | None:
         key = self._queue.take(time.time(), least)
         self._taken_in_turn += key is not None
         return key
 
-    def _take_out_of_turn(self) -> Key | None:
+    def _take_out_of_turn(self) -> Subject | None:
         if self._taken_in_turn < OUT_OF_TURN_EVERY - 1 or len(self._out_of_turn) >= _PLACES_OUT_OF_TURN:
             return None
         self._taken_in_turn = 0
@@ -66,7 +66,7 @@ class Dispatcher:
             self._out_of_turn.add(key)
         return key
 
-    def _ending(self, key: Key) -> Callable[[object], None]:
+    def _ending(self, key: Subject) -> Callable[[object], None]:
         def ended(_: object) -> None:
             self._out_of_turn.discard(key)
             self._news.set()

@@ -10,8 +10,8 @@ from unpin.api import names
 from unpin.api.model import Json
 from unpin.controller.budget import WriteBudget
 from unpin.controller.queue import Urgency
-from unpin.core.objects import Kind, key_of
-from unpin.core.plan import Notify
+from unpin.core.cluster.objects import Kind, key_of
+from unpin.core.plan import PostEvent
 from unpin.kube.client import Kube
 from unpin.kube.errors import KubeError
 
@@ -28,7 +28,7 @@ class EventPoster:
         self._backlog: deque[Json] = deque(maxlen=_BACKLOG)
         self._pending = asyncio.Event()
 
-    def notify(self, event: Notify) -> None:
+    def notify(self, event: PostEvent) -> None:
         key, when = key_of(event.obj), datetime.now(UTC).isoformat(timespec="seconds")
         self._backlog.append(
             {

@@ -45,23 +45,23 @@ class GatewayLinks:
                 await asyncio.sleep(_LOOK_FOR_REPLICAS_EVERY)
 
     async def _follow(self, http: aiohttp.ClientSession, uid: str, host: str) -> None:
-        feed, failures, sequence = self._reconciler.feed, 0, ""
+        updater, failures, sequence = self._reconciler.updater, 0, ""
         try:
             while True:
                 try:
                     body, sequence = await self._poll(http, host, sequence)
                     began = time.thread_time()
-                    feed.gateway_report(uid, GatewayReport.model_validate_json(body), time.time())
+                    updater.gateway_report(uid, GatewayReport.model_validate_json(body), time.time())
                     failures, rest = 0, (time.thread_time() - began) * _REST_FACTOR
                 except (aiohttp.ClientError, OSError, ValidationError) as error:
                     failures, sequence = failures + 1, ""
                     if failures == 1:
                         log.warning("gateway does not answer", address=host, cause=str(error) or "timed out")
-                    feed.lose_gateway(uid, time.time())
+                    updater.lose_gateway(uid, time.time())
                     rest = backoff(failures, 0.1, 1)
                 await asyncio.sleep(rest)
         finally:
-            feed.lose_gateway(uid, time.time())
+            updater.lose_gateway(uid, time.time())
 
     async def _poll(self, http: aiohttp.ClientSession, host: str, after: str) -> tuple[bytes, str]:
         async with http.get(

@@ -12,7 +12,7 @@ import structlog
 
 from unpin.api import names
 from unpin.controller.mirror import Mirror
-from unpin.core.objects import Kind
+from unpin.core.cluster.objects import Kind
 from unpin.kube.client import Kube
 from unpin.kube.errors import Expired, KubeError
 

@@ -8,8 +8,8 @@ import structlog
 from unpin.api import names
 from unpin.api.leftovers import Leftover, LeftoverRecord
 from unpin.api.model import Json
+from unpin.core.cluster.view import View
 from unpin.core.manifests import NO_BACKUP
-from unpin.core.view import View
 from unpin.kube.client import Kube
 from unpin.kube.errors import NotFound
 

@@ -16,10 +16,10 @@ from unpin.api.actor import ActorPhase
 from unpin.api.pool import DrainPhase, WorkerPool
 from unpin.api.reasons import Reason
 from unpin.controller.reconciler import Reconciler
+from unpin.core.cluster.nodes import Link
+from unpin.core.cluster.objects import Kind
+from unpin.core.cluster.view import View
 from unpin.core.drain_machine import DrainState
-from unpin.core.objects import Kind
-from unpin.core.site import Link
-from unpin.core.view import View
 
 _LOOK_AT_DRAINS_EVERY = 2.0
 
@@ -136,13 +136,13 @@ def _pools(view: View) -> list[WorkerPool]:
 
 
 def _actors(view: View, now: float) -> Iterator[Gauge]:
-    census = view.census
-    yield _by("phase", "unpin_actors", "Actors, by phase.", census.phases, ActorPhase)
+    totals = view.totals
+    yield _by("phase", "unpin_actors", "Actors, by phase.", totals.phases, ActorPhase)
     yield _by(
         "reason",
         "unpin_waiting_actors",
         "Actors that should run and have no slot.",
-        census.waiting,
+        totals.waiting,
         _WHY_WAITING,
     )
     heads = (queue[0][0] for queues in view.ledger.queues.values() for queue in queues.values())
@@ -152,26 +152,26 @@ def _actors(view: View, now: float) -> Iterator[Gauge]:
         _age(min(heads, default=None), now),
     )
     yield Gauge(
-        "unpin_rolled_back_actors", "Actors that lost state since their last pause.", census.rolled_back
+        "unpin_rolled_back_actors", "Actors that lost state since their last pause.", totals.rolled_back
     )
 
 
 def _snapshots(view: View, now: float) -> Iterator[Gauge]:
-    census = view.census
-    yield Gauge("unpin_snapshots", "Snapshots that have been taken.", census.snapshots)
-    yield Gauge("unpin_snapshot_bytes", "Their size, counting each once.", census.snapshot_bytes)
+    totals = view.totals
+    yield Gauge("unpin_snapshots", "Snapshots that have been taken.", totals.snapshots)
+    yield Gauge("unpin_snapshot_bytes", "Their size, counting each once.", totals.snapshot_bytes)
     yield _by(
         "reason",
         "unpin_unprotected_snapshots",
         "Snapshots that lack a copy that they ask for.",
-        census.unprotected,
+        totals.unprotected,
         _WHY_UNPROTECTED,
     )
-    yield Gauge("unpin_unprotected_bytes", "The size of the unprotected snapshots.", census.unprotected_bytes)
+    yield Gauge("unpin_unprotected_bytes", "The size of the unprotected snapshots.", totals.unprotected_bytes)
     yield Gauge(
         "unpin_unprotected_age_seconds",
         "For how long the oldest of them has been unprotected.",
-        _age(next(iter(census.unprotected_since), None), now),
+        _age(next(iter(totals.unprotected_since), None), now),
     )
 
 
@@ -186,7 +186,7 @@ def _supply(view: View) -> Iterator[Gauge]:
         "unpin_free_slots", "How many more actors could be placed.", sum(s.free_slots for s in statuses)
     )
     # A node that the DaemonSet leaves out has neither an agent nor a guard.
-    links = Counter(site.link.name.lower() for site in view.sites.values() if site.host or site.has_guard)
+    links = Counter(node.link.name.lower() for node in view.nodes.values() if node.host or node.has_guard)
     yield _by(
         "link",
         "unpin_agents",

@@ -10,9 +10,9 @@ from unpin.api import names
 from unpin.api.compact import compact
 from unpin.api.model import Json, Model
 from unpin.controller.ports import Api
-from unpin.core.feed import Feed
-from unpin.core.ledger import By
-from unpin.core.objects import Key, Kind, Pod, Role, parse
+from unpin.core.cluster.ledger import By
+from unpin.core.cluster.objects import Key, Kind, Pod, Role, parse
+from unpin.core.updates.updater import ViewUpdater
 from unpin.kube.errors import NotFound
 
 log = structlog.get_logger(__name__)
@@ -21,9 +21,9 @@ SELECTORS = {Kind.POD: names.ROLE_LABEL}
 
 
 class Mirror:
-    def __init__(self, api: Api, feed: Feed, clock: Callable[[], float]) -> None:
-        self.feed = feed
-        self.view = feed.view
+    def __init__(self, api: Api, updater: ViewUpdater, clock: Callable[[], float]) -> None:
+        self.updater = updater
+        self.view = updater.view
         self._api = api
         self._clock = clock
 
@@ -32,13 +32,13 @@ class Mirror:
         key = Key(kind, metadata.get("namespace", ""), metadata["name"])
         finalized = _is_finalized(kind, metadata)
         if deleted and not finalized and self._is_worker(key, metadata["uid"]):
-            self.feed.lose_sight_of(key)
+            self.updater.lose_sight_of(key)
         elif deleted or finalized:
-            self.feed.forget(key, metadata["uid"], self._clock())
+            self.updater.forget(key, metadata["uid"], self._clock())
             unprotected = names.FINALIZER not in metadata.get("finalizers", ())
             if deleted and unprotected and kind in (Kind.SNAPSHOT, Kind.ACTOR):
                 with suppress(ValueError):
-                    self.feed.see_deletion(parse(kind, body), self._clock())
+                    self.updater.see_deletion(parse(kind, body), self._clock())
         elif self.view.is_news(key, metadata["uid"], int(metadata["resourceVersion"])):
             try:
                 parsed = parse(kind, body)
@@ -48,13 +48,13 @@ class Mirror:
             else:
                 if isinstance(parsed, Model):
                     compact(parsed)
-                self.feed.observe(parsed, self._clock())
+                self.updater.observe(parsed, self._clock())
         return key
 
     def observe_namespace(self, body: Json, deleted: bool = False) -> None:
         stamp = None if deleted else body["metadata"].get("deletionTimestamp")
         deleted_at = datetime.fromisoformat(stamp).timestamp() if stamp else None
-        self.feed.namespace_ends(body["metadata"]["name"], deleted_at)
+        self.updater.namespace_ends(body["metadata"]["name"], deleted_at)
 
     def _is_worker(self, key: Key, uid: str = "") -> bool:
         pod = self.view.get(key)
@@ -66,11 +66,11 @@ class Mirror:
             body = await self._api.get(*key)
         except NotFound:
             if known:
-                self.feed.forget(key, known.metadata.uid, self._clock())
-            self.feed.settle(key, began)
+                self.updater.forget(key, known.metadata.uid, self._clock())
+            self.updater.settle(key, began)
             return None
         self.observe(key.kind, body)
-        self.feed.settle(key, began)
+        self.updater.settle(key, began)
         return body
 
     async def resync(self, kind: Kind) -> int:
@@ -83,7 +83,7 @@ class Mirror:
         for key in [key for key in self.view.objects[kind] if key not in listed and self._is_worker(key)]:
             if await self.read(key):
                 listed.add(key)
-        self.feed.prune(kind, listed, version, began, self._clock())
+        self.updater.prune(kind, listed, version, began, self._clock())
         return version
 
     async def read_workers_of_actors(self) -> None:

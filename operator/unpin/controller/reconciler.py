@@ -17,18 +17,20 @@ from unpin.controller.ports import Agents, Api, Install
 from unpin.controller.queue import Queue, Urgency
 from unpin.controller.resume_timing import ResumeTimer
 from unpin.core import plan as plans
-from unpin.core import seals
+from unpin.core.cluster.chores import Chore, Subject
+from unpin.core.cluster.objects import Key, Kind, Object, Pod, Role, key_of, node_key, parse
+from unpin.core.cluster.view import Rejection, StoreSecret, View
 from unpin.core.decisions import decide
-from unpin.core.feed import Feed
-from unpin.core.objects import Key, Kind, Object, Pod, Role, key_of, node_key, parse
+from unpin.core.pool import seals
 from unpin.core.settings import Settings, backoff
-from unpin.core.view import Keys, Rejection, View
+from unpin.core.updates.updater import ViewUpdater
 from unpin.kube.errors import Conflict, KubeError, NotFound, Rejected, Unavailable
 
 log = structlog.get_logger(__name__)
 
 # Pools and nodes sum up many objects. Each rests between decisions, the longer the more they cost.
 _LEAST_REST = {Kind.POOL: 0.1, Kind.NODE: 0.02, Kind.POD: 0.02}
+_LEAST_REST_OF_A_CHORE = 0.02
 _REST_PER_SECOND_OF_WORK = 10
 # A pool's count of free slots can wait, or its write would race the one that a resume is waiting for.
 _POOL_GIVES_WAY_FOR = 0.25
@@ -55,14 +57,14 @@ class Reconciler:
         api: Api,
         agents: Agents,
         install: Install,
-        notify: Callable[[plans.Notify], None],
+        notify: Callable[[plans.PostEvent], None],
         settings: Settings,
         clock: Callable[[], float],
     ) -> None:
         self.queue = Queue()
         self.view = View(settings)
-        self.feed = Feed(self.view, self.wake)
-        self.mirror = Mirror(api, self.feed, clock)
+        self.updater = ViewUpdater(self.view, self.wake)
+        self.mirror = Mirror(api, self.updater, clock)
         self.epoch = 0
         self.leading: Callable[[], bool] = lambda: False
         self.view.is_leading = lambda: self.leading()
@@ -71,35 +73,37 @@ class Reconciler:
         self._notify = notify
         self._timer = ResumeTimer(self.view)
         self._serials = count(1)
-        self._failures: Counter[Key] = Counter()
+        self._failures: Counter[Subject] = Counter()
         self._unanswered: Counter[str] = Counter()  # commands, by host
-        self._giving_way: dict[Key, float] = {}  # pools, until when; at most once between two decisions
+        self._giving_way: dict[Subject, float] = {}  # pools, until when; at most once between two decisions
 
     def take_over(self) -> None:
         """Once every kind is listed. Each agent gets the full time to answer, and everything is looked at."""
         now = self.view.synced_at = self._clock()
         self._timer.forget()
-        self.feed.recall_drains()
+        self.updater.recall_drains()
         # A refusal from an earlier term may have been mended since.
-        self.view.store_keys = {place: Keys(keys.access) for place, keys in self.view.store_keys.items()}
+        self.view.store_secrets = {
+            place: StoreSecret(keys.access) for place, keys in self.view.store_secrets.items()
+        }
         for node, inventory in list(self.view.inventories.items()):
             if inventory.lost_at is not None:
                 inventory.lost_at = now
-            self.feed.refresh_site(node, now)
-        self.feed.wake(map(node_key, self.view.sites))
+            self.updater.refresh_node(node, now)
+        self.updater.wake(map(node_key, self.view.nodes))
         for kind in (Kind.POOL, Kind.SNAPSHOT, Kind.ACTOR):
-            self.feed.wake(self.view.objects[kind])
-        self.feed.wake(
+            self.updater.wake(self.view.objects[kind])
+        self.updater.wake(
             key for key, pod in self.view.objects[Kind.POD].items() if isinstance(pod, Pod) and pod.change
         )
 
-    def wake(self, key: Key) -> None:
-        if self.leading():
+    def wake(self, key: Subject) -> None:
+        if self.leading() and isinstance(key, Key):
             self._timer.heard(key, self._clock())
         self.queue.add(key, self._urgency(key))
 
-    def _urgency(self, key: Key) -> Urgency:
-        if key.kind in (Kind.POOL, Kind.NODE, Kind.POD):
+    def _urgency(self, key: Subject) -> Urgency:
+        if isinstance(key, Chore) or key.kind in (Kind.POOL, Kind.NODE, Kind.POD):
             return Urgency.NORMAL
         snapshot = self.view.snapshot(key.namespace, key.name) if key.kind is Kind.SNAPSHOT else None
         if snapshot and not snapshot.metadata.controller(Kind.ACTOR):
@@ -111,17 +115,17 @@ class Reconciler:
             return Urgency.NORMAL
         changed = actor.status.observed_generation != actor.metadata.generation
         under_way = actor.status.run is not None and not actor.status.holds("Ready")
-        awaited = actor.status.waiting or self.view.requests.held(actor)
+        awaited = actor.status.waiting or self.view.requests.has_waiting(actor)
         return Urgency.RESUME if changed or under_way or awaited else Urgency.BACKGROUND
 
-    async def reconcile(self, key: Key) -> None:
+    async def reconcile(self, key: Subject) -> None:
         """For a key taken from the queue. No failure of one key reaches another."""
         if self._clock() < (until := self._giving_way.get(key, 0.0)):
             self.wake(key)
             self.queue.done(key, until)
             return
         self._giving_way.pop(key, None)
-        rest = _LEAST_REST.get(key.kind, 0.0)
+        rest = _LEAST_REST_OF_A_CHORE if isinstance(key, Chore) else _LEAST_REST.get(key.kind, 0.0)
         with structlog.contextvars.bound_contextvars(object=str(key)):
             try:
                 took = await self._decide_and_act(key)
@@ -140,31 +144,33 @@ class Reconciler:
             finally:
                 self.queue.done(key, self._clock() + rest if rest else None)
 
-    def _retry(self, key: Key, first: float) -> None:
+    def _retry(self, key: Subject, first: float) -> None:
         self._failures[key] += 1
         self.queue.add_at(key, self._clock() + backoff(self._failures[key], first, 15), self._urgency(key))
 
-    async def _decide_and_act(self, key: Key) -> float:
+    async def _decide_and_act(self, key: Subject) -> float:
         """Returns how long the decision took."""
         ledger = self.view.ledger
-        for doubted in [target for target, (_, writer) in ledger.doubts.items() if writer == key]:
-            await self.mirror.read(doubted)
+        for uncertain in [target for target, (_, writer) in ledger.uncertain.items() if writer == key]:
+            await self.mirror.read(uncertain)
         now = self._clock()
         if key == node_key(key.name):
-            self.feed.refresh_site(key.name, now)
+            self.updater.refresh_node(key.name, now)
         plan = decide(self.view, key, now)
         took = self._clock() - now
-        self._timer.decided(key, plan, now)
+        if isinstance(key, Key):
+            self._timer.decided(key, plan, now)
         self.queue.add_at(key, plan.again_at, self._urgency(key))
-        self.feed.wake(plan.wakes)
+        self.updater.wake(plan.wakes)
         for reminded in plan.reminders:
             self.queue.add(reminded, Urgency.BACKGROUND)
-        if plan.reservation:
+        if plan.reservation and isinstance(key, Key):
             ledger.reservations[key] = plan.reservation
             self._giving_way.setdefault(plan.reservation.pool, now + _POOL_GIVES_WAY_FOR)
         # Serials and sessions are those of the decision, so a slow plan cannot undo a later one.
         steps = [
-            self._sealed(action) if isinstance(action, plans.Tell) else action for action in plan.actions
+            self._sealed(action) if isinstance(action, plans.SendCommand) else action
+            for action in plan.actions
         ]
         try:
             for step in steps:
@@ -172,22 +178,22 @@ class Reconciler:
                     raise Outdated
                 await (self._tell(step) if isinstance(step, _Letter) else self._carry_out(key, step))
         finally:
-            if key not in ledger.doubts:
-                self.feed.release_reservation(key)
+            if isinstance(key, Key) and key not in ledger.uncertain:
+                self.updater.release_reservation(key)
         for place in dict.fromkeys(plan.stores_to_open):
             await self._open_store(*place)
             self.wake(key)
         return took
 
     async def _open_store(self, namespace: str, store: ObjectStore) -> None:
-        last = self.view.store_keys.get((namespace, store), Keys())
+        last = self.view.store_secrets.get((namespace, store), StoreSecret())
         try:
-            keys = Keys(await self._install.store_access(namespace, store), read_at=self._clock())
+            keys = StoreSecret(await self._install.store_access(namespace, store), read_at=self._clock())
         except (NotFound, Rejected) as error:
-            keys = Keys(last.access, str(error), isinstance(error, NotFound), self._clock())
-        self.view.store_keys[namespace, store] = keys
+            keys = StoreSecret(last.access, str(error), isinstance(error, NotFound), self._clock())
+        self.view.store_secrets[namespace, store] = keys
 
-    async def _carry_out(self, key: Key, action: plans.Local) -> None:
+    async def _carry_out(self, key: Subject, action: plans.Local) -> None:
         match action:
             case plans.Confirm(target, seen):
                 live = await self.mirror.read(target)
@@ -200,11 +206,11 @@ class Reconciler:
                 except Rejected as error:
                     self._note_rejection(key, str(error))
                     raise
-            case plans.Notify(obj, reason, message):
+            case plans.PostEvent(obj, reason, message):
                 log.info(reason, about=str(key_of(obj)), message=message)
                 self._notify(action)
-            case plans.Note(node, notes):
-                self.feed.note(node, notes)
+            case plans.NoteNode(node, notes):
+                self.updater.note(node, notes)
             case plans.NoteUnknown(node, copies, sizes):
                 self.view.unknown_copies[node] = copies
                 self.view.unclaimed.replace(node, sizes)
@@ -217,7 +223,7 @@ class Reconciler:
             case plans.WriteStatus() | plans.Patch() | plans.Create() | plans.Delete():
                 await self._write(key, action)
 
-    def _sealed(self, action: plans.Tell) -> _Letter:
+    def _sealed(self, action: plans.SendCommand) -> _Letter:
         header = self.view.inventories[action.node].header
         assert header is not None  # the core tells only agents that are connected
         envelope = Envelope(
@@ -227,7 +233,7 @@ class Reconciler:
             seen=header.sequence,
             command=action.command,
         )
-        return _Letter(self.view.site(action.node).host, envelope)
+        return _Letter(self.view.node(action.node).host, envelope)
 
     async def _tell(self, letter: _Letter) -> None:
         command = letter.envelope.command
@@ -241,9 +247,9 @@ class Reconciler:
             self._unanswered[letter.host] -= 1
             if not self._unanswered[letter.host]:
                 del self._unanswered[letter.host]
-        self.feed.report(report, self._clock(), watched=False)
+        self.updater.report(report, self._clock(), watched=False)
 
-    async def _write(self, key: Key, action: plans.Write) -> None:
+    async def _write(self, key: Subject, action: plans.Write) -> None:
         target = action.key if isinstance(action, plans.Create) else key_of(action.obj)
         began = self._clock()
         try:
@@ -253,7 +259,7 @@ class Reconciler:
             if not (isinstance(action, plans.Delete) and isinstance(error, NotFound)):
                 raise Outdated from error
         except Unavailable:
-            self.view.ledger.doubt(target, key)
+            self.view.ledger.mark_uncertain(target, key)
             raise
         except Rejected as error:
             if isinstance(action, plans.Create):
@@ -263,7 +269,7 @@ class Reconciler:
                 )
                 self._note_rejection(key, cause)
             raise
-        if isinstance(action, plans.Create):
+        if isinstance(action, plans.Create) and isinstance(key, Key):
             self.view.rejections.pop(key, None)
         elif isinstance(action, plans.WriteStatus):
             self._timer.recorded(action, began, self._clock())
@@ -287,7 +293,7 @@ class Reconciler:
             case plans.Delete(obj, grace):
                 lingering = await self._api.delete(*target, uid=obj.metadata.uid, grace=grace)
                 if lingering is None:
-                    self.feed.forget(target, obj.metadata.uid, self._clock())
+                    self.updater.forget(target, obj.metadata.uid, self._clock())
                     return
                 answer = lingering
         self.mirror.observe(target.kind, answer)
@@ -299,8 +305,8 @@ class Reconciler:
         seal = seals.sealed(self.view, pod, asked["labels"], asked["annotations"])
         return await self._api.patch(*key, {"metadata": seal | {"uid": pod.metadata.uid}})
 
-    def _note_rejection(self, key: Key, cause: str) -> None:
-        if key.kind in (Kind.POOL, Kind.ACTOR, Kind.NODE) and (obj := self.view.get(key)):
+    def _note_rejection(self, key: Subject, cause: str) -> None:
+        if isinstance(key, Key) and (obj := self.view.get(key)):
             self.view.rejections[key] = Rejection(obj.metadata.generation, cause, self._clock())
 
 

@@ -29,7 +29,7 @@ from unpin.controller.leftover_store import LeftoverStore
 from unpin.controller.metrics import Metrics
 from unpin.controller.queue import Urgency
 from unpin.controller.reconciler import Reconciler
-from unpin.core.objects import Kind
+from unpin.core.cluster.objects import Kind
 from unpin.core.settings import Settings
 from unpin.kube.client import Kube
 from unpin.kube.errors import KubeError, NotFound
@@ -145,12 +145,12 @@ class Operator:
 
     async def _renew_keys(self) -> None:
         await self._installation.renew_certificates()
-        self.reconciler.feed.use_seal_key(self._installation.install_key, time.time())
+        self.reconciler.updater.use_seal_key(self._installation.install_key, time.time())
 
     async def _lead(self) -> None:
         mirror = self.reconciler.mirror
         await self._renew_keys()
-        self.reconciler.feed.recall_leftovers(await self._leftovers.load(), time.time())
+        self.reconciler.updater.recall_leftovers(await self._leftovers.load(), time.time())
         links = AgentLinks(self._agents, self.reconciler)
         async with asyncio.TaskGroup() as group:
             group.create_task(links.run())

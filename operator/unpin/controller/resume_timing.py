@@ -11,11 +11,11 @@ from enum import StrEnum
 from prometheus_client import Histogram
 
 from unpin.api.actor import ActorPhase, ActorStatus, PausedActor
-from unpin.core.lineage import run_id
-from unpin.core.objects import Key, Kind, key_of
+from unpin.core.cluster.ids import run_id
+from unpin.core.cluster.objects import Key, Kind, key_of
+from unpin.core.cluster.view import View
 from unpin.core.plan import Plan, WriteStatus
 from unpin.core.resume_machine import State, state_of
-from unpin.core.view import View
 
 
 class Stage(StrEnum):

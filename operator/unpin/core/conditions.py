@@ -25,7 +25,7 @@ def recorded(status: Status, type_: str) -> Verdict | None:
     return Verdict(condition.holds, condition.reason, condition.message) if condition else None
 
 
-def concluded[S: Status](status: S, verdicts: Mapping[str, Verdict], generation: int, now: float) -> S:
+def with_conditions[S: Status](status: S, verdicts: Mapping[str, Verdict], generation: int, now: float) -> S:
     conditions = []
     for type_, (holds, reason, message) in verdicts.items():
         old = status.condition(type_)

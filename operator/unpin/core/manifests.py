@@ -8,9 +8,9 @@ from unpin.api import names
 from unpin.api.actor import PausedActor
 from unpin.api.model import Json
 from unpin.api.pool import Revision, WorkerPool
-from unpin.core.objects import Key, Kind, Resource, Role, key_of
+from unpin.core.cluster.objects import Key, Kind, Resource, Role, key_of
+from unpin.core.cluster.revisions import PROBES, fingerprint, pod_spec
 from unpin.core.plan import Create
-from unpin.core.revisions import PROBES, fingerprint, pod_spec
 
 DEFAULT_GRACE = 600
 IDLE_FILE = "unpin-idle"

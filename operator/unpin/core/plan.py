@@ -10,10 +10,11 @@ from unpin.api.model import Json
 from unpin.api.object_store import ObjectStore
 from unpin.api.pool import WorkerPool
 from unpin.api.resource import Status
-from unpin.core.inventory import Address
-from unpin.core.ledger import Reservation
-from unpin.core.objects import Key, Object, Resource
-from unpin.core.view import NodeNotes, WorkerChanges
+from unpin.core.cluster.chores import Subject
+from unpin.core.cluster.inventory import Address
+from unpin.core.cluster.ledger import Reservation
+from unpin.core.cluster.objects import Key, Object, Resource
+from unpin.core.cluster.view import NodeNotes, WorkerChanges
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +54,7 @@ class Confirm:
 
 
 @dataclass(frozen=True, slots=True)
-class Tell:
+class SendCommand:
     node: str
     command: Command
 
@@ -64,7 +65,7 @@ class ProvideIdleProgram:
 
 
 @dataclass(frozen=True, slots=True)
-class Notify:
+class PostEvent:
     """A Kubernetes Event. It may be dropped."""
 
     obj: Object
@@ -74,7 +75,7 @@ class Notify:
 
 
 @dataclass(frozen=True, slots=True)
-class Note:
+class NoteNode:
     node: str
     notes: NodeNotes
 
@@ -99,8 +100,10 @@ class NoteLeftover:
 
 
 type Write = WriteStatus | Patch | Create | Delete
-type Local = Write | Confirm | ProvideIdleProgram | Notify | Note | NoteUnknown | NoteChange | NoteLeftover
-type Action = Local | Tell
+type Local = (
+    Write | Confirm | ProvideIdleProgram | PostEvent | NoteNode | NoteUnknown | NoteChange | NoteLeftover
+)
+type Action = Local | SendCommand
 
 
 @dataclass(slots=True)
@@ -109,7 +112,7 @@ class Plan:
     again_at: float = inf
     reservation: Reservation | None = None  # taken before the first action, with no wait between
     wakes: list[Key] = field(default_factory=list)
-    reminders: list[Key] = field(default_factory=list)  # woken as background work
+    reminders: list[Subject] = field(default_factory=list)  # woken as background work
     stores_to_open: list[tuple[str, ObjectStore]] = field(default_factory=list)  # last; then decide again
 
     def add(self, *actions: Action) -> None:

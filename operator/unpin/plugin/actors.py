@@ -9,7 +9,7 @@ from unpin.api.model import Json
 from unpin.api.reasons import Reason
 from unpin.api.resource import Status
 from unpin.api.snapshot import Snapshot
-from unpin.core.objects import Kind
+from unpin.core.cluster.objects import Kind
 from unpin.kube.paths import object_path
 from unpin.plugin.cluster import Cluster, deadline_in, parsed, wait_until
 from unpin.plugin.errors import Failure

@@ -17,7 +17,7 @@ from unpin.api.actor import PausedActor
 from unpin.api.model import Json
 from unpin.api.pool import WorkerPool
 from unpin.api.snapshot import Snapshot
-from unpin.core.objects import Kind, Node, Object, Pod, parse
+from unpin.core.cluster.objects import Kind, Node, Object, Pod, parse
 from unpin.kube.paths import RESOURCES, collection_path, object_path
 from unpin.plugin.errors import Failure, Refusal
 from unpin.plugin.kubectl import Kubectl

@@ -1,9 +1,9 @@
 """Where a snapshot can be had from, as far as statuses tell."""
 
 from unpin.api.snapshot import CopyState, Snapshot, StoredState
-from unpin.core import site
-from unpin.core.inventory import Inventory
-from unpin.core.objects import Node
+from unpin.core.cluster import nodes
+from unpin.core.cluster.inventory import Inventory
+from unpin.core.cluster.objects import Node
 from unpin.core.settings import Settings
 
 
@@ -35,4 +35,4 @@ def size_of(snapshot: Snapshot) -> int:
 
 def why_leaving(node: Node) -> str:
     """By the operator's default list of taints."""
-    return site.describe(node.metadata.name, node, Inventory(0), (), (), Settings(), 0).signal
+    return nodes.describe(node.metadata.name, node, Inventory(0), (), (), Settings(), 0).signal

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from unpin.api import names
 from unpin.api.console import NodeHealth
+from unpin.core.cluster.objects import Kind, Node
 from unpin.core.conditions import counted
-from unpin.core.objects import Kind, Node
 from unpin.plugin.cluster import Cluster, Unreachable
 from unpin.plugin.console import check_up
 from unpin.plugin.errors import Failure, Refusal

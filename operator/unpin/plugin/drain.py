@@ -9,8 +9,8 @@ from unpin.api import names
 from unpin.api.actor import PausedActor
 from unpin.api.model import Json
 from unpin.api.pool import Drain, DrainPhase, WorkerPool
+from unpin.core.cluster.objects import Kind, Node, Pod, Role
 from unpin.core.conditions import counted, listed, sized
-from unpin.core.objects import Kind, Node, Pod, Role
 from unpin.kube.paths import object_path
 from unpin.plugin.actors import UNHEARD
 from unpin.plugin.cluster import FIELD_MANAGER, Cluster, deadline_in, parsed, unless, wait_until

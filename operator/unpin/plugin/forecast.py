@@ -10,9 +10,9 @@ from unpin.api.model import Model
 from unpin.api.pool import WorkerPool
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import Snapshot
+from unpin.core.cluster.nodes import is_control_plane
+from unpin.core.cluster.objects import Node, Pod, Role
 from unpin.core.conditions import counted, sized
-from unpin.core.objects import Node, Pod, Role
-from unpin.core.site import is_control_plane
 from unpin.plugin.cluster import Cluster
 from unpin.plugin.copies import holders, is_stored, size_of, verified_on, why_leaving
 from unpin.plugin.drain import find_target

@@ -8,8 +8,8 @@ from unpin.api.actor import PausedActor
 from unpin.api.model import Json
 from unpin.api.pool import WorkerPool
 from unpin.api.snapshot import Snapshot
+from unpin.core.cluster.objects import Node
 from unpin.core.conditions import counted, sized
-from unpin.core.objects import Node
 from unpin.plugin.cluster import Cluster, if_visible
 from unpin.plugin.copies import holders, only_copy_on, size_of, why_leaving
 from unpin.plugin.output import say, say_json, table, warn

@@ -7,8 +7,8 @@ from unpin.api.actor import ActorPhase, PausedActor, WantedState
 from unpin.api.pool import WorkerPool
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import Snapshot
+from unpin.core.cluster.objects import Node
 from unpin.core.conditions import counted
-from unpin.core.objects import Node
 from unpin.plugin.actors import UNHEARD, explained, is_current
 from unpin.plugin.cluster import Cluster, if_visible
 from unpin.plugin.copies import why_leaving

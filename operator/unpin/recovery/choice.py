@@ -7,7 +7,7 @@ from io import BytesIO
 
 from unpin.api.agent import Origin
 from unpin.api.object_store import ObjectStore
-from unpin.core.lineage import number_of, run_id
+from unpin.core.cluster.ids import number_of, run_id
 from unpin.recovery.listing import Sighting
 from unpin.recovery.survey import Source
 from unpin.store import DamagedError

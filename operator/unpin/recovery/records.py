@@ -10,8 +10,8 @@ from unpin.api.object_store import ObjectStore
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import SnapshotStatus, Stored, StoredState
 from unpin.core import manifests
-from unpin.core.lineage import snapshot_name
-from unpin.core.objects import Kind
+from unpin.core.cluster.ids import snapshot_name
+from unpin.core.cluster.objects import Kind
 from unpin.kube.client import Kube
 from unpin.kube.errors import Conflict
 from unpin.recovery.choice import Candidate

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 from unpin.api.model import Json
 from unpin.api.pool import WorkerPool
-from unpin.core.objects import Kind
-from unpin.core.revisions import find_revision
+from unpin.core.cluster.objects import Kind
+from unpin.core.cluster.revisions import find_revision
 from unpin.kube.client import Kube
 from unpin.kube.errors import KubeError
 from unpin.recovery import install_key, records

@@ -2,8 +2,8 @@
 
 from unpin.api import names
 from unpin.api.model import Json
+from unpin.core.cluster.objects import is_true
 from unpin.core.conditions import listed
-from unpin.core.objects import is_true
 from unpin.uninstall.cluster import Cluster, Stopped, address, condition, title
 
 # Tells this command's drains from a person's, so that only its own are ever cancelled.

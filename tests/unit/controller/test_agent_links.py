@@ -33,12 +33,12 @@ async def test_after_a_break_only_what_changed_meanwhile_is_sent(tmp_path):
         await node.snapshot(id="before")
         following = asyncio.create_task(AgentLinks(line, reconciler)._follow(name, HOST))
         try:
-            await eventually(lambda: view.site(name).connected)
+            await eventually(lambda: view.node(name).connected)
             line.cut = True
             await node.snapshot(id="meanwhile")
-            await eventually(lambda: not view.site(name).connected)
+            await eventually(lambda: not view.node(name).connected)
             line.cut = False
-            await eventually(lambda: view.site(name).connected)
+            await eventually(lambda: view.node(name).connected)
 
             assert {id_ for _, id_ in view.inventories[name].copies} == {"before", "meanwhile"}
             assert [report.since is None for report in line.reports].count(True) == 1

@@ -9,7 +9,7 @@ from tests.support.agents import eventually
 from unpin.controller.budget import WriteBudget
 from unpin.controller.dispatch import OUT_OF_TURN_EVERY, Dispatcher
 from unpin.controller.queue import Queue, Urgency
-from unpin.core.objects import Key, Kind
+from unpin.core.cluster.objects import Key, Kind
 
 PLACES = {Urgency.RESUME: 48, Urgency.NORMAL: 24, Urgency.BACKGROUND: 8}
 RATE = 64

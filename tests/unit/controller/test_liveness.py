@@ -15,7 +15,7 @@ from aiohttp.test_utils import unused_port
 from kopf._core.engines.probing import health_reporter
 
 from unpin.controller import handlers, replica
-from unpin.core.objects import Kind
+from unpin.core.cluster.objects import Kind
 from unpin.core.settings import Settings
 
 

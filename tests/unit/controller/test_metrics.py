@@ -3,13 +3,13 @@
 import pytest
 from prometheus_client import generate_latest
 
-from tests.sim.api_server import ACTOR
-from tests.sim.workload import Workload
-from tests.sim.world import World
+from tests.sim.harness.api_server import ACTOR
+from tests.sim.harness.workload import Workload
+from tests.sim.harness.world import World
 from tests.support.monitoring import Scrape
 from unpin.controller.metrics import Metrics
-from unpin.core.census import Census
-from unpin.core.objects import Kind
+from unpin.core.cluster.objects import Kind
+from unpin.core.cluster.totals import Totals
 
 
 def scraper(world, replica=None):
@@ -108,10 +108,10 @@ def test_through_random_work_the_totals_always_equal_a_recount():
     for move in world.random.choices(list(workload.moves), list(workload.moves.values()), k=60):
         move()
         world.run(world.random.choice((0.1, 0.5, 3)))
-        view, recount = world.leader.reconciler.view, Census()
+        view, recount = world.leader.reconciler.view, Totals()
         for kind in Kind:
             for each in view.objects[kind].values():
                 recount.replace(None, each)
-        assert vars(view.census) == vars(recount)
+        assert vars(view.totals) == vars(recount)
         most_unprotected = max(most_unprotected, len(recount.unprotected_since))
     assert most_unprotected > 0

@@ -10,13 +10,13 @@ from pathlib import Path
 import pytest
 
 import unpin.core
-from tests.sim.world import World
+from tests.sim.harness.world import World
 from unpin.api.agent import Holding, Machine
+from unpin.core.cluster.ledger import By
+from unpin.core.cluster.objects import Key, Kind, key_of
+from unpin.core.cluster.revisions import current_revision
 from unpin.core.decisions import decide
-from unpin.core.feed import Feed
-from unpin.core.ledger import By
-from unpin.core.objects import Key, Kind, key_of
-from unpin.core.revisions import current_revision
+from unpin.core.updates.updater import ViewUpdater
 
 CORE = str(Path(unpin.core.__file__).parent)
 POOL = Key(Kind.POOL, "default", "pool")
@@ -33,15 +33,15 @@ class Crowd:
         world.user.change(world.actor("alice"), state="Paused")
         world.settle()
         self.view, self.now, self.woken = world.leader.reconciler.view, world.now, {}
-        self.feed = Feed(self.view, self.woken.setdefault)
+        self.updater = ViewUpdater(self.view, self.woken.setdefault)
         self.alice = self.view.actor("default", "alice")
         self.snapshot = self.view.snapshot("default", self.alice.status.snapshot)
         self.holder = self.snapshot.status.keeper
-        [self.empty] = self.view.sites.keys() - {copy.node for copy in self.snapshot.status.copies}
+        [self.empty] = self.view.nodes.keys() - {copy.node for copy in self.snapshot.status.copies}
         self.copy = self.view.copy_on(self.holder, "default", self.snapshot.status.id)
         for number in range(size):
             self._clone(f"{number:05}-uid", f"actor{number}")
-        assert len(self.view.homes(POOL)) == 3
+        assert len(self.view.pool_nodes(POOL)) == 3
         assert not any(decide(self.view, key, self.now).actions for key in self.woken), "it is not at rest"
         self.woken.clear()
 
@@ -52,24 +52,24 @@ class Crowd:
             return type(model).model_validate_json(text.replace("alice", name))
 
         old = self.alice.metadata.uid
-        self.feed.observe(cloned(self.alice), self.now)
-        self.feed.observe(cloned(self.snapshot), self.now)
+        self.updater.observe(cloned(self.alice), self.now)
+        self.updater.observe(cloned(self.snapshot), self.now)
         for record in self.snapshot.status.copies:
             self.report(record.node, copies=(cloned(self.copy),))
 
     def report(self, node, **news):
         header = self.view.inventories[node].header
-        self.feed.report(
+        self.updater.report(
             header.but(since=header.sequence, sequence=header.sequence + 1, **news), self.now, True
         )
 
     def change(self, obj, **changes):
         metadata = obj.metadata.but(resource_version=obj.metadata.resource_version + 1)
         changed = replace if key_of(obj).kind in (Kind.NODE, Kind.POD) else type(obj).but
-        self.feed.observe(changed(obj, metadata=metadata, **changes), self.now)
+        self.updater.observe(changed(obj, metadata=metadata, **changes), self.now)
 
     def delete(self, obj):
-        self.feed.forget(key_of(obj), obj.metadata.uid, self.now)
+        self.updater.forget(key_of(obj), obj.metadata.uid, self.now)
 
     def lines_for(self, event):
         lines = 0
@@ -106,7 +106,7 @@ def a_copy_is_damaged(it):
 
 
 def a_node_that_holds_them_all_sends_a_heartbeat(it):
-    it.change(it.view.node(it.holder))
+    it.change(it.view.node_object(it.holder))
     it.report(it.holder)
 
 
@@ -115,8 +115,8 @@ def a_worker_beside_them_is_not_ready(it):
 
 
 def another_node_is_cordoned_and_uncordoned(it):
-    it.change(it.view.node(it.empty), cordoned=True)
-    it.change(it.view.node(it.empty), cordoned=False)
+    it.change(it.view.node_object(it.empty), cordoned=True)
+    it.change(it.view.node_object(it.empty), cordoned=False)
 
 
 def another_node_loses_its_worker(it):
@@ -124,7 +124,7 @@ def another_node_loses_its_worker(it):
 
 
 def another_nodes_agent_reconnects(it):
-    it.feed.lose_agent(it.empty, it.now)
+    it.updater.lose_agent(it.empty, it.now)
     it.report(it.empty)
 
 
@@ -166,6 +166,6 @@ def test_ten_times_the_actors_make_no_more_work(event):
 
 def test_a_cordon_of_the_node_that_holds_them_does_look_at_each():
     def cordon(it):
-        it.change(it.view.node(it.holder), cordoned=True)
+        it.change(it.view.node_object(it.holder), cordoned=True)
 
     assert Crowd(50).lines_for(cordon) > 5 * Crowd(5).lines_for(cordon)

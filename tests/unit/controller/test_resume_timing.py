@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from prometheus_client import REGISTRY
 
-from tests.sim.world import World
+from tests.sim.harness.world import World
 from unpin.controller.resume_timing import Stage
 
 LOCAL = set(Stage) - {Stage.TRANSFER}

@@ -1,7 +1,7 @@
 import pytest
 
 from unpin.api.agent import Machine, Xsave
-from unpin.core.processors import difference, least_difference
+from unpin.core.cluster.processors import difference, least_difference
 
 AVX512 = Xsave(size=2696, max_size=2696, components=0x2E7, supervisor=True)
 

@@ -5,7 +5,7 @@ from typing import Any
 import kopf
 
 from unpin.controller.mirror import SELECTORS
-from unpin.core.objects import Kind
+from unpin.core.cluster.objects import Kind
 from unpin.kube import config
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import kopf
 
-from unpin.core.objects import Kind
+from unpin.core.cluster.objects import Kind
 
 
 def register(registry: kopf.OperatorRegistry) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import kopf
 
 from unpin.api.names import GROUP, VERSION
-from unpin.core.objects import Kind
+from unpin.core.cluster.objects import Kind
 
 
 def register(registry: kopf.OperatorRegistry) -> None:

@@ -1,0 +1,164 @@
+"""The facts about one actor, as its status moves through a decision."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from unpin.api.actor import ActorStatus, Needs, PausedActor, Run, WantedState
+from unpin.api.agent import RunReport
+from unpin.api.pool import WorkerPool
+from unpin.api.reasons import Reason
+from unpin.api.snapshot import Snapshot
+from unpin.core.cluster.ids import needs_of, number_of, pool_key, run_id, snapshot_id, snapshot_name
+from unpin.core.cluster.nodes import NodeFacts
+from unpin.core.cluster.objects import Pod, key_of
+from unpin.core.cluster.view import View
+from unpin.core.conditions import Verdict
+from unpin.core.plan import Plan
+from unpin.core.pool import idling, room
+from unpin.core.pool.workers import Worker, workers_of
+from unpin.core.resume_machine import State, state_of
+from unpin.core.snapshot import quota
+
+
+@dataclass
+class ActorFacts:
+    view: View
+    actor: PausedActor
+    now: float
+    plan: Plan
+    status: ActorStatus
+    rolled_back: Verdict
+
+    @property
+    def namespace(self) -> str:
+        return self.actor.metadata.namespace
+
+    @property
+    def wants_to_run(self) -> bool:
+        if self.actor.spec.state is not WantedState.AUTO:
+            return self.actor.spec.state is WantedState.RUNNING
+        match state_of(self.status):
+            case State.PAUSED | State.WAITING:
+                return self.view.requests.has_waiting(self.actor)
+            case State.RUNNING:
+                return not self._is_idle()
+            case State.PAUSING:
+                # Otherwise the agent may have been asked, and a request let in now could be cut off.
+                in_flight = self.view.requests.in_flight(self.actor)
+                return in_flight and self.has_passed(self.pause_since + idling.WITHDRAW_AFTER)
+        return True
+
+    def _is_idle(self) -> bool:
+        if self.pool is None:
+            return False
+        if self.has_passed(idling.idle_at(self.view, self.pool, self.actor)):
+            return True
+        if not self.view.ledger.waiters(key_of(self.pool)):
+            return False
+        workers = workers_of(self.view, self.pool, self.now)
+        return key_of(self.actor) in idling.yielding(self.view, self.pool, workers, self.now)
+
+    @property
+    def pause_since(self) -> float:
+        return (self.run.pause_since or self.run.since).timestamp()
+
+    def requests_have_ended(self) -> bool:
+        pausing = self.run.number, self.run.pause_attempt
+        return self.has_passed(idling.quiet_at(self.view, self.actor, pausing, self.pause_since, self.worker))
+
+    def over_quota(self) -> Verdict | None:
+        if not quota.applies_to(self.view, self.actor, self.status.runs):
+            return None
+        return quota.refusal(self.view, self.namespace, self.now, self.plan)
+
+    @property
+    def is_ending(self) -> bool:
+        return self.actor.metadata.deleting or self.view.is_in_ending_namespace(self.actor)
+
+    @property
+    def released(self) -> bool:
+        return self.actor.spec.retry != self.status.retry
+
+    @cached_property
+    def pool(self) -> WorkerPool | None:
+        pool = self.view.pool(pool_key(self.actor))
+        return pool if pool and not pool.metadata.deleting else None
+
+    @cached_property
+    def workers(self) -> list[Worker]:
+        return workers_of(self.view, self.pool, self.now, leaver=self.actor) if self.pool else []
+
+    @property
+    def snapshot(self) -> Snapshot | None:
+        return self.view.snapshot(self.namespace, self.status.snapshot)
+
+    @property
+    def snapshot_is_lost(self) -> bool:
+        lost = (Reason.SNAPSHOT_LOST, Reason.SNAPSHOT_DAMAGED)
+        return self.snapshot is not None and self.snapshot.status.reason("Ready") in lost
+
+    @property
+    def needs(self) -> Needs | None:
+        if self.snapshot is None or (origin := self.snapshot.status.origin) is None:
+            return None
+        return needs_of(origin).but(room_bytes=room.to_resume(self.snapshot.status.size_bytes or 0))
+
+    def snapshot_numbered(self, number: int) -> Snapshot | None:
+        """The actor's own. Anyone in the namespace can make another Snapshot of that name."""
+        snapshot = self.view.snapshot(self.namespace, snapshot_name(self.actor, number))
+        own = snapshot and snapshot_id(snapshot) == run_id(self.actor.metadata.uid, number)
+        return snapshot if own else None
+
+    @property
+    def pause_number(self) -> int:
+        """That of the snapshot which ends this run."""
+        handed_over = self.report.handed_over if self.report else None
+        return number_of(handed_over) if handed_over else self.run.number
+
+    @property
+    def run(self) -> Run:
+        assert self.status.run is not None
+        return self.status.run
+
+    @property
+    def run_id(self) -> str:
+        return run_id(self.actor.metadata.uid, self.run.number)
+
+    @property
+    def node(self) -> NodeFacts:
+        return self.view.node(self.run.node)
+
+    @property
+    def worker(self) -> Pod | None:
+        return self.view.pod(self.namespace, self.run.worker, self.run.worker_uid)
+
+    @property
+    def worker_is_lost(self) -> bool:
+        """Its grace has ended. That does not prove that the actor has stopped."""
+        return self.worker is None or self.worker.grace_over
+
+    @property
+    def agent_is_connected(self) -> bool:
+        """Whether an agent that can speak for the run is connected: that of the same disk, or the same Node."""
+        node = self.node
+        return node.connected and (node.disk == self.run.disk or node.uid == self.run.node_uid)
+
+    @property
+    def report(self) -> RunReport | None:
+        return (
+            self.view.inventories[self.run.node].runs.get((self.namespace, self.run_id))
+            if self.agent_is_connected
+            else None
+        )
+
+    def has_passed(self, deadline: float) -> bool:
+        """If not, the actor is looked at again then."""
+        if self.now < deadline:
+            self.plan.look_again(deadline)
+        return self.now >= deadline
+
+    def may_try_again(self) -> bool:
+        setback = self.status.setback
+        if setback is None or setback.generation != self.actor.metadata.generation:
+            return True
+        return self.has_passed(setback.retry_at.timestamp())

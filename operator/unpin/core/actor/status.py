@@ -1,0 +1,201 @@
+"""An actor's conditions and address."""
+
+from unpin.api import names
+from unpin.api.actor import ActorPhase, ActorStatus, WantedState
+from unpin.api.agent import RunState
+from unpin.api.reasons import Reason
+from unpin.core.actor import handover, progress
+from unpin.core.actor.facts import ActorFacts
+from unpin.core.cluster.ids import is_own
+from unpin.core.cluster.nodes import Link
+from unpin.core.cluster.objects import key_of
+from unpin.core.conditions import Verdict, recorded, sized, with_conditions
+from unpin.core.pool import placement
+from unpin.core.resume_machine import State, state_of
+from unpin.core.snapshot import restored
+
+_RETRY = "change spec.retry"
+_PROGRESS_STEPS = 10
+
+
+def finish(facts: ActorFacts) -> ActorStatus:
+    state = state_of(facts.status)
+    placed = facts.status.run is not None and state is not State.HELD
+    queued = state is State.WAITING and progress.can_be_placed(facts)
+    ready = _ready(facts, state)
+    status = facts.status.but(
+        worker=facts.run.worker if placed else None,
+        node=facts.run.node if placed else None,
+        address=_address(facts) if state in (State.RUNNING, State.PAUSING) else None,
+        waiting=progress.queue_entry(facts) if queued else None,
+    )
+    verdicts = {
+        "Ready": ready,
+        "Paused": _paused(facts, state, ready),
+        "Resumable": ready if state is State.ORPHANED else _resumable(facts),
+        "RolledBack": facts.rolled_back,
+    }
+    return with_conditions(status, verdicts, facts.actor.metadata.generation, facts.now)
+
+
+def deleted(facts: ActorFacts) -> ActorStatus:
+    cleared = dict.fromkeys(("run", "worker", "node", "address", "snapshot", "waiting", "setback"))
+    why = (
+        "Another finalizer keeps the object"
+        if facts.actor.metadata.deleting
+        else "Its namespace is being deleted"
+    )
+    gone = Verdict(False, Reason.DELETING, f"It is stopped for good. {why}.")
+    verdicts = dict.fromkeys(("Ready", "Paused", "Resumable", "RolledBack"), gone)
+    status = facts.status.but(phase=ActorPhase.PAUSED, **cleared)
+    return with_conditions(status, verdicts, facts.actor.metadata.generation, facts.now)
+
+
+def _address(facts: ActorFacts) -> str | None:
+    if not facts.agent_is_connected:
+        return facts.status.address
+    if not (facts.worker and facts.worker.ip and facts.report and facts.report.port):
+        return None
+    return (
+        f"[{facts.worker.ip}]:{facts.report.port}"
+        if ":" in facts.worker.ip
+        else f"{facts.worker.ip}:{facts.report.port}"
+    )
+
+
+def _ready(facts: ActorFacts, state: State) -> Verdict:
+    setback = facts.status.setback
+    match state:
+        case State.PAUSED if facts.actor.spec.state is WantedState.AUTO:
+            return Verdict(False, Reason.PAUSED, "A request to the gateway resumes it.")
+        case State.PAUSED:
+            return Verdict(False, Reason.PAUSED, "Set spec.state to Running to resume it.")
+        case State.WAITING:
+            return _why_waiting(facts)
+        case State.FETCHING:
+            return _migrating(facts)
+        case State.ORPHANED:
+            return restored.why_it_waits(facts.view, facts.actor)
+        case State.FAILED if setback:
+            return Verdict(
+                False,
+                setback.reason,
+                f"It failed {setback.count} times. To try again, {_RETRY}. Cause: {setback.message}",
+            )
+        case State.HELD if setback:
+            last = handover.last_snapshot(facts)
+            target = f"go back to snapshot {last}" if last else "start afresh"
+            return Verdict(
+                False,
+                Reason.WORKER_LOST,
+                f"The process is lost. To {target}, {_RETRY}. Cause: {setback.message}",
+            )
+        case State.FAILED | State.HELD | State.STRANDED:
+            fallback = progress.fallback_snapshot(facts)
+            target = f"go back to snapshot {fallback}" if fallback else "start afresh"
+            return Verdict(False, Reason.SNAPSHOT_LOST, f"{_resumable(facts).message} To {target}, {_RETRY}.")
+    return _with_process(facts, state)
+
+
+def _why_waiting(facts: ActorFacts) -> Verdict:
+    resumable, setback = _resumable(facts), facts.status.setback
+    if facts.pool is None or not resumable.holds:
+        return resumable
+    if setback and not facts.may_try_again():
+        return Verdict(False, setback.reason, f"It will be tried again. Cause: {setback.message}")
+    counted = facts.actor.status.waiting or (facts.actor.status.run and facts.actor.status.worker)
+    return facts.over_quota() or placement.why_no_slot(
+        facts.view, facts.pool, facts.workers, facts.needs, facts.now, joining=0 if counted else 1
+    )
+
+
+def _migrating(facts: ActorFacts) -> Verdict:
+    assert facts.snapshot is not None
+    size = facts.snapshot.status.size_bytes or 1
+    copy = facts.view.copy_on(facts.run.node, facts.namespace, facts.snapshot.status.id or "")
+    # In steps, since each change is a write.
+    percent = (copy.done_bytes * _PROGRESS_STEPS // size if copy else 0) * 100 // _PROGRESS_STEPS
+    message = (
+        f"Copying snapshot {facts.status.snapshot} to node {facts.run.node}: {percent}% of {sized(size)}."
+    )
+    if copy and copy.message:
+        message += f" The last try failed: {copy.message}"
+    return Verdict(False, Reason.SNAPSHOT_MIGRATING, message)
+
+
+def _with_process(facts: ActorFacts, state: State) -> Verdict:
+    run, report = facts.run, facts.report
+    if not facts.agent_is_connected and facts.node.link is not Link.RECONNECTING:
+        message = (
+            f"The agent on node {run.node} does not answer, and the actor may still run there. If the node is "
+            f"off for good, give it the taint node.kubernetes.io/out-of-service, or {names.ABANDON_ANNOTATION}=true."
+        )
+        return Verdict(False, Reason.WORKER_UNREACHABLE, message)
+    if facts.is_ending:
+        return Verdict(False, Reason.DELETING, "Waiting for the agent to stop the process.")
+    if state is State.PAUSING or (report and report.state in (RunState.PAUSING, RunState.PAUSED)):
+        way = f" It goes straight to another node, as the disk of {run.node} is full." if run.handover else ""
+        cause = progress.pause_cause(facts) or "was asked"
+        return Verdict(False, Reason.PAUSING, f"Taking a snapshot, as {cause}.{way}")
+    if facts.worker_is_lost:
+        return Verdict(
+            False, Reason.WORKER_LOST, f"Worker {run.worker} is gone. Making sure that the process is too."
+        )
+    if (
+        state is State.RUNNING
+        and not facts.agent_is_connected
+        and (last := recorded(facts.actor.status, "Ready"))
+    ):
+        return last  # an agent that restarts disturbs nothing
+    if state is State.RUNNING and report and report.ready:
+        return Verdict(True, Reason.RUNNING, f"Running in worker {run.worker} on node {run.node}.")
+    awaited = f" So far: {report.message}" if state is State.RUNNING and report and report.message else ""
+    if state is State.RUNNING and report and report.was_ready:
+        return Verdict(False, Reason.PROBE_FAILED, f"It runs, but is not serving.{awaited}")
+    if facts.status.snapshot:
+        return Verdict(
+            False, Reason.RESTORING, f"Restoring {facts.status.snapshot} in worker {run.worker}.{awaited}"
+        )
+    return Verdict(False, Reason.STARTING, f"Starting in worker {run.worker}.{awaited}")
+
+
+def _paused(facts: ActorFacts, state: State, ready: Verdict) -> Verdict:
+    setback, rejection = facts.status.setback, facts.view.rejections.get(key_of(facts.actor))
+    if rejection and facts.status.run and progress.left_a_snapshot(facts):
+        message = (
+            f"The actor has stopped and its state is on node {facts.run.node}, but its Snapshot is refused. "
+            f"It will be tried again. Cause: {rejection.message}"
+        )
+        return Verdict(False, Reason.CHECKPOINT_FAILED, message)
+    if setback and setback.reason == Reason.CHECKPOINT_FAILED:
+        message = (
+            f"The checkpoint failed and the actor runs on. It will be tried again. Cause: {setback.message}"
+        )
+        return Verdict(False, Reason.CHECKPOINT_FAILED, message)
+    if state in (State.PAUSED, State.WAITING, State.FAILED) and facts.status.snapshot:
+        return Verdict(True, Reason.PAUSED, f"Its state is in snapshot {facts.status.snapshot}.")
+    if state is State.PAUSED:
+        return Verdict(True, Reason.NEVER_STARTED, "It has no state yet.")
+    if state is State.RUNNING and facts.wants_to_run:
+        return Verdict(False, Reason.RUNNING)
+    return Verdict(False, ready.reason if not ready.holds else Reason.PAUSING)
+
+
+def _resumable(facts: ActorFacts) -> Verdict:
+    snapshot, name = facts.snapshot, facts.status.snapshot
+    if name and snapshot is None and not is_own(facts.actor, name):
+        message = f"There is no Snapshot {name} in namespace {facts.namespace}. Apply it."
+        return Verdict(False, Reason.SNAPSHOT_UNAVAILABLE, message)
+    if snapshot and snapshot.spec.source:
+        message = f"Snapshot {name} is adopted from another runtime, so no worker can restore it."
+        return Verdict(False, Reason.NO_COMPATIBLE_WORKER, message)
+    if name and not (snapshot and snapshot.status.holds("Ready")):
+        reason = Reason.SNAPSHOT_LOST if facts.snapshot_is_lost else Reason.SNAPSHOT_UNAVAILABLE
+        cause = snapshot.status.message("Ready") if snapshot else ""
+        return Verdict(False, reason, f"Snapshot {name}: {cause or 'Looking for its copies.'}")
+    if facts.pool is None:
+        message = f"There is no WorkerPool {facts.actor.spec.pool} in namespace {facts.namespace}. Apply it."
+        return Verdict(False, Reason.POOL_NOT_FOUND, message)
+    return (facts.needs and placement.incompatibility(facts.view, facts.pool, facts.needs)) or Verdict(
+        True, Reason.RESUMABLE
+    )

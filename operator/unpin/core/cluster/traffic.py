@@ -1,0 +1,63 @@
+"""What the gateways have reported: the only evidence about requests."""
+
+from unpin.api.actor import ActorPhase, PausedActor, WantedState
+from unpin.api.gateway import TRUST_VIEW_FOR, GatewayReport, Traffic
+from unpin.core.cluster.objects import Key, Kind, key_of
+
+
+class Requests:
+    def __init__(self) -> None:
+        self.reports: dict[str, dict[Key, Traffic]] = {}  # by the UID of a gateway that is connected
+        self.last_used: dict[Key, float] = {}
+        # By worker and slot: for whom, until when.
+        self._resting: dict[tuple[str, int], tuple[str, float]] = {}
+
+    def follow(self, old: PausedActor, new: PausedActor | None, now: float) -> None:
+        """After any end but a pause that they agreed to, gateways may go on sending to an actor's slot."""
+        agreed = new and new.spec.state is WantedState.AUTO and new.status.phase is ActorPhase.PAUSING
+        if (run := old.status.run) and _is_served(old) and not (new and _is_served(new)) and not agreed:
+            self._resting = {slot: rest for slot, rest in self._resting.items() if now < rest[1]}
+            self._resting[run.worker_uid, run.slot] = old.metadata.uid, now + TRUST_VIEW_FOR
+
+    def slot_is_clear_at(self, worker_uid: str, slot: int, actor: PausedActor) -> float:
+        last, until = self._resting.get((worker_uid, slot), ("", 0.0))
+        return 0.0 if last == actor.metadata.uid else until
+
+    def routed_until(self, actor: PausedActor) -> float:
+        """Until when a gateway whose view lags may still take the actor for one that it serves."""
+        run = actor.status.run
+        last, until = self._resting.get((run.worker_uid, run.slot), ("", 0.0)) if run else ("", 0.0)
+        return until if last == actor.metadata.uid else 0.0
+
+    def take(self, gateway: str, report: GatewayReport | None, now: float) -> list[Key]:
+        """Returns the actors with news. None is for a gateway that no longer answers."""
+        old = self.reports.pop(gateway, {})
+        new = {Key(Kind.ACTOR, each.namespace, each.actor): each for each in report.actors} if report else {}
+        if report:
+            self.reports[gateway] = new
+        for key, each in new.items():
+            idle = 0.0 if each.held or each.in_flight else each.idle_seconds
+            if idle is not None:
+                self.last_used[key] = max(self.last_used.get(key, 0.0), now - idle)
+        return [key for key in old | new if _gist(old.get(key)) != _gist(new.get(key))]
+
+    def at(self, gateway: str, actor: PausedActor) -> Traffic | None:
+        found = self.reports[gateway].get(key_of(actor))
+        return found if found and found.uid == actor.metadata.uid else None
+
+    def of(self, actor: PausedActor) -> list[Traffic]:
+        return [found for gateway in self.reports if (found := self.at(gateway, actor))]
+
+    def has_waiting(self, actor: PausedActor) -> bool:
+        return any(each.held for each in self.of(actor))
+
+    def in_flight(self, actor: PausedActor) -> bool:
+        return any(each.in_flight for each in self.of(actor))
+
+
+def _is_served(actor: PausedActor) -> bool:
+    return actor.spec.state is WantedState.AUTO and actor.status.holds("Ready")
+
+
+def _gist(traffic: Traffic | None) -> object:
+    return traffic and (traffic.uid, traffic.held > 0, traffic.in_flight > 0, traffic.pausing)

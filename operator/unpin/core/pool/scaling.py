@@ -1,0 +1,172 @@
+"""Which workers a pool starts and removes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import ceil
+
+from unpin.api import names
+from unpin.api.actor import Needs
+from unpin.api.pool import WorkerPool
+from unpin.api.reasons import Reason
+from unpin.core.cluster.ledger import By
+from unpin.core.cluster.objects import Pod, key_of
+from unpin.core.cluster.revisions import current_revision, worker_class
+from unpin.core.cluster.view import View
+from unpin.core.pool import autoscaler
+from unpin.core.pool.workers import Standing, Worker, needs_own_worker
+
+
+@dataclass(slots=True)
+class Changes:
+    start: int = 0  # from the template as it is
+    start_for: list[Needs] = field(default_factory=list)  # for snapshots that the template no longer fits
+    replace: list[Worker] = field(default_factory=list)  # never got ready
+    remove: list[Worker] = field(default_factory=list)
+
+
+def _claims(view: View, pool: WorkerPool, workers: Sequence[Worker]) -> tuple[set[str], list[Needs]]:
+    """The workers that waiting actors count on, and the special ones that they still lack."""
+    claimed: set[str] = set()
+    lacking: list[Needs] = []
+    for needs, queue in sorted(view.ledger.waiters(key_of(pool)).items(), key=lambda item: item[1][0]):
+        short = len(queue)
+        for worker in workers:
+            uid = worker.pod.metadata.uid
+            tried = needs and worker.pod.labels.get(names.MADE_FOR_LABEL) == worker_class(needs)
+            # One that was made for them and cannot start is kept: the next would fare no better.
+            hoped_for = worker.supplies or (tried and worker.standing is Standing.OVERDUE)
+            vacant = worker.free_slots and hoped_for and uid not in claimed
+            if short > 0 and vacant and (tried or worker.fits(needs)):
+                claimed.add(uid)
+                short -= len(worker.free_slots)
+        if needs and short > 0 and needs_own_worker(pool, workers, needs):
+            lacking += [needs] * ceil(short / pool.spec.actors_per_worker)
+    return claimed, lacking
+
+
+def _cheapest(view: View, pool: WorkerPool, candidates: Sequence[Worker], count: int) -> list[Worker]:
+    """Not usable, then idle, then the fewest bytes to move, emptying one node before the next."""
+    if count <= 0 or not candidates:
+        return []
+    peers = Counter(pod.node for pod in view.pods(By.WORKERS_OF_POOL, key_of(pool)) if not pod.going)
+
+    def cost(worker: Worker) -> tuple[object, ...]:
+        node, pod = worker.pod.node, worker.pod
+        actors = view.actors(By.ACTORS_IN_WORKER, pod.metadata.uid)
+        last = (view.snapshot(pod.metadata.namespace, actor.status.snapshot) for actor in actors)
+        running = sum(snapshot.status.size_bytes or 0 for snapshot in last if snapshot)
+        return (
+            worker.actors > 0,
+            pod.ready,
+            worker.standing is Standing.USABLE,
+            worker.irreplaceable,
+            worker.current,
+            worker.actors,
+            running + view.ledger.pool_bytes[key_of(pool), node],
+            peers[node],
+            node,
+            pod.metadata.name,
+        )
+
+    return sorted(candidates, key=cost)[:count]
+
+
+def plan_changes(view: View, pool: WorkerPool, workers: Sequence[Worker], now: float) -> Changes:
+    wanted = autoscaler.target(view, pool, workers, now).workers
+    replaced = {worker.pod.labels.get(names.REPLACES_LABEL) for worker in workers}
+    changes = Changes()
+    staying = []
+    for worker in workers:
+        idle, pod = not worker.actors, worker.pod
+        useless = idle and not worker.current and worker.standing is Standing.OVERDUE
+        if pod.finished or (idle and pod.metadata.uid in replaced) or (useless and not _was_made_for(worker)):
+            changes.remove.append(worker)
+        else:
+            staying.append(worker)
+
+    claimed, lacking = _claims(view, pool, staying)
+    stale = [
+        worker
+        for worker in staying
+        if not (worker.current or worker.irreplaceable or worker.pod.metadata.uid in claimed)
+    ]
+    surge = max(1, wanted // 4) if stale and wanted else 0
+    room = wanted - len(staying)
+
+    spare = [worker for worker in staying if not worker.actors and worker.pod.metadata.uid not in claimed]
+    swapped = _cheapest(view, pool, spare, len(lacking) - max(room, 0)) if wanted else []
+    changes.start_for = lacking[: max(0, room + len(swapped))]
+    if changes.start_for:
+        changes.remove += swapped
+    elif room + surge < 0:
+        changes.remove += _cheapest(view, pool, staying, -(room + surge))
+    else:
+        changes.start = max(0, min(room + len(stale), room + surge))
+        changes.remove += _roll(view, pool, staying, stale, claimed, wanted)
+        changes.replace = [
+            worker
+            for worker in staying
+            if worker.standing is Standing.OVERDUE and worker.current and not worker.actors
+            if names.REPLACES_LABEL not in worker.pod.labels
+        ]
+    return changes
+
+
+def _was_made_for(worker: Worker) -> bool:
+    return names.MADE_FOR_LABEL in worker.pod.labels
+
+
+def _roll(
+    view: View,
+    pool: WorkerPool,
+    workers: Sequence[Worker],
+    stale: list[Worker],
+    claimed: set[str],
+    wanted: int,
+) -> list[Worker]:
+    """The outdated workers that can go now. A template that does not start costs one idle worker at most."""
+    broken = [worker for worker in stale if not worker.pod.ready and not worker.actors]
+    if broken:
+        return broken
+    surplus = sum(worker.pod.ready for worker in workers) - wanted
+    idle = [worker for worker in stale if not worker.actors]
+    if idle:
+        return _cheapest(view, pool, idle, surplus + 1)
+    # A busy one goes only when its actors have a worker to land in that nobody else is on the way to.
+    unclaimed = (worker for worker in workers if worker.pod.metadata.uid not in claimed)
+    vacant = sum(w.current and w.standing is Standing.USABLE and not w.actors for w in unclaimed)
+    emptying = sum(_is_emptying(view, pod) for pod in view.pods(By.WORKERS_OF_POOL, key_of(pool)))
+    # Waiting actors may have taken the extra workers, and the pool must still come back to its size.
+    too_many = sum(worker.actors > 0 for worker in workers) - wanted
+    return _cheapest(view, pool, stale, max(vacant - emptying, too_many))
+
+
+def _is_emptying(view: View, pod: Pod) -> bool:
+    """An actor that cannot be saved is on the way to nowhere, and must not hold up the others."""
+    actors = view.actors(By.ACTORS_IN_WORKER, pod.metadata.uid) if pod.going else ()
+    return any(actor.status.reason("Paused") != Reason.CHECKPOINT_FAILED for actor in actors)
+
+
+def will_supply(
+    view: View, pool: WorkerPool, workers: Sequence[Worker], needs: Needs | None, now: float, joining: int
+) -> bool:
+    """Whether the pool is about to start a worker that an actor with these needs could use."""
+    wanted = autoscaler.target(view, pool, workers, now, [needs] * joining).workers
+    staying = [worker for worker in workers if not worker.pod.finished]
+    if len(staying) < wanted:
+        return (
+            needs is None
+            or needs.revision == current_revision(pool).name
+            or needs_own_worker(pool, workers, needs)
+        )
+    idle = [worker for worker in staying if not worker.actors]
+    claimed = _claims(view, pool, staying)[0] if idle else ()
+    idle = [worker for worker in idle if worker.pod.metadata.uid not in claimed]  # only these make way
+    if needs_own_worker(pool, workers, needs):
+        return bool(wanted and idle)
+    return (
+        bool(wanted)
+        and any(not worker.current and not worker.fits(needs) for worker in idle)
+        and (needs is None or needs.revision == current_revision(pool).name)
+    )

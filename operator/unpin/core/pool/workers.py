@@ -1,0 +1,142 @@
+"""What each of a pool's workers is good for just now."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from unpin.api import names
+from unpin.api.actor import Needs, PausedActor
+from unpin.api.pool import WorkerPool
+from unpin.api.reasons import Reason
+from unpin.core.cluster.ledger import By
+from unpin.core.cluster.nodes import Link, NodeFacts
+from unpin.core.cluster.objects import Pod, key_of
+from unpin.core.cluster.revisions import current_revision, find_revision, image_digest, runs_on, worker_class
+from unpin.core.cluster.view import View
+from unpin.core.manifests import template_hash
+from unpin.core.pool import room
+
+
+class Standing(Enum):
+    USABLE = auto()
+    STARTING = auto()
+    OVERDUE = auto()  # past its start deadline
+    BARRED = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Worker:
+    pod: Pod
+    node: NodeFacts
+    standing: Standing
+    obstacle: tuple[Reason, str] | None  # what keeps it from being usable
+    current: bool  # made from the template as it is now
+    actors: int
+    free_slots: tuple[int, ...]
+    irreplaceable: bool  # it has actors that no worker made from the template could resume
+    room_to_start: int = 0  # bytes that a new actor of its pool needs on the node
+
+    @property
+    def supplies(self) -> bool:
+        return self.standing in (Standing.USABLE, Standing.STARTING)
+
+    def fits(self, needs: Needs | None) -> bool:
+        return self.is_compatible(needs) and self.node.has_room(self.room_for(needs))
+
+    def room_for(self, needs: Needs | None) -> int:
+        return needs.room_bytes if needs else self.room_to_start
+
+    def is_compatible(self, needs: Needs | None) -> bool:
+        """What is not known yet, of a worker that is starting, is taken to fit."""
+        if needs is None:
+            return self.current
+        return self.has_image(needs) and (not self.node.machine or runs_on(needs.machine, self.node.machine))
+
+    def has_image(self, needs: Needs) -> bool:
+        digests = ("", image_digest(needs.image))
+        return self.pod.revision == needs.revision and image_digest(self.pod.image_id) in digests
+
+
+def must_empty(pod: Pod, node: NodeFacts) -> str:
+    """Why the worker's running actors have to move."""
+    if pod.metadata.deleting:
+        return f"worker {pod.metadata.name} is terminating"
+    if pod.change:
+        return f"worker {pod.metadata.name} is being replaced: {pod.change}"
+    if pod.drain_requested:
+        return f"worker {pod.metadata.name} is being drained"
+    return f"node {node.name} is leaving: {node.leaving}" if node.emptying else ""
+
+
+def standing_of(view: View, pod: Pod, now: float) -> tuple[Standing, tuple[Reason, str] | None]:
+    name, node = pod.metadata.name, view.node(pod.node)
+    if pod.metadata.deleting or pod.drain_requested or pod.finished:
+        return Standing.BARRED, (Reason.DRAINING, f"worker {name} is being drained or removed")
+    if pod.node and node.leaving:
+        return Standing.BARRED, (Reason.DRAINING, f"node {node.name} is leaving: {node.leaving}")
+    if node.unfit:
+        return Standing.BARRED, (Reason.NODE_UNFIT, f"node {node.name} cannot run actors: {node.unfit}")
+    silent = Reason.AGENT_UNREACHABLE, f"the agent on node {node.name} does not answer"
+    if node.machine and node.link is Link.SILENT:
+        return Standing.BARRED, silent
+    if not node.has_room(room.LEAST):
+        return Standing.BARRED, (Reason.DISK_FULL, f"the disk of node {node.name} has no room for a pause")
+    if pod.unsealed:
+        return Standing.STARTING, None
+    if pod.ready and node.safe:
+        return Standing.USABLE, None
+
+    obstacle = pod.trouble and (pod.trouble[0], f"worker {name}: {pod.trouble[1]}")
+    if pod.ready and node.link is Link.SILENT:
+        obstacle = silent
+    elif node.guard_trouble and not obstacle:
+        obstacle = Reason.GUARD_NOT_RUNNING, f"no guard can run on node {node.name}: {node.guard_trouble}"
+    # A ready worker whose agent or guard is a moment away has not missed its deadline.
+    if now < start_deadline(view, pod) or (
+        pod.ready and node.link is not Link.SILENT and not node.guard_trouble
+    ):
+        return Standing.STARTING, obstacle
+    return Standing.OVERDUE, obstacle or (Reason.WORKERS_FAILING, f"worker {name} did not get ready in time")
+
+
+def start_deadline(view: View, pod: Pod) -> float:
+    return pod.unready_since + view.settings.worker_start_deadline
+
+
+def taken_slots(view: View, pod: Pod, leaver: PausedActor | None) -> set[int]:
+    uid = pod.metadata.uid
+    actors = (actor for actor in view.actors(By.ACTORS_IN_WORKER, uid) if actor is not leaver)
+    recorded = {actor.status.run.slot for actor in actors if actor.status.run}
+    return recorded | {held.slot for held in view.ledger.reservations.values() if held.worker_uid == uid}
+
+
+def workers_of(view: View, pool: WorkerPool, now: float, leaver: PausedActor | None = None) -> list[Worker]:
+    """The pool's own workers that are staying. `leaver` is giving up its slot, if it has one."""
+    made_from = current_revision(pool).name, template_hash(pool), None
+    workers, to_start = [], room.to_start(pool)
+    for pod in view.pods(By.WORKERS_OF_POOL, key_of(pool)):
+        owner = pod.metadata.controller(key_of(pool).kind)
+        if pod.going or not owner or owner.uid != pool.metadata.uid:
+            continue
+        taken = taken_slots(view, pod, leaver)
+        labels = pod.revision, pod.labels.get(names.TEMPLATE_LABEL), pod.labels.get(names.MADE_FOR_LABEL)
+        free = tuple(slot for slot in range(pod.slots) if slot not in taken)
+        standing, obstacle = standing_of(view, pod, now)
+        node, current = view.node(pod.node), labels == made_from
+        irreplaceable = bool(taken) and (pod.revision != made_from[0] or names.MADE_FOR_LABEL in pod.labels)
+        workers.append(
+            Worker(pod, node, standing, obstacle, current, len(taken), free, irreplaceable, to_start)
+        )
+    return workers
+
+
+def needs_own_worker(pool: WorkerPool, workers: Sequence[Worker], needs: Needs | None) -> bool:
+    """Whether the template would make a worker that does not fit, and another kind of worker might."""
+    if needs is None or not find_revision(pool, needs.revision):
+        return False
+    kind = worker_class(needs)
+    made_for = (worker for worker in workers if worker.pod.labels.get(names.MADE_FOR_LABEL) == kind)
+    if any(worker.supplies and not worker.is_compatible(needs) for worker in made_for):
+        return False  # tried already
+    moved_tag = any(worker.current and not worker.has_image(needs) for worker in workers)
+    return needs.revision != current_revision(pool).name or moved_tag

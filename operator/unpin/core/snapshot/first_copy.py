@@ -1,0 +1,98 @@
+"""Makes the first copy of a Snapshot that a user applied: a checkpoint, a clone or an adoption."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from unpin.api.agent import AdoptDirectory, CheckpointRun, CloneCopy, JobCommand, JobKind, RunState
+from unpin.api.reasons import Reason
+from unpin.api.snapshot import Copy, CopyState, Snapshot, SnapshotStatus, Source
+from unpin.core.cluster.ids import run_id
+from unpin.core.cluster.view import View
+from unpin.core.conditions import Verdict, with_conditions
+from unpin.core.plan import Plan, PostEvent, SendCommand
+from unpin.core.resume_machine import State, state_of
+from unpin.core.snapshot import jobs, quota, retention
+
+
+class _Way(NamedTuple):
+    nodes: Sequence[str]
+    command: Callable[..., JobCommand]
+    size: int = 1
+
+
+def take(
+    view: View, snapshot: Snapshot, status: SnapshotStatus, copies: Mapping[str, Copy], now: float, plan: Plan
+) -> None:
+    namespace, id_, spec = snapshot.metadata.namespace, status.id or "", snapshot.spec
+    way = _adoption(view, namespace, spec.source) if spec.source else _of_actor(view, namespace, spec.actor)
+    if isinstance(way, _Way):
+        way = (
+            quota.refusal(view, namespace, now, plan, way.size) or quota.wait_for_turn(view, snapshot) or way
+        )
+    records, command = dict(copies), None
+    if isinstance(way, Verdict):
+        verdict, status = way, status.but(taking=None, next_keeper=None)
+    else:
+        progress = jobs.pursue(view, (namespace, id_), JobKind.TAKE, status.taking, way.nodes, now, plan)
+        assert progress.errand is not None
+        errand, node_facts = progress.errand, view.node(progress.errand.node)
+        # On record first, so that a deletion reaches the node, and a drain waits for it.
+        status = status.but(taking=None if progress.done else errand, next_keeper=node_facts.name)
+        records[node_facts.name] = Copy(
+            node=node_facts.name, state=CopyState.TRANSFERRING, node_uid=node_facts.uid, disk=node_facts.disk
+        )
+        verdict = Verdict(False, Reason.TAKING, f"Taking it on node {node_facts.name}.")
+        if errand.message:
+            reason = Reason.ADOPTION_FAILED if spec.source else Reason.CHECKPOINT_FAILED
+            verdict = Verdict(False, reason, f"It will be tried again. Cause: {errand.message}")
+        if progress.send and (not node_facts.awaits_guard or node_facts.written_off or errand.message):
+            command = SendCommand(
+                node_facts.name, way.command(namespace=namespace, id=id_, attempt=errand.attempt)
+            )
+
+    status = status.but(copies=tuple(records[node] for node in sorted(records)))
+    verdicts = {"Ready": verdict, "Protected": verdict, "Migrating": Verdict(False, Reason.AT_REST)}
+    plan.write_status(snapshot, with_conditions(status, verdicts, snapshot.metadata.generation, now))
+    if verdict.reason not in (Reason.QUEUED, Reason.TAKING, snapshot.status.reason("Ready")):
+        plan.add(PostEvent(snapshot, verdict.reason, verdict.message, warning=True))
+    if command:
+        plan.add(command)
+
+
+def _adoption(view: View, namespace: str, source: Source) -> _Way | Verdict:
+    node = view.node(source.node)
+    if not node.uid:
+        return Verdict(False, Reason.ADOPTION_FAILED, f"There is no node {source.node}.")
+    if not node.connected:
+        return Verdict(False, Reason.AGENT_UNREACHABLE, f"The agent on node {source.node} does not answer.")
+    command = partial(AdoptDirectory, path=source.path, max_bytes=quota.bytes_left(view, namespace))
+    return _Way([source.node], command)
+
+
+def _of_actor(view: View, namespace: str, name: str | None) -> _Way | Verdict:
+    actor = view.actor(namespace, name or "")
+    if actor is None or actor.metadata.deleting:
+        message = f"There is no PausedActor {name} in namespace {namespace}. Apply it."
+        return Verdict(False, Reason.ACTOR_NOT_FOUND, message)
+    state, run = state_of(actor.status), actor.status.run
+    if state is State.RUNNING and run and view.node(run.node).connected:
+        id_ = run_id(actor.metadata.uid, run.number)
+        report = view.inventories[run.node].runs.get((namespace, id_))
+        if report and report.state is RunState.RUNNING and report.was_ready:
+            return _Way([run.node], partial(CheckpointRun, run=id_))
+    original = view.snapshot(namespace, actor.status.snapshot)
+    if state in (State.PAUSED, State.WAITING, State.FETCHING, State.FAILED) and original:
+        holders = retention.verified_on(view, original, original.status.copies)
+        if holders and original.status.origin:
+            holders.sort(key=lambda node: bool(view.node(node).leaving))
+            return _Way(
+                holders, partial(CloneCopy, original=original.status.id), original.status.size_bytes or 1
+            )
+    if not actor.status.snapshot and run is None:
+        return Verdict(
+            False, Reason.NEVER_STARTED, f"Actor {name} has no state yet. It is taken once it runs."
+        )
+    return Verdict(
+        False, Reason.TAKING, f"Waiting until actor {name} is ready, or its snapshot can be reached."
+    )

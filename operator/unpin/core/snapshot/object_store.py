@@ -1,0 +1,115 @@
+"""A snapshot's copy in an object store."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from unpin.api.agent import CopyReport, JobKind, JobState, Priority, UploadCopy
+from unpin.api.object_store import ObjectStore
+from unpin.api.snapshot import Errand, Snapshot, SnapshotStatus, Stored, StoredState
+from unpin.core.cluster.ids import pool_of
+from unpin.core.cluster.view import StoreSecret, View
+from unpin.core.conditions import moment
+from unpin.core.plan import Plan, PostEvent, SendCommand
+from unpin.core.snapshot import jobs
+
+_READ_SECRET_EVERY = 60.0
+_READ_REFUSED_SECRET_EVERY = 5.0
+
+
+class Upload(NamedTuple):
+    record: Stored | None
+    command: SendCommand | None = None
+    refusal: str = ""
+
+
+def is_stored(status: SnapshotStatus) -> bool:
+    return status.object_store is not None and status.object_store.state is StoredState.STORED
+
+
+def read_secret(view: View, namespace: str, store: ObjectStore, now: float, plan: Plan) -> StoreSecret:
+    """What is known of the store's Secret. If that is old, the plan has it read, and is then made again."""
+    place = namespace, ObjectStore(url=store.url, secret_ref=store.secret_ref)
+    keys = view.store_secrets.get(place, StoreSecret())
+    due = keys.read_at + (_READ_REFUSED_SECRET_EVERY if keys.refusal else _READ_SECRET_EVERY)
+    if now >= due:
+        plan.stores_to_open.append(place)
+    elif keys.refusal:
+        plan.look_again(due)
+    return keys
+
+
+def left_behind(snapshot: Snapshot, record: Stored, why: str) -> PostEvent:
+    return PostEvent(
+        snapshot, "LeftInObjectStore", f"Its objects may be left in {record.url}, as {why}.", True
+    )
+
+
+def _placed(view: View, snapshot: Snapshot, status: SnapshotStatus, now: float, plan: Plan) -> Stored | None:
+    """A stored snapshot stays where it is. One that is not there yet follows the pool."""
+    namespace = snapshot.metadata.namespace
+    record, pool = status.object_store, view.pool(pool_of(namespace, status))
+    if pool is None:
+        return record
+    wanted = pool.spec.durability.object_store
+    if record and wanted and record.url == wanted.url:
+        return record.but(secret_ref=wanted.secret_ref)
+    if is_stored(status):
+        return record
+    if record and (errand := record.errand):
+        # The record is all that leads to what an upload has written, so one that may succeed is seen through.
+        job = view.job_on(errand.node, (namespace, status.id or ""))
+        failed = job and (job.attempt, job.state) == (errand.attempt, JobState.FAILED)
+        if not failed and not read_secret(view, namespace, record, now, plan).refusal:
+            return record
+        plan.add(left_behind(snapshot, record, "the upload failed and the pool no longer uses that store"))
+    if wanted is None:
+        return None
+    return Stored(url=wanted.url, secret_ref=wanted.secret_ref, state=StoredState.UPLOADING)
+
+
+def upload(
+    view: View,
+    snapshot: Snapshot,
+    status: SnapshotStatus,
+    sources: Sequence[str],
+    evidence: Mapping[str, CopyReport],
+    now: float,
+    plan: Plan,
+) -> Upload:
+    namespace, record = snapshot.metadata.namespace, _placed(view, snapshot, status, now, plan)
+    if record is None:
+        return Upload(None)
+    if record.state is StoredState.STORED:
+        if sources:
+            return Upload(record)
+        if lack := next((node for node, report in evidence.items() if report.store_lacks_it), None):
+            errand = Errand(node=lack, since=moment(now), message=evidence[lack].message)
+            return Upload(record.but(state=StoredState.UPLOADING, errand=errand))
+        return Upload(record, refusal=read_secret(view, namespace, record, now, plan).refusal)
+
+    record = record.but(state=StoredState.UPLOADING)
+    keys = read_secret(view, namespace, record, now, plan)
+    if keys.refusal or keys.access is None:
+        return Upload(record, refusal=keys.refusal)
+    address = namespace, status.id or ""
+    nodes = sorted(sources, key=lambda node: bool(view.node(node).leaving))
+    progress = jobs.pursue(view, address, JobKind.UPLOAD, record.errand, nodes, now, plan)
+    if progress.done:
+        return Upload(record.but(state=StoredState.STORED, errand=None))
+    record = record.but(errand=progress.errand)
+    if progress.errand is None or progress.errand.node not in nodes:
+        return Upload(record)
+    frees_a_node = all(view.node(node).leaving for node in nodes)
+    job = view.job_on(progress.errand.node, address)
+    # A drain may begin while the upload is queued or held back.
+    hurry = frees_a_node and job and (job.state, job.priority) == (JobState.WORKING, Priority.BACKGROUND)
+    if not (progress.send or hurry):
+        return Upload(record)
+    command = UploadCopy(
+        namespace=namespace,
+        id=address[1],
+        attempt=progress.errand.attempt,
+        store=keys.access,
+        priority=Priority.DRAIN if frees_a_node else Priority.BACKGROUND,
+    )
+    return Upload(record, SendCommand(progress.errand.node, command))

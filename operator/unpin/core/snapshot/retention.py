@@ -1,0 +1,301 @@
+"""The only code that may delete a copy of a snapshot, or a Snapshot."""
+
+from collections.abc import Iterator, Sequence
+
+from unpin.api.actor import PausedActor
+from unpin.api.agent import CopyReport, DeleteCopy, Holding, JobKind, PurgeStored
+from unpin.api.reasons import Reason
+from unpin.api.snapshot import Copy, CopyState, Snapshot, Stored, StoredState
+from unpin.core.cluster.chores import store_scan
+from unpin.core.cluster.ids import is_own, made_by_a_pause, number_of, run_id, snapshot_id
+from unpin.core.cluster.inventory import Address
+from unpin.core.cluster.ledger import By
+from unpin.core.cluster.objects import Key, Kind, key_of
+from unpin.core.cluster.view import View
+from unpin.core.conditions import listed, moment
+from unpin.core.plan import Delete, NoteLeftover, NoteUnknown, Plan, PostEvent, SendCommand, WriteStatus
+from unpin.core.snapshot import jobs, leftovers, object_store
+
+SCAN_STORE_EVERY = 120.0
+_SETTLED = (Reason.PROTECTED, Reason.NOT_ENOUGH_NODES)
+_GIVE_UP_PURGE_AFTER = 60.0
+_NAME_IS_FREED_WITHIN = 60.0
+_COMMANDS_LAND_WITHIN = 60.0
+
+
+def owner_of(view: View, snapshot: Snapshot) -> PausedActor | None:
+    reference = snapshot.metadata.controller(Kind.ACTOR) if made_by_a_pause(snapshot) else None
+    actor = view.actor(snapshot.metadata.namespace, snapshot.spec.actor or "")
+    return actor if actor and reference and actor.metadata.uid == reference.uid else None
+
+
+def users_of(view: View, snapshot: Snapshot) -> list[PausedActor]:
+    """The actors that would resume from it, roll back to it, or are being paused into it."""
+    metadata = snapshot.metadata
+    users = view.actors(By.USERS_OF_SNAPSHOT, Key(Kind.SNAPSHOT, metadata.namespace, metadata.name))
+    # By its status, as its owner can be removed.
+    origin = snapshot.status.origin
+    source = view.actor(metadata.namespace, origin.actor) if origin else owner_of(view, snapshot)
+    if source and (run := source.status.run):
+        numbers = (run.number, run.handover.number) if run.handover else (run.number,)
+        if any(run_id(source.metadata.uid, number) == snapshot_id(snapshot) for number in numbers):
+            users.append(source)
+    return [actor for actor in users if not actor.metadata.deleting]
+
+
+def kept_for(view: View, snapshot: Snapshot) -> list[PausedActor]:
+    """Its users, and the forks that have left it for a snapshot of their own which is not safe yet."""
+    begun = snapshot.status.reason("Ready") == Reason.DELETING
+    forks = [] if begun else view.actors(By.FORKS_OF_SNAPSHOT, key_of(snapshot))
+    return [*users_of(view, snapshot), *(fork for fork in forks if _may_fall_back(view, fork))]
+
+
+def _may_fall_back(view: View, fork: PausedActor) -> bool:
+    own = view.snapshots(By.SNAPSHOTS_OF_ACTOR, fork.metadata.uid)
+    return not fork.metadata.deleting and not any(_is_settled(view, snapshot) for snapshot in own)
+
+
+def awaits_recovery(snapshot: Snapshot) -> bool:
+    """It was restored without its status, and stands for no copy."""
+    return snapshot.status.reason("Ready") == Reason.RECOVERY_NEEDED
+
+
+def is_live(view: View, snapshot: Snapshot) -> bool:
+    """A deletion waits while the snapshot is needed."""
+    return not snapshot.metadata.deleting or (
+        not awaits_recovery(snapshot) and bool(kept_for(view, snapshot))
+    )
+
+
+def successor_of(view: View, snapshot: Snapshot) -> Snapshot | None:
+    owner = owner_of(view, snapshot)
+    if owner is None or users_of(view, snapshot):
+        return None
+    current = view.snapshot(owner.metadata.namespace, owner.status.snapshot)
+    if current is None or not is_own(owner, current.metadata.name):
+        return None
+    return current if number_of(current.metadata.name) > number_of(snapshot.metadata.name) else None
+
+
+def _is_settled(view: View, snapshot: Snapshot) -> bool:
+    """Whether it is as safe as the cluster allows."""
+    status = snapshot.status
+    if object_store.is_stored(status):
+        return status.reason("Protected") in _SETTLED
+    settled = status.reason("Protected") in (*_SETTLED, Reason.UPLOADING, Reason.UPLOAD_FAILED)
+    return settled and any(not view.node(node).leaving for node in verified_on(view, snapshot, status.copies))
+
+
+def retire(view: View, snapshot: Snapshot) -> Delete | None:
+    """An earlier snapshot goes once its successor is settled."""
+    successor = successor_of(view, snapshot)
+    if snapshot.metadata.deleting or successor is None:
+        return None
+    # While the store is down, the last snapshot that reached it stays, and no other piles up.
+    uploading = successor.status.object_store and not object_store.is_stored(successor.status)
+    if uploading and object_store.is_stored(snapshot.status):
+        return None
+    return Delete(snapshot) if _is_settled(view, successor) else None
+
+
+def verified_on(view: View, snapshot: Snapshot, copies: Sequence[Copy]) -> list[str]:
+    """The nodes of which both the record and the agent say, just now, that they have it."""
+    recorded = (copy.node for copy in copies if copy.state is CopyState.VERIFIED)
+    reports = (
+        (node, view.copy_on(node, snapshot.metadata.namespace, snapshot_id(snapshot))) for node in recorded
+    )
+    return [node for node, report in reports if report and report.state is Holding.VERIFIED]
+
+
+def delete_surplus(view: View, snapshot: Snapshot, copies: Sequence[Copy]) -> Iterator[SendCommand]:
+    """Of a live snapshot. These come after the status write that records the deletions."""
+    namespace, id_ = snapshot.metadata.namespace, snapshot_id(snapshot)
+    another_is_verified = bool(verified_on(view, snapshot, copies))
+    for copy in copies:
+        report = view.copy_on(copy.node, namespace, id_)
+        if copy.state is CopyState.DELETING and report and another_is_verified:
+            yield SendCommand(copy.node, DeleteCopy(namespace=namespace, id=id_, keep_cached=True))
+
+
+def delete_all(view: View, snapshot: Snapshot, nodes: Sequence[str]) -> Iterator[SendCommand]:
+    """Of a Snapshot that is deleted and no longer in use."""
+    owner = owner_of(view, snapshot)
+    lives_on = owner is not None and not owner.metadata.deleting
+    command = DeleteCopy(
+        namespace=snapshot.metadata.namespace, id=snapshot_id(snapshot), keep_cached=lives_on
+    )
+    return (SendCommand(node, command) for node in nodes)
+
+
+def purge(view: View, snapshot: Snapshot, now: float, plan: Plan) -> object_store.Upload:
+    """Of the same, once no node can still be uploading it. No record is returned when that is done."""
+    metadata, record = snapshot.metadata, snapshot.status.object_store
+    if record is None or (record.state is StoredState.UPLOADING and record.errand is None):
+        return object_store.Upload(None)
+    since = (metadata.deletion_timestamp or moment(now)).timestamp()
+    outcome = _purge(view, (metadata.namespace, snapshot_id(snapshot)), record, since, now, plan)
+    if outcome.record is None and outcome.refusal:
+        plan.add(object_store.left_behind(snapshot, record, outcome.refusal))
+    return outcome
+
+
+def _purge(
+    view: View, address: Address, record: Stored, since: float, now: float, plan: Plan
+) -> object_store.Upload:
+    if record.state is not StoredState.DELETING:
+        record = record.but(state=StoredState.DELETING, errand=None)
+    keys = object_store.read_secret(view, address[0], record, now, plan)
+    # A namespace's deletion takes the Secret too, and must still end.
+    if keys.deleted and now >= since + _GIVE_UP_PURGE_AFTER:
+        return object_store.Upload(None, refusal=f"Secret {record.secret_ref.name} is gone")
+    if keys.access is None or (keys.refusal and not keys.deleted):
+        return object_store.Upload(record, refusal=keys.refusal)
+    nodes = sorted(name for name, node in view.nodes.items() if node.connected)
+    progress = jobs.pursue(view, address, JobKind.PURGE, record.errand, nodes, now, plan)
+    if progress.done:
+        return object_store.Upload(None)
+    if not (progress.send and (errand := progress.errand)):
+        return object_store.Upload(record.but(errand=progress.errand))
+    command = PurgeStored(namespace=address[0], id=address[1], attempt=errand.attempt, store=keys.access)
+    return object_store.Upload(record.but(errand=errand), SendCommand(errand.node, command))
+
+
+def discard_unrecorded(view: View, actor: PausedActor) -> Iterator[SendCommand | WriteStatus | Delete]:
+    """Of a deleted actor: its Snapshots, and what a pause under way may have left without one."""
+    metadata, run = actor.metadata, actor.status.run
+    if "orphan" in metadata.finalizers:
+        return
+    if run and view.node(run.node).connected:
+        id_ = run_id(metadata.uid, run.number)
+        if not view.ledger.find(By.SNAPSHOT_WITH_ID, (metadata.namespace, id_)):
+            yield SendCommand(run.node, DeleteCopy(namespace=metadata.namespace, id=id_))
+    for snapshot in view.snapshots(By.SNAPSHOTS_OF_ACTOR, metadata.uid):
+        if not snapshot.status.id:
+            # With no status and no actor it would pass for a restored one, whose copies are kept.
+            yield WriteStatus(snapshot, snapshot.status.but(id=snapshot_id(snapshot)))
+        if not snapshot.metadata.deleting:
+            yield Delete(snapshot)
+
+
+def discard_handover(view: View, actor: PausedActor, number: int) -> Iterator[Delete]:
+    """Of a handover that was called off. Its actor may have run on, so the snapshot is of no moment."""
+    for snapshot in view.snapshots(
+        By.SNAPSHOT_WITH_ID, (actor.metadata.namespace, run_id(actor.metadata.uid, number))
+    ):
+        if not snapshot.metadata.deleting:
+            yield Delete(snapshot)
+
+
+def make_way(view: View, actor: PausedActor, other: Snapshot, now: float, plan: Plan) -> None:
+    """Another Snapshot has the name that a pause needs. It goes or, if it will not, the pause's copy does."""
+    run, deleted_at = actor.status.run, other.metadata.deletion_timestamp
+    if deleted_at is None:
+        plan.add(Delete(other))
+    elif now < (due := deleted_at.timestamp() + _NAME_IS_FREED_WITHIN):
+        plan.look_again(due)
+    elif run:
+        id_ = run_id(actor.metadata.uid, number_of(other.metadata.name))
+        plan.add(SendCommand(run.node, DeleteCopy(namespace=actor.metadata.namespace, id=id_)))
+
+
+def collect_leftover(view: View, address: Address, now: float) -> Plan:
+    """Delete a leftover's copies if no Snapshot stands for them, and forget it once every disk has been heard."""
+    plan, leftover = Plan(), view.leftovers.get(address)
+    if leftover is None:
+        return plan
+    holders, store, deleted = view.evidence_for(*address), leftover.store, leftover.deleted
+    commands: list[SendCommand] = []
+    if snapshots := view.snapshots(By.SNAPSHOT_WITH_ID, address):
+        status = snapshots[0].status
+        if store and status.object_store and status.object_store.url == store.url:
+            store = None
+        settled, deleted = bool(status.digest), deleted and snapshots[0].metadata.deleting
+    elif not leftovers.may_be_collected(view, leftover) or leftovers.may_yet_pause(view, address):
+        settled = False
+        plan.look_again(now + SCAN_STORE_EVERY)
+    else:
+        commands = [SendCommand(node, DeleteCopy(namespace=address[0], id=address[1])) for node in holders]
+        if store and not holders:
+            store, command, _ = _purge(view, address, store, leftover.since, now, plan)
+            commands += filter(None, [command])
+        settled = not holders
+        away = (
+            node
+            for node, node_facts in view.nodes.items()
+            if node_facts.disk in leftover.disks and not node_facts.connected
+        )
+        plan.reminders += map(store_scan, away)  # their copies count meanwhile
+
+    unheard = set(leftover.disks) - leftovers.heard_disks(view)
+    due = leftover.since + (leftovers.KEPT_FOR if unheard or store or not settled else _COMMANDS_LAND_WITHIN)
+    if now >= due and (settled or not holders):
+        plan.add(NoteLeftover(address, None))
+        return plan
+    if now < due:
+        plan.look_again(due)
+    if (store, deleted) != (leftover.store, leftover.deleted):
+        plan.add(NoteLeftover(address, leftover.but(store=store, deleted=deleted)))
+    plan.add(*commands)
+    return plan
+
+
+def _actor_of(view: View, copy: CopyReport) -> PausedActor | None:
+    actor = view.actor(copy.namespace, copy.origin.actor) if copy.origin else None
+    return actor if actor and copy.origin and actor.metadata.uid == copy.origin.actor_uid else None
+
+
+def is_useless_cache(view: View, copy: CopyReport) -> bool:
+    return copy.state is Holding.CACHED and _actor_of(view, copy) is None
+
+
+def clear_cache(view: View, actor_uid: str) -> Plan:
+    """Of an actor that is gone. A node that is not connected catches up at its next scan."""
+    plan = Plan()
+    for node, inventory in view.inventories.items():
+        for address in inventory.cached.get(actor_uid, ()):
+            if (copy := view.copy_on(node, *address)) and is_useless_cache(view, copy):
+                plan.add(SendCommand(node, DeleteCopy(namespace=copy.namespace, id=copy.id)))
+    return plan
+
+
+def _was_superseded(view: View, copy: CopyReport) -> bool:
+    """Its actor's record names a later snapshot, which is whole: this is what a node that was gone brings back."""
+    actor = _actor_of(view, copy)
+    current = view.snapshot(copy.namespace, actor.status.snapshot) if actor else None
+    if not (actor and current and is_own(actor, current.metadata.name) and current.status.holds("Protected")):
+        return False
+    return number_of(current.metadata.name) > number_of(copy.id) > 0
+
+
+def scan_store(view: View, node: str, now: float) -> Plan:
+    """Look over a node's store. A finished snapshot that is merely unknown is reported, counted and kept."""
+    plan = Plan()
+    if node not in view.inventories:
+        return plan
+    inventory, connected = view.inventories[node], view.node(node).connected
+    sizes = {}
+    for address, copy in inventory.copies.items():
+        if copy.state is Holding.CACHED:
+            useless = is_useless_cache(view, copy)
+        elif view.ledger.find(By.SNAPSHOT_WITH_ID, address) or address in inventory.runs:
+            continue
+        else:
+            useless = copy.state is Holding.FAILED or _was_superseded(view, copy)
+            if not useless and copy.state is not Holding.IN_MEMORY:
+                sizes[address] = copy.size_bytes
+        if useless and connected:
+            plan.add(SendCommand(node, DeleteCopy(namespace=copy.namespace, id=copy.id)))
+    noted = (view.leftovers.get(address) for address in sizes)
+    collected = {
+        (each.namespace, each.id) for each in noted if each and leftovers.may_be_collected(view, each)
+    }
+    unknown = frozenset("/".join(address) for address in sizes.keys() - collected)
+    before = view.unknown_copies.get(node, frozenset())
+    if unknown != before or sizes != view.unclaimed.on(node):
+        plan.actions.insert(0, NoteUnknown(node, unknown, sizes))
+        if unknown - before and (known := view.node_object(node)):
+            message = f"No Snapshot stands for {listed(unknown)}. The files are kept."
+            plan.actions.insert(1, PostEvent(known, "UnknownSnapshots", message, warning=True))
+    if connected:
+        plan.look_again(now + SCAN_STORE_EVERY)
+    return plan

@@ -1,0 +1,1 @@
+"""How news gets into the view, and which decisions it calls for."""
