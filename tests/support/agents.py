@@ -160,6 +160,8 @@ class FakeEngine:
         return run
 
     async def footprint(self, run):
+        if held := self._held.get(f"footprint of {run.run_id}"):
+            await held.wait()
         return len(self.processes[run.run_id].memory)
 
     async def checkpoint(self, run, into):

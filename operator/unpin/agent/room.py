@@ -4,13 +4,19 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+import structlog
+
 from unpin.agent.inventory import Inventory, Key
 from unpin.agent.limits import MIB
 from unpin.sandbox.engine import Engine, Run, SandboxError
 from unpin.store import Store
 from unpin.store.space import Reservation
 
+log = structlog.get_logger(__name__)
+
 MOST_REPORTED = 1 << 40
+FIRST_MEASURE_SECONDS = 2.0  # how long an agent that is starting waits for its runs' footprints
+TURN_SECONDS = 0.05  # how long one run's measurement holds up the next one's
 
 
 def rounded(room: int, reported: int | None) -> int:
@@ -33,6 +39,7 @@ class Room:
         self._store, self._engine, self._inventory = store, engine, inventory
         self._runs: dict[Key, Run] = {}
         self._footprints: dict[Key, int] = {}
+        self._measuring: dict[Key, asyncio.Task[None]] = {}
         self._reserved: set[Key] = set()  # runs whose pause holds a reservation, which counts in their place
         self._refreshing = asyncio.Lock()
 
@@ -72,18 +79,44 @@ class Room:
         await asyncio.to_thread(self._store.require_floor)
 
     async def measure(self, *, everything: bool) -> None:
-        """Read the footprints of new runs, or of all."""
+        """Read the footprints of new runs, or of all. One that is slow to read goes on in the background.
+
+        They take turns, since all at once would fill the threads that launches and pauses need too.
+        """
         for key, run in list(self._runs.items()):
-            if everything or key not in self._footprints:
-                with suppress(SandboxError, OSError):  # it has just ended
-                    await self._measure(key, run)
-        self.changed.set()
+            if key not in self._measuring and (everything or key not in self._footprints):
+                self._measuring[key] = asyncio.create_task(self._measure_in_background(key, run))
+                await asyncio.wait([self._measuring[key]], timeout=TURN_SECONDS)
+
+    async def measure_at_start(self) -> None:
+        """Read every footprint for the first report, but wait only a short time. The rest count later."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(FIRST_MEASURE_SECONDS):
+                await self.measure(everything=True)
+                if self._measuring:
+                    await asyncio.wait(self._measuring.values())
+
+    async def close(self) -> None:
+        """Cancel the measurements that are under way."""
+        for task in self._measuring.values():
+            task.cancel()
+        await asyncio.gather(*self._measuring.values(), return_exceptions=True)
 
     async def refresh(self) -> None:
         async with self._refreshing:
             full, room = await asyncio.to_thread(lambda: (self._store.is_full(), self._store.room()))
             room -= sum(size for key, size in self._footprints.items() if key not in self._reserved)
             self._inventory.set_space(full, rounded(room, self._inventory.room_bytes))
+
+    async def _measure_in_background(self, key: Key, run: Run) -> None:
+        try:
+            with suppress(SandboxError, OSError):  # it has just ended
+                await self._measure(key, run)
+        except Exception:
+            log.exception("cannot read a run's footprint", namespace=key[0], run=key[1])
+        finally:
+            del self._measuring[key]
+            self.changed.set()
 
     async def _measure(self, key: Key, run: Run) -> int:
         size = await self._engine.footprint(run)

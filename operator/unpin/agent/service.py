@@ -153,7 +153,8 @@ class Agent:
         await self._takeover.load(self.runs)
         await self.runs.until_recovered()
         await attempt(records.keep_reserve)
-        await room.measure(everything=True)
+        stack.push_async_callback(room.close)
+        await room.measure_at_start()
         await room.refresh()
         _in_background(stack, keep_up(store, copies, room, records, limits))
         # An agent that is only restarting should not report that it is unfit.

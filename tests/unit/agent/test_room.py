@@ -66,6 +66,20 @@ class TestTheReport:
         process.end()
         await room_is(small, 18)
 
+    async def test_a_slow_footprint_holds_up_neither_the_agent_nor_the_others(self, small, monkeypatch):
+        monkeypatch.setattr(upkeep, "FOOTPRINT_SECONDS", 0.05)
+        for id in ("a-slow", "b-quick"):
+            (await small.running(start_run(id, actor=id))).memory = bytes(10 * MIB)
+        await small.down()
+        go_on = small.engine.hold("footprint of a-slow")
+        async with asyncio.timeout(10):
+            await small.up()
+        assert small.report.room_bytes == 20 * MIB
+        (await small.running(start_run("new", actor="new"))).memory = bytes(5 * MIB)
+        await room_is(small, 15)
+        go_on.set()
+        await room_is(small, 5)
+
     async def test_it_follows_an_actor_that_grows(self, on_small_disk, monkeypatch):
         monkeypatch.setattr(upkeep, "FOOTPRINT_SECONDS", 0.05)
         node = await on_small_disk().up(floor_bytes=MIB)
