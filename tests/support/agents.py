@@ -97,6 +97,7 @@ class Process:
     run: Run
     memory: bytes
     files: bytes = b""  # which no footprint counts
+    forks: int = 0  # each shares the memory, and a footprint counts it again
     frozen: bool = False
     ending: Ending | None = None
     ended: asyncio.Event = field(default_factory=asyncio.Event)
@@ -162,7 +163,8 @@ class FakeEngine:
     async def footprint(self, run):
         if held := self._held.get(f"footprint of {run.run_id}"):
             await held.wait()
-        return len(self.processes[run.run_id].memory)
+        process = self.processes[run.run_id]
+        return len(process.memory) * (1 + process.forks)
 
     async def checkpoint(self, run, into):
         await self._step("checkpoint")

@@ -1,13 +1,17 @@
 """What the disk could still take once every running actor had paused, kept current in the inventory."""
 
 import asyncio
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import structlog
+from pydantic import ValidationError
 
+from unpin.agent.container import Container, Resources
 from unpin.agent.inventory import Inventory, Key
 from unpin.agent.limits import MIB
+from unpin.api.agent import StartRun
 from unpin.sandbox.engine import Engine, Run, SandboxError
 from unpin.store import Store
 from unpin.store.space import Reservation
@@ -17,6 +21,7 @@ log = structlog.get_logger(__name__)
 MOST_REPORTED = 1 << 40
 FIRST_MEASURE_SECONDS = 2.0  # how long an agent that is starting waits for its runs' footprints
 TURN_SECONDS = 0.05  # how long one run's measurement holds up the next one's
+NODE_MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def rounded(room: int, reported: int | None) -> int:
@@ -32,24 +37,43 @@ def rounded(room: int, reported: int | None) -> int:
     return max(step_below(room - room // 32), reported)
 
 
+def _most_bytes_of(command: StartRun | None, default_storage_limit: int) -> int:
+    """Return the most memory and files that a run can have. With no memory limit, the node's is the bound."""
+    limits = Resources().limits
+    with suppress(ValidationError):
+        limits = Container.model_validate(command.container).resources.limits if command else limits
+    memory = min(limits.memory or NODE_MEMORY_BYTES, NODE_MEMORY_BYTES)
+    return memory + (limits.ephemeral_storage or default_storage_limit)
+
+
 class Room:
-    def __init__(self, store: Store, engine: Engine, inventory: Inventory) -> None:
+    def __init__(
+        self, store: Store, engine: Engine, inventory: Inventory, default_storage_limit: int
+    ) -> None:
         self.changed = asyncio.Event()  # something has happened that a refresh would show
         self.launched = asyncio.Event()  # a run has not been measured yet
         self._store, self._engine, self._inventory = store, engine, inventory
+        self._default_storage_limit = default_storage_limit
         self._runs: dict[Key, Run] = {}
-        self._footprints: dict[Key, int] = {}
+        self._most_bytes: dict[Key, int] = {}
+        self._footprints: dict[Key, int] = {}  # each at most its `_most_bytes`
         self._measuring: dict[Key, asyncio.Task[None]] = {}
         self._reserved: set[Key] = set()  # runs whose pause holds a reservation, which counts in their place
         self._refreshing = asyncio.Lock()
 
-    def count(self, key: Key, run: Run) -> None:
-        """Keep room for a run's pause."""
+    def count(self, key: Key, run: Run, command: StartRun | None) -> None:
+        """Keep room for a run's pause, but no more than its limits allow it to have.
+
+        A footprint counts a page once for each process that shares it. Without the cap, an actor that
+        forks could take the room of every tenant on the node, and stay within its own limits.
+        """
         self._runs[key] = run
+        self._most_bytes[key] = _most_bytes_of(command, self._default_storage_limit)
         self.launched.set()
 
     def forget(self, key: Key) -> None:
         self._runs.pop(key, None)
+        self._most_bytes.pop(key, None)
         self._footprints.pop(key, None)
         self.changed.set()
 
@@ -58,7 +82,7 @@ class Room:
         return self._store.times_freed
 
     async def reserve(self, key: Key, run: Run, *, vital: bool) -> Reservation:
-        """Set space aside for a run's snapshot."""
+        """Set space aside for a run's snapshot: its whole footprint, since all of that is written."""
         size = await self._measure(key, run)
         return await asyncio.to_thread(self._store.reserve, size, vital=vital)
 
@@ -121,5 +145,5 @@ class Room:
     async def _measure(self, key: Key, run: Run) -> int:
         size = await self._engine.footprint(run)
         if key in self._runs:
-            self._footprints[key] = size
+            self._footprints[key] = min(size, self._most_bytes[key])
         return size

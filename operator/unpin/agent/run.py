@@ -39,7 +39,7 @@ from unpin.sandbox.engine import (
     WorkerUnusable,
 )
 from unpin.store import StoreError
-from unpin.store.errors import DiskFullError
+from unpin.store.errors import DiskFullError, TooLargeError
 from unpin.threads import to_the_end
 
 log = structlog.get_logger(__name__)
@@ -300,7 +300,7 @@ class Supervisor:
         state = RunState.PAUSING if self.record.pause_when_launched else RunState.RUNNING
         self.record = self.record.but(launched_at=time.time(), pause_when_launched=False)
         self._update(state=state, ran=True, port=process.port, message="")
-        self._node.room.count(self.record.key, process)
+        self._node.room.count(self.record.key, process, self.record.command)
         self._log.info("run launched", snapshot=self._command.snapshot)
 
     async def _recover(self, interruption: str) -> None:
@@ -311,7 +311,7 @@ class Supervisor:
             return await self._finish_handover()
         alive = process is not None and await engine.alive(process)
         if process and alive:
-            self._node.room.count(self.record.key, process)
+            self._node.room.count(self.record.key, process, self.record.command)
         if self.record.may_be_frozen and alive:
             await self._thaw()
         if state is RunState.PAUSING or self.record.command is None:
@@ -444,7 +444,7 @@ class Supervisor:
                 return
             attempt, times_freed = self.report.pause_attempt, room.times_freed
             error = await self._pause_on_disk()
-            if error and is_out_of_room(error):
+            if error and is_out_of_room(error) and not isinstance(error, TooLargeError):
                 await room.make()
                 if room.times_freed != times_freed and not self._stop:
                     await self._node.engine.thaw(self._process)

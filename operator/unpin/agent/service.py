@@ -112,7 +112,7 @@ class Agent:
         records = await asyncio.to_thread(Records, settings.runs, settings.reserve)
         store = await asyncio.to_thread(StoreWithReaders, settings.root, [self.identity.install_key], limits)
         inventory = self._inventory = Inventory(settings.node, store.disk, self._engine.machine())
-        room = Room(store, self._engine, inventory)
+        room = Room(store, self._engine, inventory, limits.default_storage_limit)
         copies = Copies(store, inventory, lambda: self.identity.client, scheduler, metrics, room)
         self._copies = copies
         metrics.watch(store, scheduler.tickets, lambda: bool(inventory.unfit))

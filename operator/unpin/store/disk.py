@@ -70,6 +70,11 @@ def usage(path: Path) -> int:
     return sum((top / name).lstat().st_blocks * 512 for top, _, names in path.walk() for name in names)
 
 
+def usage_with_directories(path: Path) -> int:
+    """Return the most bytes that removing a tree can free."""
+    return usage(path) + sum(top.lstat().st_blocks * 512 for top, _, _ in path.walk())
+
+
 def remove(path: Path) -> None:
     # Unlike shutil, rm takes any depth and stops at a mount.
     result = subprocess.run(["rm", "-rf", "--one-file-system", "--", path], capture_output=True)

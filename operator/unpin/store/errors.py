@@ -27,6 +27,10 @@ class DiskFullError(RefusedError):
     """There is no room for a snapshot, short of a watermark."""
 
 
+class TooLargeError(DiskFullError):
+    """There would be no room for a snapshot even without the cache, which was therefore kept."""
+
+
 def is_lack_of_room(error: BaseException) -> bool:
     """Whether an error means that space, inodes or a quota have run out."""
     full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

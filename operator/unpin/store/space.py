@@ -75,7 +75,7 @@ class Reservations:
         with self._lock:
             space = self._space()
             kept = self._watermarks.keep_free(space, vital=vital)
-            promised = sum(held.unwritten_bytes for held in self._held if held.vital or not vital)
+            promised = self._promised(vital=vital)
             if size_bytes + promised + kept > space.free_bytes:
                 raise DiskFullError(
                     f"the disk is full: the snapshot needs {size_bytes:,} bytes of {space.free_bytes:,} free"
@@ -87,6 +87,13 @@ class Reservations:
             reservation = Reservation(self, size_bytes, vital, files=files)
             self._held.add(reservation)
             return reservation
+
+    def lacking_bytes(self, size_bytes: int, *, vital: bool) -> int:
+        """Return how much more would have to be free for `take` to find the bytes."""
+        with self._lock:
+            space = self._space()
+            needed = size_bytes + self._promised(vital=vital) + self._watermarks.keep_free(space, vital=vital)
+        return max(needed - space.free_bytes, 0)
 
     def release(self, reservation: Reservation) -> None:
         with self._lock:
@@ -112,6 +119,9 @@ class Reservations:
         space, marks = self._space(), self._watermarks
         short_of_inodes = space.free_inodes < marks.keep_free_inodes(space)
         return short_of_inodes or space.free_bytes - after_bytes < marks.keep_free(space)
+
+    def _promised(self, *, vital: bool) -> int:
+        return sum(held.unwritten_bytes for held in self._held if held.vital or not vital)
 
     def _require_inodes(self, files: int, free: int, kept: int) -> None:
         promised = sum(round(held.files * (1 - held.share_written())) for held in self._held)

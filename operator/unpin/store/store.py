@@ -15,7 +15,14 @@ from unpin.api.agent import Holding, Origin
 from unpin.store import cache, disk
 from unpin.store.copy import Copy
 from unpin.store.directory import CopyDirectory
-from unpin.store.errors import CopyMissingError, DamagedError, DiskFullError, RefusedError, UnreadableError
+from unpin.store.errors import (
+    CopyMissingError,
+    DamagedError,
+    DiskFullError,
+    RefusedError,
+    TooLargeError,
+    UnreadableError,
+)
 from unpin.store.layout import Layout, name_of, parse_name
 from unpin.store.manifest import Contents, Keyring, Manifest
 from unpin.store.partial import Partial
@@ -79,7 +86,15 @@ class Store:
         )
 
     def reserve(self, size_bytes: int, *, vital: bool = False, files: int = 0) -> Reservation:
-        """Set space aside, at the cost of the cache if need be. A vital write may pass the watermark."""
+        """Set space aside, at the cost of the cache if need be. A vital write may pass the watermark.
+
+        If the bytes would not fit even without the cache, the cache is kept and TooLargeError is raised.
+        """
+        if not self._could_fit(size_bytes, vital=vital):
+            try:
+                return self._reservations.take(size_bytes, vital=vital, files=files)
+            except DiskFullError as error:
+                raise TooLargeError(str(error)) from error
         if vital and self._reservations.is_above_watermark(size_bytes):
             self.make_room()  # a cache is not worth the kubelet's evictions
         try:
@@ -279,6 +294,19 @@ class Store:
                 self.on_evicted(copy)
             if self.clean(PRESSED_IDLE_SECONDS) or evicted:
                 self.times_freed += 1
+
+    def _could_fit(self, size_bytes: int, *, vital: bool) -> bool:
+        """Say whether `make_room` might free enough. If that is unsure, the answer is yes."""
+        if not self._reservations.lacking_bytes(size_bytes, vital=vital):
+            return True
+        with self._making_room:
+            cached = [copy.path.parent for copy in self.copies() if copy.state is Holding.CACHED]
+            try:
+                unfinished = {*self._layout.staging.iterdir(), *self._layout.partial.iterdir()} - self._in_use
+                removable = sum(map(disk.usage_with_directories, [*cached, *unfinished, self._layout.trash]))
+            except OSError:  # something is being removed
+                return True
+            return self._reservations.lacking_bytes(size_bytes, vital=vital) <= removable
 
     @contextmanager
     def _changing(self) -> Iterator[list[Path]]:

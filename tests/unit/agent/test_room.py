@@ -88,6 +88,20 @@ class TestTheReport:
             process.memory = bytes(size * MIB)
             await room_is(node, room)
 
+    @pytest.mark.parametrize(
+        ("limits", "room"),
+        [({"memory": "4Mi", "ephemeral-storage": "6Mi"}, 20), ({"memory": "4Mi"}, 24), ({}, 12)],
+    )
+    async def test_an_actor_counts_for_no_more_than_it_may_hold(self, small, monkeypatch, limits, room):
+        monkeypatch.setattr("unpin.agent.room.NODE_MEMORY_BYTES", 16 * MIB)
+        await small.restart(default_storage_limit=2 * MIB)
+        process = await small.running(
+            start_run(container={"command": ["count"], "resources": {"limits": limits}})
+        )
+        process.memory, process.forks = bytes(2 * MIB), 500
+        await small.restart()
+        assert small.report.room_bytes == room * MIB
+
     async def test_the_cache_counts_as_room_unless_a_clone_shares_its_files(self, small):
         await small.snapshot(noise(10 * MIB))
         await small.job(CloneCopy(namespace=NAMESPACE, id="clone", original="one", attempt=1))
@@ -190,6 +204,23 @@ class TestAPauseThatLacksRoom:
         (await small.running()).files = noise(25 * MIB)
         await small.pause()
         await small.run_is("one", state="Paused", pause_attempt=1)
+        assert small.on_disk() == ["copies/team.one"]
+
+    async def test_one_that_would_not_fit_even_without_the_cache_leaves_the_cache(self, small):
+        await small.snapshot(noise(10 * MIB), "old")
+        await small.send(delete_copy("old", keep_cached=True))
+        process = await small.running()
+        process.memory, process.forks = bytes(2 * MIB), 500
+        await small.pause()
+        await small.run_is("one", state="Running", lacks_room=True)
+        assert small.on_disk() == ["copies/team.old"]
+
+    async def test_one_that_fits_only_without_a_cached_copy_and_its_clone_goes_ahead(self, small):
+        await small.snapshot(noise(10 * MIB), "old")
+        await small.job(CloneCopy(namespace=NAMESPACE, id="clone", original="old", attempt=1))
+        for id in ("old", "clone"):
+            await small.send(delete_copy(id, keep_cached=True))
+        await small.snapshot(noise(25 * MIB))
         assert small.on_disk() == ["copies/team.one"]
 
     async def test_with_nothing_to_free_it_dumps_only_once(self, small):
