@@ -20,7 +20,7 @@ from tempfile import TemporaryDirectory
 import aiohttp
 
 from unpin import transfer
-from unpin.agent.cluster import SERVICE_ACCOUNT, Cluster
+from unpin.agent.cluster.api import SERVICE_ACCOUNT, Cluster
 from unpin.api.names import TRANSFER_PORT
 from unpin.sandbox.criu_engine import CriuEngine
 from unpin.sandbox.engine import Launch

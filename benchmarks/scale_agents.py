@@ -6,9 +6,9 @@ from pathlib import Path
 
 from aiohttp import web
 
-from unpin.agent.fence import Fence
 from unpin.agent.inventory import Inventory
-from unpin.agent.server import Server
+from unpin.agent.server.commands import Server
+from unpin.agent.server.fence import Fence
 from unpin.api import agent as protocol
 from unpin.api.agent import CopyReport, Holding, RunReport, RunState
 from unpin.api.names import AGENT_PORT

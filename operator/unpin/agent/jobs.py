@@ -7,10 +7,10 @@ from weakref import WeakValueDictionary
 
 import structlog
 
-from unpin.agent.copies import Copies
+from unpin.agent.copies.copies import Copies
 from unpin.agent.inventory import Inventory, Key
-from unpin.agent.queue import Ticket
-from unpin.agent.runs import Runs
+from unpin.agent.runs.runs import Runs
+from unpin.agent.scheduling.queue import Ticket
 from unpin.api.agent import (
     AdoptDirectory,
     CheckpointRun,

@@ -15,12 +15,12 @@ import structlog
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from unpin.agent.cluster import SERVICE_ACCOUNT, Cluster, ClusterError
+from unpin.agent.cluster.api import SERVICE_ACCOUNT, Cluster, ClusterError
+from unpin.agent.cluster.self_fence import SelfFence, Timing
+from unpin.agent.cluster.takeover import Takeover
 from unpin.agent.metrics import Metrics
-from unpin.agent.records import Records
-from unpin.agent.self_fence import SelfFence, Timing
+from unpin.agent.runs.records import Records
 from unpin.agent.service import Agent, Settings
-from unpin.agent.takeover import Takeover
 from unpin.core.settings import backoff
 from unpin.pki.tls import AgentIdentity
 from unpin.sandbox.engine import Engine

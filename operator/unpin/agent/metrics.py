@@ -5,7 +5,7 @@ from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from unpin.agent.queue import Ticket
+from unpin.agent.scheduling.queue import Ticket
 from unpin.api.agent import Holding, Priority
 from unpin.store import Store
 from unpin.transfer import Counted

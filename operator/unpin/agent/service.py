@@ -14,24 +14,24 @@ import structlog
 from aiohttp import web
 
 from unpin import transfer
-from unpin.agent.console import Console
-from unpin.agent.copies import Copies
-from unpin.agent.fence import Fence
-from unpin.agent.handover import Handovers
+from unpin.agent.cluster.takeover import Takeover
+from unpin.agent.copies.copies import Copies
+from unpin.agent.copies.readers import StoreWithReaders
+from unpin.agent.disk.reserve import Reserve
+from unpin.agent.disk.room import Room
+from unpin.agent.handover.handover import Handovers
+from unpin.agent.handover.memory import Memory, available_bytes
 from unpin.agent.inventory import Inventory
 from unpin.agent.jobs import Jobs
 from unpin.agent.limits import MIB, Limits
-from unpin.agent.memory import Memory, available_bytes
 from unpin.agent.metrics import Metrics
-from unpin.agent.readers import StoreWithReaders
-from unpin.agent.records import Records
-from unpin.agent.reserve import Reserve
-from unpin.agent.room import Room
-from unpin.agent.run import Node
-from unpin.agent.runs import Runs
-from unpin.agent.scheduler import Scheduler
-from unpin.agent.server import Server
-from unpin.agent.takeover import Takeover
+from unpin.agent.runs.records import Records
+from unpin.agent.runs.runs import Runs
+from unpin.agent.runs.supervisor import Node
+from unpin.agent.scheduling.scheduler import Scheduler
+from unpin.agent.server.commands import Server
+from unpin.agent.server.console import Console
+from unpin.agent.server.fence import Fence
 from unpin.agent.upkeep import SPACE_CHECK_SECONDS, attempt, keep_up
 from unpin.api.names import AGENT_PORT, TRANSFER_PORT
 from unpin.core.settings import backoff
@@ -112,7 +112,7 @@ class Agent:
         records = await asyncio.to_thread(Records, settings.runs, settings.reserve)
         store = await asyncio.to_thread(StoreWithReaders, settings.root, [self.identity.install_key], limits)
         inventory = self._inventory = Inventory(settings.node, store.disk, self._engine.machine())
-        room = Room(store, self._engine, inventory, limits.default_storage_limit)
+        room = Room(store, self._engine, inventory)
         copies = Copies(store, inventory, lambda: self.identity.client, scheduler, metrics, room)
         self._copies = copies
         metrics.watch(store, scheduler.tickets, lambda: bool(inventory.unfit))

@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable
 
 import structlog
 
-from unpin.agent.copies import Copies
+from unpin.agent.copies.copies import Copies
+from unpin.agent.disk.room import Room
 from unpin.agent.limits import Limits
-from unpin.agent.records import Records
-from unpin.agent.room import Room
+from unpin.agent.runs.records import Records
 from unpin.api.agent import Holding
 from unpin.core.settings import backoff
 from unpin.store import Copy, Store, StoreError, scrubbing

@@ -5,8 +5,8 @@ import pytest
 from click.testing import CliRunner
 
 from tests.unit.store.trees import KEY
+from unpin.agent.copies.readers import StoreWithReaders
 from unpin.agent.limits import GIB
-from unpin.agent.readers import StoreWithReaders
 from unpin.cli.agent import _chosen, agent
 from unpin.store import Space, Store
 

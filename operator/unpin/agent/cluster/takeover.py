@@ -1,0 +1,65 @@
+"""The node's actors as the self-fence sees them, also before the agent has taken them over."""
+
+import asyncio
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import structlog
+
+from unpin.agent.disk.reserve import Reserve
+from unpin.agent.runs.records import Record, Records
+from unpin.agent.runs.runs import Runs
+from unpin.api.agent import RunState
+from unpin.sandbox.engine import Engine
+
+log = structlog.get_logger(__name__)
+
+# Of the time for a pause, the part that an agent that is starting gets to read its Secret and its store.
+STARTING_SHARE = 1 / 3
+
+
+class Takeover:
+    """Without the install key no snapshot can be signed, so until then an actor can only be killed."""
+
+    def __init__(self, engine: Engine, directory: Path, reserve: Reserve) -> None:
+        self._engine, self._directory, self._reserve = engine, directory, reserve
+        self._runs: Runs | None = None
+        self._taken_over = asyncio.Event()
+        self._one_owner = asyncio.Lock()  # of the records
+        self._fenced = ""
+
+    async def load(self, runs: Runs) -> None:
+        async with self._one_owner:
+            await runs.load()
+            runs.bar(self._fenced)
+            self._runs = runs
+        self._taken_over.set()
+
+    async def fence(self, reason: str, pause_seconds: float) -> None:
+        self._fenced, deadline = reason, time.monotonic() + pause_seconds
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._taken_over.wait(), pause_seconds * STARTING_SHARE)
+        async with self._one_owner:
+            if self._runs:
+                await self._runs.fence(reason, deadline - time.monotonic())
+            else:
+                await self._kill_all(f"{reason}, and its agent could not start to pause the actor")
+
+    def lift_fence(self) -> None:
+        self._fenced = ""
+        if self._runs:
+            self._runs.bar("")
+
+    async def _kill_all(self, reason: str) -> None:
+        records = await asyncio.to_thread(Records, self._directory, self._reserve)
+
+        async def kill(record: Record) -> None:
+            if record.report.state not in (RunState.PAUSED, RunState.ENDED):
+                if process := await self._engine.find(records.home(record.key)):
+                    await self._engine.kill(process)
+                await records.try_to_save(record.but(killed_because=reason))
+
+        kills = map(kill, await asyncio.to_thread(records.load))
+        for error in filter(None, await asyncio.gather(*kills, return_exceptions=True)):
+            log.error("cannot kill an actor", error=str(error))

@@ -1,0 +1,1 @@
+"""The node's copies of snapshots: making, fetching, uploading and deleting them."""

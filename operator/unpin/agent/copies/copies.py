@@ -1,0 +1,278 @@
+"""The node's copies: making, checking, moving and deleting them, with the inventory kept in step."""
+
+import asyncio
+import ssl
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import structlog
+
+from unpin import transfer
+from unpin.agent.copies.fetching import Fetch
+from unpin.agent.copies.readers import StoreWithReaders
+from unpin.agent.disk import durable
+from unpin.agent.disk.room import Room
+from unpin.agent.inventory import Inventory, Key
+from unpin.agent.metrics import Metrics
+from unpin.agent.scheduling.queue import Ticket
+from unpin.agent.scheduling.scheduler import Scheduler
+from unpin.api.agent import (
+    AdoptDirectory,
+    CloneCopy,
+    CopyReport,
+    DeleteCopy,
+    FetchCopy,
+    Holding,
+    Origin,
+    UploadCopy,
+)
+from unpin.store import Copy, RefusedError, StoreError, adoption, cloning
+from unpin.threads import on_thread, to_the_end
+
+log = structlog.get_logger(__name__)
+
+# A deletion must return, so a peer that reads for longer is cut off, and goes on from its next source.
+READERS_SECONDS = 10.0
+
+
+class Copies:
+    """The caller gives it one command at a time for each copy."""
+
+    def __init__(
+        self,
+        store: StoreWithReaders,
+        inventory: Inventory,
+        tls: Callable[[], ssl.SSLContext],
+        scheduler: Scheduler,
+        metrics: Metrics,
+        room: Room,
+    ) -> None:
+        self._store = store
+        self._inventory = inventory
+        self._tls = tls
+        self._scheduler = scheduler
+        self._metrics = metrics
+        self._room = room
+        self._in_memory: dict[Key, CopyReport] = {}
+        self._fetches: dict[Key, Fetch] = {}
+        self._deleting: set[Key] = set()
+        self._damaged: set[Key] = set()
+        self._users = Counter[Key]()
+        self._released = asyncio.Event()
+        # An earlier agent's fetches show as failed, so that they are taken up again or deleted.
+        self._interrupted = set(store.partials())
+        for key in self._interrupted:
+            self.publish(key)
+        self._publish_all()
+
+    def publish(self, key: Key) -> None:
+        copy = self._store.get(*key)
+        if copy is None or copy.state is not Holding.DAMAGED:
+            self._damaged.discard(key)
+        elif key not in self._damaged:
+            self._damaged.add(key)
+            self._metrics.damaged.inc()
+            log.warning("a copy is damaged", namespace=copy.namespace, snapshot=copy.id, why=copy.message)
+        subject = None if key in self._deleting else self._fetches.get(key) or copy
+        report = self._in_memory.get(key) or (subject.report() if subject else None)
+        if report is None and key in self._interrupted:
+            message = "the agent restarted"
+            report = CopyReport(namespace=key[0], id=key[1], state=Holding.FAILED, message=message)
+        self._inventory.set_copy(key, report)
+
+    def is_verified(self, key: Key) -> bool:
+        copy = self._store.get(*key)
+        return copy is not None and copy.state is Holding.VERIFIED
+
+    def holds(self, key: Key) -> bool:
+        return self._store.get(*key) is not None
+
+    def is_in_memory(self, key: Key) -> bool:
+        return key in self._in_memory
+
+    @contextmanager
+    def in_memory(self, report: CopyReport) -> Iterator[None]:
+        """Report a handover's snapshot, which is not in the store."""
+        key = report.namespace, report.id
+        self._in_memory[key] = report
+        self.publish(key)
+        try:
+            yield
+        finally:
+            del self._in_memory[key]
+            self.publish(key)
+
+    @contextmanager
+    def in_use(self, key: Key) -> Iterator[None]:
+        """Keep a copy from being deleted or replaced."""
+        self._users[key] += 1
+        try:
+            yield
+        finally:
+            self._users -= Counter([key])
+            self._released.set()
+
+    async def verify(self, key: Key, digest: str) -> Copy:
+        copy = self._store.get(*key)
+        if key in self._deleting or (copy and copy.state is Holding.CACHED):
+            raise RefusedError("this node's copy has been deleted")
+        try:
+            return await asyncio.to_thread(self._store.verify, *key, digest)
+        finally:
+            self.publish(key)
+
+    async def stage(self, key: Key) -> Path:
+        return await asyncio.to_thread(self._store.stage, *key)
+
+    async def seal(self, key: Key, origin: Origin) -> None:
+        await asyncio.to_thread(self._store.commit, *key, origin)
+        self.publish(key)
+
+    async def is_sealed(self, key: Key) -> bool:
+        """Whether an interrupted pause left a whole snapshot, which is then on disk for certain."""
+        copy = self._store.get(*key)
+        if copy is None or copy.state is not Holding.VERIFIED:
+            return False
+        try:
+            await self.verify(key, copy.digest)
+        except StoreError:
+            return False
+        # The interruption may have come between the last rename and its sync.
+        await asyncio.to_thread(durable.sync_directory, copy.path.parent.parent)
+        return True
+
+    async def abandon(self, key: Key) -> None:
+        """Remove what a failed pause left."""
+        await asyncio.to_thread(self._store.discard, *key)
+        if self.holds(key):
+            await asyncio.to_thread(self._store.delete, *key)
+            self.publish(key)
+
+    async def take(self, key: Key, write: Callable[[Path], Awaitable[Origin]]) -> None:
+        """Make a snapshot of what `write` puts in a directory."""
+        with self._making(key):
+            try:
+                origin = await write(await to_the_end(self.stage(key)))
+                await to_the_end(self.seal(key, origin))
+            except BaseException:
+                await to_the_end(asyncio.to_thread(self._store.discard, *key))
+                raise
+
+    async def clone(self, command: CloneCopy) -> None:
+        key, original = (command.namespace, command.id), (command.namespace, command.original)
+        with self._making(key):
+            try:
+                await on_thread(partial(cloning.clone, self._store, *key, command.original))
+            finally:
+                self.publish(original)  # it may have proved damaged
+
+    async def adopt(self, command: AdoptDirectory) -> None:
+        key = command.namespace, command.id
+        with self._making(key):
+            await on_thread(partial(adoption.adopt, self._store, *key, command.path, command.max_bytes))
+
+    async def upload(self, command: UploadCopy, ticket: Ticket) -> None:
+        from unpin.objectstore.upload import upload  # an agent with no object store stays small
+
+        key = command.namespace, command.id
+        async with self._scheduler.upload(ticket, command.store.url) as throttle:
+
+            def metered(size: int) -> None:
+                self._metrics.sent.inc(size)
+                throttle(size)
+
+            try:
+                await upload(self._store, command.store, *key, throttle=metered)
+            finally:
+                self.publish(key)  # it may have proved damaged
+
+    async def fetch(self, command: FetchCopy) -> None:
+        key = command.namespace, command.id
+        self._interrupted.discard(key)
+        if (fetch := self._fetches.get(key)) and not fetch.failure:
+            if fetch.can_go_on(command):
+                fetch.command = command
+                fetch.ticket.reprioritize(command.priority)
+                return
+            await fetch.cancel()
+        if self.is_verified(key):
+            self._fetches.pop(key, None)
+        else:
+            fetch = self._fetches[key] = Fetch(command, Ticket(command.priority))
+            fetch.task = asyncio.create_task(self._see_through(key, fetch))
+        self.publish(key)
+
+    async def delete(self, command: DeleteCopy) -> None:
+        key = command.namespace, command.id
+        self._deleting.add(key)
+        self._interrupted.discard(key)
+        self.publish(key)
+        evicted: list[Copy] = []
+        try:
+            if fetch := self._fetches.get(key):
+                await fetch.cancel()
+                self._fetches.pop(key, None)
+            await self._until_unused(key)
+            await asyncio.to_thread(self._store.wait_for_readers, key, READERS_SECONDS)
+            evicted = await asyncio.to_thread(self._store.delete, *key, keep_cached=command.keep_cached)
+        finally:
+            self._deleting.remove(key)
+            self.publish(key)
+        self._publish_each(evicted)
+        await self._room.refresh()  # on a full disk, a copy that was just cached goes too
+        log.info("copy deleted", namespace=command.namespace, snapshot=command.id)
+
+    async def tidy(self) -> None:
+        self._publish_each(await asyncio.to_thread(self._store.trim_cache))
+        await asyncio.to_thread(self._store.clean)
+        self._publish_all()
+
+    async def close(self) -> None:
+        await asyncio.gather(*(fetch.cancel() for fetch in self._fetches.values()))
+
+    async def _see_through(self, key: Key, fetch: Fetch) -> None:
+        def progress(done_bytes: int) -> None:
+            fetch.done_bytes = done_bytes
+            self.publish(key)
+
+        async with self._scheduler.fetch(fetch.ticket) as throttle:
+            while True:
+                await self._until_unused(key)
+                tried = fetch.command
+                try:
+                    await fetch.attempt(self._store, self._tls(), self._metrics, throttle, progress)
+                except Exception as error:
+                    with suppress(OSError):
+                        await self._room.refresh()
+                    if fetch.has_more_than(tried):
+                        continue
+                    fetch.failure = str(error) or type(error).__name__
+                    expected = isinstance(error, transfer.TransferError | StoreError | OSError)
+                    log.warning("fetch failed", copy="/".join(key), error=str(error), exc_info=not expected)
+                else:
+                    del self._fetches[key]
+                    log.info("copy fetched", namespace=tried.namespace, snapshot=tried.id)
+                return self.publish(key)
+
+    @contextmanager
+    def _making(self, key: Key) -> Iterator[None]:
+        try:
+            with self.in_use(key):
+                yield
+        finally:
+            self.publish(key)
+
+    async def _until_unused(self, key: Key) -> None:
+        while self._users[key]:
+            self._released.clear()
+            await self._released.wait()
+
+    def _publish_all(self) -> None:
+        self._publish_each(self._store.copies())
+
+    def _publish_each(self, copies: list[Copy]) -> None:
+        for copy in copies:
+            self.publish((copy.namespace, copy.id))

@@ -1,0 +1,1 @@
+"""Starting, watching, pausing and recovering actors. Begin with `supervisor.py`."""

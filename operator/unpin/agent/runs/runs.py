@@ -1,0 +1,213 @@
+"""The node's runs. This is the arbiter: one run in a slot, and one run of an actor."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import structlog
+
+from unpin.agent.inventory import Key
+from unpin.agent.runs.records import Record
+from unpin.agent.runs.supervisor import Node, Supervisor
+from unpin.api.agent import (
+    CancelRun,
+    CheckpointRun,
+    EndCause,
+    FinishHandover,
+    ForgetRun,
+    Origin,
+    PauseRun,
+    RunReport,
+    RunState,
+    StartRun,
+    StopRun,
+)
+from unpin.sandbox.engine import CheckpointFailed
+
+log = structlog.get_logger(__name__)
+
+RECOVERY_SECONDS = 10.0
+STOP_SECONDS = 15.0
+
+
+class StillRunning(Exception):
+    """A run or its handover is being stopped, and has not ended yet."""
+
+
+class Runs:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._known: set[Key] = set()
+        self._supervised: dict[Key, tuple[Supervisor, asyncio.Task[None]]] = {}
+        self._fenced = ""
+
+    async def load(self) -> None:
+        """Take over an earlier agent's runs."""
+        for record in await asyncio.to_thread(self._node.records.load):
+            self._known.add(record.key)
+            if record.report.state in (RunState.PAUSED, RunState.ENDED):
+                self._node.inventory.set_run(record.key, record.report)
+                await self._discard_home(record.key)
+            else:
+                self._supervise(record, is_new=False)
+
+    async def until_recovered(self) -> None:
+        """One that is slow to recover does not hold up the others."""
+        await _until_set([run.known for run in self._live()], RECOVERY_SECONDS)
+
+    async def start(self, command: StartRun) -> None:
+        if (command.namespace, command.id) in self._known:
+            return
+        report = RunReport(
+            id=command.id,
+            namespace=command.namespace,
+            actor=command.origin.actor,
+            worker_uid=command.worker_uid,
+            slot=command.slot,
+            state=RunState.STARTING,
+        )
+        if obstacle := self._obstacle(command):
+            await self._record_ended(report, EndCause.WORKER_UNUSABLE, obstacle)
+        else:
+            record = Record(report=report, command=command, boot=self._node.boot, key_id=self._node.key_id)
+            self._supervise(record, is_new=True)
+
+    def pause(self, command: PauseRun) -> None:
+        if run := self._find((command.namespace, command.id)):
+            run.pause(command.attempt, command.orphaned, command.hand_over)
+
+    def finish_handover(self, command: FinishHandover) -> None:
+        if run := self._find((command.namespace, command.id)):
+            run.finish_handover(command.snapshot)
+
+    async def release(self, snapshot: Key) -> None:
+        """End the handover of a snapshot that is about to be deleted."""
+        handovers = [
+            each for run, _ in self._supervised.values() for each in run.handovers if each.key == snapshot
+        ]
+        for handover in handovers:
+            handover.call_off("its snapshot was deleted")
+        if not await _until_set([handover.closed for handover in handovers], STOP_SECONDS):
+            raise StillRunning(f"the handover of {snapshot[1]} has not ended yet")
+
+    async def checkpoint(self, command: CheckpointRun, into: Path) -> Origin:
+        if run := self._find((command.namespace, command.run)):
+            return await run.checkpoint(into)
+        raise CheckpointFailed(f"run {command.run} is not running on this node")
+
+    async def cancel(self, command: CancelRun | StopRun) -> None:
+        if (command.namespace, command.id) not in self._known:
+            report = RunReport(
+                id=command.id, namespace=command.namespace, actor=command.actor, state=RunState.ENDED
+            )
+            await self._record_ended(report, EndCause.STOPPED, "cancelled before it started")
+
+    async def stop(self, command: StopRun) -> None:
+        await self.cancel(command)
+        if run := self._find((command.namespace, command.id)):
+            run.stop(EndCause.STOPPED, "stopped by the operator")
+            if not await _until_set([run.over], STOP_SECONDS):
+                raise StillRunning(f"run {command.id} is still {run.report.state}: {run.report.message}")
+
+    async def forget(self, command: ForgetRun) -> None:
+        key = command.namespace, command.id
+        if key not in self._known or self._find(key):
+            return
+        if key in self._supervised:
+            await asyncio.wait([self._supervised[key][1]])
+        await self._discard_home(key)
+        await self._node.records.remove(key)
+        self._known.remove(key)
+        self._node.inventory.set_run(key, None)
+
+    async def fence(self, reason: str, pause_seconds: float) -> None:
+        """Pause every actor, kill those that take too long, and start none while it is barred."""
+
+        async def pause(run: Supervisor) -> None:
+            await run.known.wait()  # or its recovery would take this pause for an interrupted one
+            run.pause_or_stop(reason)
+            await run.over.wait()
+
+        self.bar(reason)
+        runs = self._live()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*map(pause, runs)), pause_seconds)
+        message = f"{reason}, and the pause took over {pause_seconds:.0f} s"
+        kills = [run.kill_now(EndCause.WORKER_LOST, message) for run in runs if not run.over.is_set()]
+        for error in filter(None, await asyncio.gather(*kills, return_exceptions=True)):
+            log.error("cannot kill an actor", error=str(error))
+
+    def bar(self, reason: str) -> None:
+        """Refuse to start runs, or with no reason allow it again."""
+        self._fenced = reason
+
+    async def close(self) -> None:
+        """Finish the launches and pauses that are under way, and leave the actors running."""
+        for run in self._live():
+            run.leave()
+        await asyncio.gather(*(task for _, task in self._supervised.values()), return_exceptions=True)
+
+    def _obstacle(self, command: StartRun) -> str:
+        if reason := self._fenced or self._node.inventory.unfit:
+            return reason
+        if self._node.copies.holds((command.namespace, command.id)):
+            return f"run {command.id} has already left a snapshot"
+        for run in self._live():
+            if _same_slot(run.report, command):
+                return f"slot {command.slot} of the worker is taken by run {run.report.id}"
+            if run.record.command and run.record.command.origin.actor_uid == command.origin.actor_uid:
+                return f"the actor is already on this node, as run {run.report.id}"
+        return ""
+
+    def _supervise(self, record: Record, *, is_new: bool) -> None:
+        run = Supervisor(self._node, record)
+        clearing = [
+            task
+            for other, task in self._supervised.values()
+            if is_new and _same_slot(other.report, record.report)
+        ]
+
+        async def supervise() -> None:
+            try:
+                await run.supervise(is_new=is_new, clearing=clearing)
+            finally:
+                del self._supervised[record.key]
+
+        self._known.add(record.key)
+        self._supervised[record.key] = run, asyncio.create_task(supervise())
+
+    async def _record_ended(self, report: RunReport, cause: EndCause, message: str) -> None:
+        record = Record(report=report.but(state=RunState.ENDED, cause=cause, message=message))
+        self._known.add(record.key)
+        self._node.inventory.set_run(record.key, record.report)
+        await self._node.records.try_to_save(record)
+
+    async def _discard_home(self, key: Key) -> None:
+        home = self._node.records.home(key)
+        try:
+            if home.exists():
+                await self._node.engine.discard(home)
+        except Exception:
+            log.exception("cannot remove a run's files", path=str(home))
+
+    def _live(self) -> list[Supervisor]:
+        return [run for run, _ in self._supervised.values() if not run.over.is_set()]
+
+    def _find(self, key: Key) -> Supervisor | None:
+        run, _ = self._supervised.get(key, (None, None))
+        return run if run and not run.over.is_set() else None
+
+
+def _same_slot(one: RunReport, other: RunReport | StartRun) -> bool:
+    return (one.worker_uid, one.slot) == (other.worker_uid, other.slot)
+
+
+async def _until_set(events: Sequence[asyncio.Event], seconds: float) -> bool:
+    try:
+        async with asyncio.timeout(seconds):
+            for event in events:
+                await event.wait()
+    except TimeoutError:
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""The order in which transfers run, and how fast they go."""

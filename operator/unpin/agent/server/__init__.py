@@ -1,0 +1,1 @@
+"""What the operator talks to: commands, reports and the console."""
