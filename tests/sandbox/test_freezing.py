@@ -2,15 +2,17 @@
 
 import asyncio
 import os
+import resource
 import signal
 import subprocess
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import AsyncExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
 from tests.sandbox.actors import RESTLESS, Actor, eventually
+from unpin.sandbox.criu_engine import CriuEngine
 from unpin.sandbox.engine import LaunchFailed, WorkerUnusable
 from unpin.sandbox.process import Process
 from unpin.sandbox.runs import init_of
@@ -134,7 +136,7 @@ async def test_a_frozen_actor_ends_whole_when_its_init_is_killed(actor, worker, 
 async def test_the_oom_killer_can_end_a_frozen_process(actor, worker, tmp_path, victim):
     await (await actor.start(pod := worker(memory=128 << 20), *RESTLESS)).keeps_ticking()
     await actor.engine.checkpoint(actor.run, tmp_path / "snapshot")
-    frozen_at, family = actor.ticks(), init_of(actor.run.home).family()
+    frozen_at, family = actor.ticks(), list(init_of(actor.run.home).family())
     for process in (Process(pod.pid), *family):
         (process.proc / "oom_score_adj").write_text("0")
     (family[victim].proc / "oom_score_adj").write_text("1000")
@@ -152,7 +154,7 @@ async def test_a_job_that_the_actor_stopped_stays_stopped(actor, worker, tmp_pat
     await actor.ask("job = subprocess.Popen(['sleep', '600']); job.send_signal(19)\nos.waitpid(job.pid, 2)")
 
     async def stopped():
-        return state(init_of(actor.run.home).family()[2]) == "T"
+        return state(list(init_of(actor.run.home).family())[2]) == "T"
 
     await actor.engine.checkpoint(actor.run, tmp_path / "snapshot")
     await actor.engine.thaw(actor.run)
@@ -218,3 +220,35 @@ async def test_a_restored_actor_runs_only_once_it_is_allowed(engine, actor, work
         with pytest.raises(LaunchFailed):
             await restoring
     assert (await restored(), actor.ticks(launch.home)) in [([], saved), (None, saved)]
+
+
+@contextmanager
+def few_descriptors(count):
+    """Processes that start in this block may have only so many files open."""
+    before = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (count, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, before)
+
+
+@each_freezer
+@pytest.mark.parametrize("paused", [False, True])
+async def test_an_actor_with_more_processes_than_the_agent_has_descriptors(paths, worker, tmp_path, paused):
+    async with AsyncExitStack() as stack:
+        with few_descriptors(150):  # CRIU needs 128
+            engine = await stack.enter_async_context(CriuEngine(paths))
+        actor = await Actor(engine, tmp_path).start(pod := worker())
+        await actor.ask("jobs = [os.posix_spawnp('sleep', ['sleep', '600'], {}) for _ in range(160)]\n0")
+        if paused:
+            await actor.move(pod)
+            assert await actor.ask("import resource\nresource.getrlimit(resource.RLIMIT_NOFILE)") == [
+                900,
+                1000,
+            ]
+
+        await engine.kill(actor.run)
+
+        assert not await engine.alive(actor.run)
+        assert not frozen_cgroups(pod)

@@ -122,7 +122,7 @@ async def test_a_directory_of_the_node_is_found_among_an_actors_descriptors(acto
 
     def check():
         init = init_of(actor.run.home)
-        check_directories(init.family(), Namespaces(init, "mnt"))
+        check_directories(init, Namespaces(init, "mnt"))
 
     await actor.start(pod := worker())
     await actor.ask(

@@ -320,7 +320,7 @@ async def test_pid_1_of_a_deeper_namespace_is_not_the_idle_process(actor, worker
     enter = ["nsenter", f"--target={pod.pid}", "--pid", "unshare", "--pid", "--fork"]
     command = await asyncio.create_subprocess_exec(*enter, "sh", "-c", "echo; exec cat", stdin=-1, stdout=-1)
     await command.stdout.readline()
-    pod.cgroup("cgroup.procs").write_text(str(Process(command.pid).family()[-1].pid))
+    pod.cgroup("cgroup.procs").write_text(str(list(Process(command.pid).family())[-1].pid))
     try:
         await actor.start(pod)
         assert parent_of(actor) == pod.pid

@@ -136,7 +136,7 @@ def _dump(
 
     def freeze(_: Process) -> None:
         _namespaces_of(init)  # only now can it no longer move
-        if outsiders.find(init, paths):
+        if any(outsiders.find(init, paths)):
             raise CheckpointFailed("a command that is no child of the actor keeps running inside it")
         freezer.freeze(init, paths)
 

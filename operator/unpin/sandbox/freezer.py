@@ -40,12 +40,16 @@ class Freezer:
 
     @classmethod
     def holding(cls, init: Process, paths: NodePaths) -> Self | None:
-        # Any of the processes may be the only one: a thaw can be cut short, and v1 hides a dying one's cgroup.
-        for process in init.family():
+        """Find the cgroup in which any of the actor's processes is frozen, without visiting them."""
+        name = f"{_PREFIX}{init.pid}"
+        # The init is in that cgroup or, if a freeze or a thaw was cut short, in the one above. Version 1 hides
+        # the cgroup of a dying process, and then the init's parent, the idle process, shows the one above.
+        for ask_parent in (False, True):
             with suppress(ProcessLookupError, FileNotFoundError, SandboxError):
-                directory, v1 = _place_of(process, paths)
-                if directory.name == f"{_PREFIX}{init.pid}":
-                    return cls(init, directory, v1)
+                directory, v1 = _place_of(Process(init.parent_pid()) if ask_parent else init, paths)
+                freezer = cls(init, directory if directory.name == name else directory / name, v1)
+                if freezer._pids():
+                    return freezer
         return None
 
     def _set(self, *, frozen: bool) -> None:
@@ -120,7 +124,10 @@ def thaw(init: Process, paths: NodePaths) -> None:
 
 
 def kill(init: Process, paths: NodePaths) -> None:
-    if freezer := Freezer.holding(init, paths):
+    freezer = None
+    with suppress(OSError):  # nothing may keep the init from its signal
+        freezer = Freezer.holding(init, paths)
+    if freezer:
         freezer.kill()
     else:
         init.kill()  # the init of a PID namespace is the last to go

@@ -4,6 +4,7 @@ CRIU would neither stop nor save them, so they would run on past the snapshot.
 """
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 
 from unpin.sandbox import linux
@@ -26,9 +27,9 @@ def _is_inside(process: Process, namespace: os.stat_result) -> bool:
         os.close(fd)
 
 
-def find(init: Process, paths: NodePaths) -> list[Process]:
+def find(init: Process, paths: NodePaths) -> Iterator[Process]:
     """Those whose parent is outside. When they end, the init adopts their children."""
-    namespace, found = (init.proc / "ns/pid").stat(), []
+    namespace = (init.proc / "ns/pid").stat()
     memory = Memory.among(cgroups_of(init, paths))
     for pid in (memory.pids() if memory else set()) - {process.pid for process in init.family()}:
         with suppress(ProcessLookupError, FileNotFoundError):
@@ -38,5 +39,4 @@ def find(init: Process, paths: NodePaths) -> list[Process]:
                 and not _is_inside(Process(int(process.status["PPid"][0])), namespace)
                 and not process.ended()
             ):
-                found.append(process)
-    return found
+                yield process

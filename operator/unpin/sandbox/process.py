@@ -4,6 +4,7 @@ import os
 import re
 import select
 import signal
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -123,14 +124,26 @@ class Process:
                 found.update(map(int, (thread / "children").read_bytes().split()))
         return found
 
-    def family(self) -> list["Process"]:
-        """This process and all of its descendants."""
-        found = [self]
-        for parent in found:
-            for child in parent.children():
-                with suppress(ProcessLookupError):
-                    found.append(Process(child))
-        return found
+    def parent_pid(self) -> int:
+        return int(self._stat()[1])
+
+    def family(self) -> Iterator["Process"]:
+        """Yield this process and all of its descendants, parents first.
+
+        Keep none for longer than it is needed: each has a descriptor, and an actor may have thousands.
+        """
+        waiting, seen = deque(self.children()), {self.pid}
+        yield self
+        while waiting:
+            try:
+                process = Process(waiting.popleft())
+                if process.pid in seen or process.parent_pid() not in seen:  # its pid has been recycled
+                    continue
+            except (ProcessLookupError, FileNotFoundError):
+                continue
+            seen.add(process.pid)
+            waiting.extend(process.children())  # first, since the caller may kill it
+            yield process
 
     def open_files(self) -> Iterator[os.stat_result]:
         with suppress(ProcessLookupError, FileNotFoundError):
@@ -177,5 +190,10 @@ class Process:
             raise SandboxError(f"process {self.pid} is still there {KILL_SECONDS} s after SIGKILL")
 
     def continue_family(self) -> None:
-        for process in reversed(self.family()):  # children first, so that no parent finds one stopped
-            process.send(signal.SIGCONT)
+        identities = []
+        for member in self.family():
+            with suppress(ProcessLookupError, FileNotFoundError):
+                identities.append(member.identity)
+        for identity in reversed(identities):  # children first, so that no parent finds one stopped
+            if process := Process.find(identity):
+                process.send(signal.SIGCONT)

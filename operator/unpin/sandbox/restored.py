@@ -3,6 +3,7 @@
 import os
 import socket
 import stat
+from collections.abc import Iterator
 
 from unpin.sandbox import linux, namespaces
 from unpin.sandbox.confinement import Confinement
@@ -25,12 +26,11 @@ def finish(init: Process, stage: Stage, confinement: Confinement, actor: str, ou
         namespaces.check_user(init)
     except Foreign as namespace:
         raise LaunchFailed(f"the snapshot's init is in {namespace}") from None
-    family = init.family()
-    for process in family:
+    for process in init.family():
         confinement.check_privileges(process)
         confinement.cap_limits(process)
-    check_directories(family, inside)
-    _return_pipes(family, output)
+    check_directories(init, inside)
+    _return_pipes(init, output)
     stage.complete(inside)
     with inside.visiting("uts"):
         socket.sethostname(actor)  # a fork's snapshot has another actor's
@@ -38,26 +38,29 @@ def finish(init: Process, stage: Stage, confinement: Confinement, actor: str, ou
         init.continue_family()
 
 
-def check_directories(family: list[Process], inside: Namespaces) -> None:
+def _living(init: Process) -> Iterator[Process]:
+    return (process for process in init.family() if not process.is_zombie())
+
+
+def check_directories(init: Process, inside: Namespaces) -> None:
     """CRIU opens them by path as root, and a link swapped into a volume could lead it to one of its own."""
     own = {mount.id for mount in inside.table}
-    living = [process for process in family if not process.is_zombie()]
-    for process in living:
+    for process in _living(init):
         for link in (process.proc / "cwd", process.proc / "root", *(process.proc / "fd").iterdir()):
             if not stat.S_ISDIR(link.stat().st_mode):
                 continue
             with linux.opened(link, os.O_PATH) as fd:
                 mount = linux.mount_id(fd)
             if mount not in own:  # a privileged actor may have made more mount namespaces
-                own |= {each.id for other in living for each in Namespaces(other, "mnt").table}
+                own |= {each.id for other in _living(init) for each in Namespaces(other, "mnt").table}
             if mount not in own:
                 raise LaunchFailed("a directory that the actor holds open now leads out of its file system")
 
 
-def _return_pipes(family: list[Process], output: int) -> None:
+def _return_pipes(init: Process, output: int) -> None:
     """CRIU makes pipes anew as root, and then no other user can open /dev/stdout."""
     done = {f"pipe:[{os.fstat(output).st_ino}]"}  # the container runtime's
-    for process in family:
+    for process in init.family():
         for link in (process.proc / "fd").iterdir():
             if (name := os.readlink(link)).startswith("pipe:") and name not in done:
                 done.add(name)
