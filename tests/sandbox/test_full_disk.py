@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from tests.sandbox.actors import Actor
-from unpin.sandbox.engine import NoRoom
+from unpin.sandbox.engine import CheckpointFailed, NoRoom
 
 MIB = 1 << 20
 
@@ -94,6 +94,14 @@ async def test_a_checkpoint_that_does_not_fit_raises_no_room(actor, worker, moun
     assert await actor.ask("6 * 7") == 42
 
 
+async def test_a_checkpoint_that_runs_out_of_inodes_raises_no_room(actor, worker, mounted):
+    disk = mounted("tmpfs", f"{128 * MIB},nr_inodes=100")
+    await actor.start(worker())
+    await actor.ask("for number in range(200): Path(f'/{number}').touch()\n0")
+    with pytest.raises(NoRoom):
+        await actor.engine.checkpoint(actor.run, disk / "snapshot")
+
+
 async def test_an_actor_over_its_limit_is_ended_on_a_full_disk(engine, worker, mounted):
     disk = mounted("ext4", 16 * MIB)
     actor = await Actor(engine, disk, storage_limit=2 * MIB).start(worker())
@@ -115,3 +123,22 @@ async def test_the_footprint_counts_files_and_shared_memory_once(actor, worker, 
     await actor.start(worker())
     await actor.ask(f"size = {40 * MIB}\n{large}\n0")
     assert 40 * MIB < await actor.engine.footprint(actor.run) < 70 * MIB
+
+
+@pytest.mark.parametrize(
+    "refused",
+    [
+        "kept = os.open(f'/data/{name}', os.O_RDWR)",
+        "kept = open(f'/{name}', 'w'); os.link(f'/{name}', '/other'); os.unlink(f'/{name}')",
+    ],
+    ids=["by the agent", "by CRIU"],
+)
+async def test_a_files_name_cannot_pass_for_a_full_disk(actor, worker, tmp_path, refused):
+    name = os.strerror(errno.ENOSPC)
+    (volume := tmp_path / "volume").mkdir()
+    os.mkfifo(volume / name)
+    await actor.start(worker(volumes={"/data": volume}))
+    await actor.ask(f"name = {name!r}\n{refused}\n0")
+    with pytest.raises(CheckpointFailed, match=name) as failure:
+        await actor.engine.checkpoint(actor.run, tmp_path / "snapshot")
+    assert not isinstance(failure.value, NoRoom)

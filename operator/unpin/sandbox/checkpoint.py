@@ -1,8 +1,6 @@
 """Writing an actor's state to a directory. It runs in a process of its own."""
 
-import errno
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from unpin.sandbox import (
@@ -29,8 +27,6 @@ from unpin.sandbox.stage import borrowed
 from unpin.sandbox.worker import cgroups_of
 
 _ATTEMPTS = 5
-_FULL = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT)))  # CRIU, tar and cp give only the words
-_LAST_BYTES = 1 << 20
 _COMMAND_MEMORY = "images/mm-2.img"  # the command is the init's first child, and so has pid 2
 
 
@@ -46,8 +42,8 @@ def checkpoint(paths: NodePaths, home: Path, into: Path) -> None:
             freezer.thaw(init, paths)  # CRIU cannot work in a frozen process
             _write(paths, home, record, init, into)
         except BaseException as error:
+            full = _lacks_room(error, into)  # first, while the disk is as the failure left it
             freezer.thaw(init, paths)
-            full = _lacks_room(error, into)
             files.remove(into)
             if not isinstance(error, OSError | SandboxError):
                 raise
@@ -57,14 +53,12 @@ def checkpoint(paths: NodePaths, home: Path, into: Path) -> None:
 
 
 def _lacks_room(error: BaseException, into: Path) -> bool:
-    if any(words in str(error) for words in _FULL):
+    """Say whether a full disk caused the error. Its text is no evidence: it may name the actor's files."""
+    if isinstance(error, CheckpointFailed):  # any other than NoRoom would be refused on any disk
+        return isinstance(error, NoRoom)
+    if isinstance(error, OSError) and error.errno in files.NO_ROOM:
         return True
-    if isinstance(error, CheckpointFailed):  # it would be refused on any disk
-        return False
-    with suppress(OSError):  # CRIU does not name the cause of every write that falls short
-        disk = os.statvfs(into)
-        return disk.f_blocks > 0 and disk.f_bfree * disk.f_frsize < _LAST_BYTES
-    return False
+    return files.disk_is_full(into)  # CRIU and cp give no errno
 
 
 def _namespaces_of(init: Process) -> Namespaces:

@@ -5,7 +5,7 @@ import os
 import stat
 import subprocess
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,18 @@ from unpin.sandbox.linux import Flag
 # It keeps whiteouts, holes, hard links, owners and extended attributes.
 _COPY = ("cp", "--archive", "--preserve=xattr", "--reflink=auto", "-T", "--")
 _CHUNK, _DEPTH = 1 << 20, 64
+_LAST_BYTES, _LAST_INODES = 1 << 20, 8
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+
+
+def disk_is_full(directory: Path) -> bool:
+    """Say whether the directory's disk has almost no bytes or no inodes left."""
+    with suppress(OSError):  # the directory was never made
+        disk = os.statvfs(directory)
+        # Not f_bfree: ext4 counts in it up to 16 MiB that not even root may use. A total of 0 means no limit.
+        no_bytes = disk.f_blocks > 0 and disk.f_bavail * disk.f_frsize < _LAST_BYTES
+        return no_bytes or (disk.f_files > 0 and disk.f_favail < _LAST_INODES)
+    return False
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from unpin.sandbox import files, linux
-from unpin.sandbox.engine import CheckpointFailed
+from unpin.sandbox.engine import CheckpointFailed, NoRoom
 from unpin.sandbox.linux import Flag, Resolve
 from unpin.sandbox.process import Mount, Process
 from unpin.sandbox.stage import GENERATION, Stage, borrowed
@@ -85,7 +85,7 @@ def save(held: dict[Held, Path], into: Path) -> None:
             try:
                 files.mirror(fd, into / str(index), allowance)
             except OSError as error:
-                raise CheckpointFailed(
+                raise (NoRoom if error.errno in files.NO_ROOM else CheckpointFailed)(
                     f"the actor holds {item.path} open, which cannot be saved: {error.strerror}"
                 ) from None
 
