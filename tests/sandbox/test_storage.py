@@ -1,8 +1,12 @@
 import asyncio
+import threading
 
 import pytest
 
+from tests.sandbox.actors import Actor
+from unpin.sandbox import gauge, held
 from unpin.sandbox.engine import CheckpointFailed, LaunchFailed
+from unpin.sandbox.runs import init_of
 
 MIB = 1 << 20
 OVER = "over its ephemeral-storage limit of 8 MiB"
@@ -38,3 +42,56 @@ async def test_holes_and_memory_do_not_count_and_a_lower_limit_refuses_a_restore
     actor.settings["storage_limit"] = 4 * MIB
     with pytest.raises(LaunchFailed, match="limit of 4 MiB"):
         await actor.resume(pod, snapshot)
+
+
+@pytest.fixture(params=["endless", "stuck"])
+async def unmeasurable(request, engine, worker, tmp_path, monkeypatch):
+    """Two actors whose descriptors cannot all be visited. Each has a limit of 8 MiB."""
+    actors = [await Actor(engine, tmp_path, storage_limit=8 * MIB).start(worker()) for _ in range(2)]
+    inits, links, over = {init_of(each.run.home).pid for each in actors}, held.links, threading.Event()
+
+    def without_end(process):
+        while process.pid in inits and not over.wait(None if request.param == "stuck" else 0):
+            yield process.proc / "fd/0"
+        yield from links(process)
+
+    monkeypatch.setattr(held, "links", without_end)
+    yield actors
+    over.set()
+
+
+async def test_actors_that_cannot_be_measured_hold_up_no_pause_and_no_other_actor(
+    unmeasurable, actor, worker
+):
+    engine = actor.engine
+    sizes = await asyncio.wait_for(asyncio.gather(*(engine.footprint(each.run) for each in unmeasurable)), 20)
+    assert min(sizes) > MIB
+
+    actor.settings["storage_limit"] = 8 * MIB
+    await actor.start(worker())
+    await actor.ask(f"Path('/big').write_bytes(bytes({40 * MIB}))")
+    assert await asyncio.wait_for(engine.footprint(actor.run), 20) > 40 * MIB
+    assert OVER in (await asyncio.wait_for(engine.wait(actor.run), 20)).message
+
+
+@pytest.mark.parametrize("unmeasurable", ["endless"], indirect=True)
+async def test_endless_descriptors_do_not_lift_the_limit(unmeasurable):
+    actor = unmeasurable[0]
+    await actor.ask(f"Path('/big').write_bytes(bytes({10 * MIB}))")
+    assert OVER in (await asyncio.wait_for(actor.engine.wait(actor.run), 20)).message
+
+
+async def test_a_deleted_file_beyond_the_budget_is_counted_by_a_later_reading(actor, worker, monkeypatch):
+    monkeypatch.setattr(gauge, "BUDGET_SECONDS", 0)  # one descriptor for each reading
+    await actor.start(worker())
+    await actor.ask(f"f = open('/big', 'wb', 0); f.write(bytes({10 * MIB})); os.unlink('/big')\n0")
+    meter = gauge.Gauge(actor.run.home, init_of(actor.run.home))
+
+    readings = [meter.read()]
+    while not readings[-1].complete:
+        readings.append(meter.read())
+    assert readings[0].files < 8 * MIB < readings[-1].files
+    assert meter.read().files > 8 * MIB  # while the next pass has yet to reach it
+
+    await actor.ask("f.close()")
+    assert meter.read().files < 8 * MIB

@@ -24,6 +24,7 @@ from unpin.sandbox.node import NodePaths
 from unpin.sandbox.process import Process
 from unpin.sandbox.records import RunRecord, SnapshotRecord
 from unpin.sandbox.stage import borrowed
+from unpin.sandbox.unnamed import UnnamedFiles
 from unpin.sandbox.worker import cgroups_of
 
 _ATTEMPTS = 5
@@ -102,7 +103,8 @@ def _write(paths: NodePaths, home: Path, record: RunRecord, init: Process, into:
 
 
 def _storage_used(home: Path, record: RunRecord, init: Process) -> int:
-    if (used := storage.used(home, init)) > record.storage_limit:
+    (unnamed := UnnamedFiles(init)).search()
+    if (used := storage.used(home, unnamed.deleted_bytes)) > record.storage_limit:
         raise CheckpointFailed(storage.excess(used, record.storage_limit))
     return used
 

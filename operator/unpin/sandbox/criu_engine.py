@@ -6,7 +6,6 @@ import os
 import pickle
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -37,7 +36,7 @@ from unpin.sandbox.engine import (
     Session,
 )
 from unpin.sandbox.forkserver import ForkServer
-from unpin.sandbox.gauge import Reading
+from unpin.sandbox.gauge import Gauges
 from unpin.sandbox.node import NodePaths
 from unpin.sandbox.operations import Descriptor
 from unpin.sandbox.process import Identity, Process
@@ -46,6 +45,7 @@ from unpin.sandbox.session import CommandSession, Streams
 
 _KNOWN_WORKERS = 1024
 _FOLLOW_SECONDS = 0.1
+_FOOTPRINT_SECONDS = 5
 _IPV6_SCOPE_GLOBAL = "00"
 
 
@@ -61,16 +61,15 @@ class CriuEngine:
         self._workers: dict[str, Identity] = {}  # by container id, to save a search of /proc
         self._commands: dict[asyncio.Task[Any], Run] = {}
         self._stopped: set[Path] = set()  # the homes of runs in or after a checkpoint
-        self._readings: dict[Path, Reading] = {}  # by home
+        self._gauges = Gauges()
         self._verdicts: dict[Path, str] = {}  # by home, which may be on a disk too full to keep them
-        self._measuring = ThreadPoolExecutor(2, "storage")  # a large layer must delay nothing else
 
     async def __aenter__(self) -> Self:
         await self._server.start()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._measuring.shutdown(wait=False, cancel_futures=True)
+        self._gauges.close()
         await self._server.stop()
 
     async def self_test(self, scratch: Path) -> None:
@@ -125,18 +124,11 @@ class CriuEngine:
         if not (init := await asyncio.to_thread(runs.init_of, run.home)):
             return 0
         size = await asyncio.to_thread(footprint.private_memory, init)
-        with suppress(OSError, SandboxError):  # it has just ended
-            if not (reading := self._readings.get(run.home)) or reading.overdue:
-                reading = await self._measure(run, init)
-            size += reading.files + reading.shared_memory
-        return size
-
-    async def _measure(self, run: Run, init: Process) -> Reading:
-        loop = asyncio.get_running_loop()
-        reading = await loop.run_in_executor(self._measuring, Reading.take, run.home, init)
-        if not init.ended():  # or it may have been discarded meanwhile
-            self._readings[run.home] = reading
-        return reading
+        if not (reading := self._gauges.last(run.home)) or reading.overdue:
+            # If it has just ended or is slow to measure, a guess will do: a dump that does not fit says so.
+            with suppress(OSError, SandboxError, TimeoutError):
+                reading = await asyncio.wait_for(self._gauges.measure(run.home, init), _FOOTPRINT_SECONDS)
+        return size + (reading.files + reading.shared_memory if reading else 0)
 
     async def checkpoint(self, run: Run, into: Path) -> None:
         self._stopped.add(run.home)
@@ -166,7 +158,7 @@ class CriuEngine:
     async def discard(self, home: Path) -> None:
         await self._server.call(runs.discard, self._paths, home)
         self._stopped.discard(home)
-        self._readings.pop(home, None)
+        self._gauges.forget(home)
         self._verdicts.pop(home, None)
 
     async def find(self, home: Path) -> Run | None:
@@ -190,12 +182,14 @@ class CriuEngine:
     async def _limit_storage(self, run: Run, init: Process) -> None:
         if not (record := await asyncio.to_thread(RunRecord.read, run.home)):
             return
-        limit, used, took = record.storage_limit, 0, 0.0
+        limit = record.storage_limit
+        rest = storage.seconds_to_next_look(limit)
         while True:
-            await asyncio.sleep(storage.seconds_to_next_look(limit - used, took))
+            await asyncio.sleep(rest)
             with suppress(OSError, SandboxError):  # it has just ended, or else the next look may do better
-                reading = await self._measure(run, init)
-                used, took = reading.files, reading.took
+                reading = await self._gauges.measure(run.home, init)
+                used = reading.files
+                rest = storage.seconds_to_next_look(limit - used if reading.complete else 0, reading.took)
                 if used > limit and run.home not in self._stopped:
                     verdict = self._verdicts[run.home] = storage.excess(used, limit)
                     await self._server.call(runs.evict, self._paths, run.home, verdict)

@@ -1,13 +1,10 @@
 """How much a checkpoint will write, judged before it is taken."""
 
 import os
-import stat
 from contextlib import suppress
 
-from unpin.sandbox import held, linux
+from unpin.sandbox import linux
 from unpin.sandbox.process import Process
-
-_BLOCK, _MFD_CLOEXEC = 512, 1
 
 
 def private_memory(init: Process) -> int:
@@ -19,19 +16,7 @@ def private_memory(init: Process) -> int:
     return kibibytes << 10
 
 
-def shared_memory(init: Process) -> int:
-    """/dev/shm, and the memory files and shared mappings that any process has, each counted once."""
-    with open(linux.call("memfd_create", "sample", _MFD_CLOEXEC)) as sample:
-        device = os.fstat(sample.fileno()).st_dev  # the kernel keeps them all on one file system
-    sizes = {}
-    for link in (link for process in init.family() for link in held.links(process)):
-        with suppress(OSError):  # it has been closed
-            if stat.S_ISREG((file := link.stat()).st_mode) and file.st_dev == device:
-                sizes[file.st_ino] = file.st_blocks * _BLOCK
-    return sum(sizes.values()) + _in_dev_shm(init)
-
-
-def _in_dev_shm(init: Process) -> int:
+def in_dev_shm(init: Process) -> int:
     with (
         suppress(OSError),
         linux.opened(init.proc / "root", os.O_PATH) as root,

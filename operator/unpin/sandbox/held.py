@@ -40,7 +40,8 @@ def external_key(link: Path) -> str:
 def links(process: Process) -> Iterator[Path]:
     with suppress(ProcessLookupError, FileNotFoundError):
         yield from (process.proc / name for name in ("cwd", "root", "exe"))
-        yield from (process.proc / "fd").iterdir()
+        with os.scandir(process.proc / "fd") as entries:  # not all at once: there may be a million
+            yield from (Path(entry.path) for entry in entries)
         mapped = {}
         for fields in (line.split(maxsplit=5) for line in process.lines("maps") if line):
             if fields[4] != "0":

@@ -1,13 +1,7 @@
 """The limit on an actor's files. As with the kubelet's, use is measured now and then, not capped."""
 
-import os
-import stat
 import subprocess
-from contextlib import suppress
 from pathlib import Path
-
-from unpin.sandbox import held, linux
-from unpin.sandbox.process import Process
 
 _BLOCK = 512
 _FREE_OF_CHARGE = 1 << 20  # for the init, which is in the layer too
@@ -17,25 +11,14 @@ _SOONEST, _LATEST = 1.0, 10.0
 _REST_FOR_EACH_SECOND = 20
 
 
-def used(home: Path, init: Process) -> int:
-    """Bytes of disk in the layer, and in files that the actor has deleted but holds open or mapped."""
+def used(home: Path, deleted: int) -> int:
+    """Bytes of disk in the layer, with the `deleted` bytes of files that the actor still has open or mapped."""
     # du copes with any depth. It complains of files that vanish under it, and still gives the total.
     du = subprocess.run(["du", "-sxB1", "."], cwd=home / "upper", capture_output=True, check=False)
-    layer = int(du.stdout.split()[0] if du.stdout else 0) + _deleted(init)
+    layer = int(du.stdout.split()[0] if du.stdout else 0) + deleted
     # An actor that has taken over its init can write there too.
     output = sum((home / name).stat().st_blocks * _BLOCK for name in ("log", "status"))
     return max(0, layer - _FREE_OF_CHARGE) + max(0, output - _FREE_OUTPUT)
-
-
-def _deleted(init: Process) -> int:
-    """By the kind of file system, since a process can give itself other mounts of the layer."""
-    sizes = {}
-    for link in (link for process in init.family() for link in held.links(process)):
-        with suppress(OSError), linux.opened(link, os.O_PATH) as fd:
-            file = os.fstat(fd)
-            if stat.S_ISREG(file.st_mode) and not file.st_nlink and linux.file_system(fd) == linux.OVERLAYFS:
-                sizes[file.st_dev, file.st_ino] = file.st_blocks * _BLOCK
-    return sum(sizes.values())
 
 
 def seconds_to_next_look(room: int, last_look_took: float = 0) -> float:
