@@ -14,7 +14,7 @@ from unpin.api.object_store import StoreAccess
 from unpin.kube.errors import Conflict, Unavailable
 from unpin.objectstore.upload import upload
 from unpin.recovery import install_key, listing
-from unpin.recovery.cluster import RecoveryError, listed
+from unpin.recovery.cluster import RecoveryError, list_all
 from unpin.recovery.run import Options, recover
 from unpin.store import Store
 
@@ -64,7 +64,7 @@ class Ruins:
             await self.kube.patch("Secret", SYSTEM_NAMESPACE, name, {"data": {"install.key": encoded(key)}})
 
     async def keys(self):
-        secrets = await listed(self.kube, "Secret", SYSTEM_NAMESPACE)
+        secrets = await list_all(self.kube, "Secret", SYSTEM_NAMESPACE)
         return {
             each["metadata"]["name"][:18]: base64.b64decode(each["data"]["install.key"]) for each in secrets
         }
@@ -89,13 +89,13 @@ class Ruins:
         return [
             each
             for kind in ("PausedActor", "Snapshot")
-            for each in await listed(self.kube, kind, self.namespace)
+            for each in await list_all(self.kube, kind, self.namespace)
         ]
 
     async def snapshots(self):
         """The status of each actor's snapshot."""
         found = {}
-        for actor in await listed(self.kube, "PausedActor", self.namespace):
+        for actor in await list_all(self.kube, "PausedActor", self.namespace):
             assert (actor["spec"]["state"], actor["status"]["phase"]) == ("Paused", "Paused")
             snapshot = await self.kube.get("Snapshot", self.namespace, actor["status"]["snapshot"])
             assert snapshot["metadata"]["ownerReferences"][0]["uid"] == actor["metadata"]["uid"]
@@ -127,7 +127,7 @@ async def ruins(kube, namespace, tmp_path, monkeypatch):
     await ruins.create("WorkerPool", "counters", template={"spec": {"containers": containers}})
     yield ruins
     for kind in ("Pod", "Secret"):
-        for each in await listed(kube, kind, SYSTEM_NAMESPACE):
+        for each in await list_all(kube, kind, SYSTEM_NAMESPACE):
             await kube.delete(kind, SYSTEM_NAMESPACE, each["metadata"]["name"], grace=0)
 
 
@@ -241,7 +241,7 @@ async def test_the_key_is_put_back_but_not_in_a_dry_run(ruins):
 
     assert await ruins.keys() == dict.fromkeys(SECRETS, KEY) | {"unpin-replaced-key": OTHER_KEY}
     assert all(
-        "deletionTimestamp" in pod["metadata"] for pod in await listed(ruins.kube, "Pod", SYSTEM_NAMESPACE)
+        "deletionTimestamp" in pod["metadata"] for pod in await list_all(ruins.kube, "Pod", SYSTEM_NAMESPACE)
     )
     assert await ruins.ids() == {"alice": "uid-alice-1"}
 

@@ -4,7 +4,7 @@ import pytest
 
 from unpin.api import names
 from unpin.core.cluster.objects import Kind, parse
-from unpin.plugin.forecast import foresee
+from unpin.plugin.forecast import forecast_of
 
 READY = {"conditions": [{"type": "Ready", "status": "True"}]}
 
@@ -34,5 +34,5 @@ def test_a_control_plane_node_is_somewhere_to_go_only_if_it_is_named(taint, plac
     other = make(Kind.NODE, "other", spec={"taints": [{"key": taint}]}, status=READY)
     status = {"copies": [{"node": "target", "state": "Verified", "nodeUid": "target", "disk": "d"}]}
     snapshot = make(Kind.SNAPSHOT, "s", "default", spec={"actor": "a", "placeOn": place_on}, status=status)
-    result = foresee(target, [target, other], [agent("target"), agent("other")], [], [], [snapshot], 100)
+    result = forecast_of(target, [target, other], [agent("target"), agent("other")], [], [], [snapshot], 100)
     assert result.can_go is can_go

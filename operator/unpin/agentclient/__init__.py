@@ -1,4 +1,4 @@
-"""The operator's side of the agent protocol."""
+"""Implements the operator's side of the agent protocol."""
 
 from unpin.agentclient.client import AgentClient, AgentRefused, AgentUnreachable, Deposed
 

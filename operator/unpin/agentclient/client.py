@@ -1,4 +1,4 @@
-"""Watching and commanding agents over mutual TLS."""
+"""Reads agents' reports and sends them commands, over mutual TLS."""
 
 import ssl
 from collections.abc import Callable
@@ -36,7 +36,7 @@ class AgentClient:
         self._http: aiohttp.ClientSession | None = None
 
     async def watch(self, host: str, epoch: int, session: str | None, since: int | None) -> Report:
-        """The changes after `since`, at the first of them or, with none, after two seconds.
+        """Return an agent's changes after `since`, at the first of them or, with none, after two seconds.
 
         The report is whole, and comes at once, if the session differs or `since` is too old.
         """
@@ -48,6 +48,7 @@ class AgentClient:
         return await self._call("GET", host, wire.REPORT_PATH, params=query, timeout=timeout)
 
     async def send(self, host: str, envelope: Envelope) -> Report:
+        """Send a command, and return the report with which the agent answers."""
         return await self._call(
             "PUT", host, wire.COMMAND_PATH, json=envelope.to_json(), timeout=_SLOW_TIMEOUT
         )

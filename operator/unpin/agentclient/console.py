@@ -1,4 +1,4 @@
-"""The operator's calls to an agent's console."""
+"""Makes the operator's calls to an agent's console."""
 
 import asyncio
 import ssl
@@ -20,6 +20,7 @@ ANSWER_SECONDS = 5.0
 async def open_session(
     host: str, port: int, tls: ssl.SSLContext, opening: Opening
 ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+    """Open a WebSocket to an agent, for an actor's logs or a command in it."""
     url = URL.build(scheme="https", host=host, port=port, path=console.SESSION_PATH)
     async with aiohttp.ClientSession() as http:
         try:
@@ -33,6 +34,7 @@ async def open_session(
 
 
 async def health_of(host: str, port: int, tls: ssl.SSLContext) -> NodeHealth:
+    """Ask an agent for its node's health. If it does not answer, the result says why."""
     url = URL.build(scheme="https", host=host, port=port, path=console.CHECKUP_PATH)
     try:
         async with (

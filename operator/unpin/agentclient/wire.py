@@ -1,4 +1,4 @@
-"""How the agent protocol maps onto HTTP. A refusal's body is its cause, as plain text."""
+"""Defines how the agent protocol maps onto HTTP. A refusal's body is its cause, as plain text."""
 
 from http import HTTPStatus
 

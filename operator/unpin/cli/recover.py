@@ -45,7 +45,7 @@ def recover(
     from unpin.kube.errors import KubeError
     from unpin.recovery import install_key, run
     from unpin.recovery.cluster import RecoveryError
-    from unpin.recovery.survey import through_kubectl
+    from unpin.recovery.search import through_kubectl
 
     async def main() -> bool:
         key = install_key.parse(backup.read(1024)) if backup else None

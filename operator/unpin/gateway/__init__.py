@@ -1,1 +1,1 @@
-"""Wake on request: an HTTP proxy that holds a request until its actor runs. See docs/gateway.md."""
+"""The gateway is an HTTP proxy that holds a request until its actor runs. See docs/gateway.md."""

@@ -1,4 +1,4 @@
-"""Who may call an actor. A caller is known by its address alone."""
+"""Decides who may call an actor. A caller is known by its address alone."""
 
 import asyncio
 import time
@@ -19,19 +19,25 @@ type Caller = frozenset[str]  # the namespaces that an address may belong to: ne
 
 
 def stale_view() -> Refusal:
+    """Return the refusal that is given while the view of the cluster is too old to trust."""
     return Refusal(Outcome.UNAVAILABLE, "ViewStale", "The gateway has lost touch with the API server.")
 
 
 class Access:
+    """Checks callers against the view, and reads the API server before it refuses one."""
+
     def __init__(self, view: View, settings: Settings) -> None:
         self._view = view
         self._settings = settings
         self._lookups = 0
 
     async def admit(self, address: str, key: Key, deadline: float) -> Caller:
-        """Raises a Refusal, but never from a view that may only be lagging."""
+        """Return the caller if it may call the actor.
+
+        Otherwise raise a Refusal, but never from a view that may only be lagging.
+        """
         caller, _ = self._identify(address)
-        if self._view.fresh and not isinstance(self.judge(caller, key), Refusal):
+        if self._view.fresh and not isinstance(self.check(caller, key), Refusal):
             return caller
         if self._lookups >= MAX_LOOKUPS:
             raise Refusal(Outcome.OVERLOADED, "TooManyLookups", "Too many unknown callers or actors at once.")
@@ -44,7 +50,8 @@ class Access:
         finally:
             self._lookups -= 1
 
-    def judge(self, caller: Caller, key: Key) -> Actor | Refusal:
+    def check(self, caller: Caller, key: Key) -> Actor | Refusal:
+        """Return the actor if the view, as it is now, lets this caller use it. Otherwise return the refusal."""
         namespace, name = key
         actor = self._view.actors.objects.get(key)
         allowed = self._view.pools.objects.get((namespace, actor.pool)) if actor else None
@@ -68,16 +75,17 @@ class Access:
         return actor
 
     async def _look_up(self, address: str, key: Key) -> Caller:
+        """Bring the view up to date and check again. A new pod gets time for its address to be published."""
         await self._catch_up(key)
-        patience = time.monotonic() + self._settings.new_pod_patience
+        give_up_at = time.monotonic() + self._settings.new_pod_timeout
         while True:
             caller, certain = self._identify(address)
             if self._view.fresh:
-                verdict = self.judge(caller, key)
-                if not isinstance(verdict, Refusal):
+                result = self.check(caller, key)
+                if not isinstance(result, Refusal):
                     return caller
-                if certain or verdict.outcome is not Outcome.FORBIDDEN or time.monotonic() > patience:
-                    raise verdict
+                if certain or result.outcome is not Outcome.FORBIDDEN or time.monotonic() > give_up_at:
+                    raise result
             await asyncio.sleep(_LOOK_AGAIN_SECONDS)
 
     async def _catch_up(self, key: Key) -> None:
@@ -90,7 +98,10 @@ class Access:
             await asyncio.sleep(_LOOK_AGAIN_SECONDS)
 
     def _identify(self, address: str) -> tuple[Caller, bool]:
-        """The caller, and whether that is certain: a new pod may have taken the address of an old one."""
+        """Return the caller at an address, and whether that is certain.
+
+        It may not be, since a new pod may have taken the address of an old one.
+        """
         claims = self._view.pods_at(address)
         if any(pod.host_network for _, pod in claims):
             return frozenset(), True  # a node's address, which anything on the node can use

@@ -13,7 +13,7 @@ from unpin.gateway.objects import Actor
 from unpin.gateway.peer import Peer
 from unpin.gateway.refusal import Outcome, Refusal
 from unpin.gateway.settings import Settings
-from unpin.gateway.tally import Tally
+from unpin.gateway.tracker import RequestTracker
 from unpin.gateway.view import View
 from unpin.gateway.watch import Key
 
@@ -23,47 +23,53 @@ _LOOK_AGAIN_SECONDS = 1.0  # for what is no change to the actor: a pool, a worke
 
 
 class Dispatcher:
-    def __init__(self, view: View, tally: Tally, settings: Settings) -> None:
+    """Gives each admitted request a connection to its actor, and holds the request until it can."""
+
+    def __init__(self, view: View, tracker: RequestTracker, settings: Settings) -> None:
         self._view = view
-        self._tally = tally
+        self._tracker = tracker
         self._settings = settings
         self._access = Access(view, settings)
 
     async def connect(self, address: str, key: Key, cut: asyncio.Timeout, flight: ExitStack) -> Peer:
-        """The request counts as in flight until `flight` is closed. Raises a Refusal."""
+        """Return a connection to the actor once it serves, or raise a Refusal.
+
+        The request counts as in flight until `flight` is closed.
+        """
         deadline = time.monotonic() + self._settings.hold_timeout
         caller = await self._access.admit(address, key, deadline)
-        held_for, pause = "", _FIRST_RETRY_SECONDS
+        held_for, delay = "", _FIRST_RETRY_SECONDS
         with ExitStack() as hold:
             while True:
-                actor, failure = self._judge(caller, key), ""
+                actor, failure = self._checked_actor(caller, key), ""
                 if self._is_serving(key, actor):
                     try:
                         return await self._open(key, actor, cut, flight)
                     except OSError as error:
                         failure = error.strerror or "timed out"
-                    if actor != self._judge(caller, key):
+                    if actor != self._checked_actor(caller, key):
                         continue
-                if actor.hopeless and self._view.fresh:
+                if actor.needs_a_person and self._view.fresh:
                     raise self._refusal(Outcome.UNAVAILABLE, actor, failure)
                 if (left := deadline - time.monotonic()) <= 0:
                     raise self._refusal(Outcome.TIMED_OUT, actor, failure)
                 if held_for != actor.uid:
                     hold.close()
-                    if not self._tally.has_room(key, actor):
+                    if not self._tracker.has_room(key, actor):
                         raise self._refusal(Outcome.OVERLOADED, actor, failure)
-                    hold.enter_context(self._tally.holding(key, held_for := actor.uid))
+                    hold.enter_context(self._tracker.holding(key, held_for := actor.uid))
                 wait = _LOOK_AGAIN_SECONDS
                 if actor.route:
-                    wait, pause = pause, min(pause * 2, _LOOK_AGAIN_SECONDS)
-                await self._tally.wait_for_change(key, min(wait, left))
+                    wait, delay = delay, min(delay * 2, _LOOK_AGAIN_SECONDS)
+                await self._tracker.wait_for_change(key, min(wait, left))
 
-    def _judge(self, caller: Caller, key: Key) -> Actor:
-        if isinstance(verdict := self._access.judge(caller, key), Refusal):
-            raise verdict
-        return verdict
+    def _checked_actor(self, caller: Caller, key: Key) -> Actor:
+        if isinstance(result := self._access.check(caller, key), Refusal):
+            raise result
+        return result
 
     def _is_serving(self, key: Key, actor: Actor) -> bool:
+        """Tell whether a fresh view still shows this run of the actor serving at its worker's address."""
         now = self._view.actors.objects.get(key)
         return bool(
             actor.route
@@ -74,6 +80,7 @@ class Dispatcher:
         )
 
     async def _open(self, key: Key, actor: Actor, cut: asyncio.Timeout, flight: ExitStack) -> Peer:
+        """Connect to the actor, check that it still serves, and count the request as in flight."""
         assert actor.route
         async with asyncio.timeout(_CONNECT_SECONDS):
             peer = await Peer.connect(actor.route.host, actor.route.port)
@@ -81,7 +88,7 @@ class Dispatcher:
         if not self._is_serving(key, actor):
             peer.close()
             raise ConnectionAbortedError(0, "it stopped serving")
-        flight.enter_context(self._tally.passing(key, actor.uid, actor.route.run, cut))
+        flight.enter_context(self._tracker.in_flight(key, actor.uid, actor.route.run, cut))
         return peer
 
     def _refusal(self, outcome: Outcome, actor: Actor, failure: str) -> Refusal:

@@ -1,4 +1,4 @@
-"""What the gateway reads from a message's head, and the little that it changes there."""
+"""Reads the actor's name from a request's head, and makes the few changes to heads that a proxy must."""
 
 import re
 
@@ -16,6 +16,7 @@ _FRAMING = {b"content-length", b"transfer-encoding"}
 
 
 def actor_of(request: h11.Request) -> Key:
+    """Return the namespace and name that the Host header gives, or refuse a request that cannot be passed on."""
     headers = dict(request.headers)
     if headers.keys() >= _FRAMING:
         raise bad_request("A request cannot have both Content-Length and Transfer-Encoding.")
@@ -31,6 +32,7 @@ def bad_request(message: str) -> Refusal:
 
 
 def for_actor(request: h11.Request, address: str) -> h11.Request:
+    """Return the request's head as the actor gets it."""
     if upgrade := _upgrade(request):
         headers = _end_to_end(request) + upgrade
     else:
@@ -43,6 +45,7 @@ def for_actor(request: h11.Request, address: str) -> h11.Request:
 
 
 def for_caller(response: h11.Response, *, close: bool) -> h11.Response:
+    """Return the response's head as the caller gets it."""
     # An actor may pass on a refusal that it got itself. The caller must not take that for "nothing was done".
     ours = OUTCOME_HEADER.lower().encode()
     headers = [header for header in _end_to_end(response) if header[0].lower() != ours]
@@ -51,6 +54,7 @@ def for_caller(response: h11.Response, *, close: bool) -> h11.Response:
 
 
 def interim_for_caller(response: h11.InformationalResponse) -> h11.InformationalResponse:
+    """Return the head of a 1xx response as the caller gets it."""
     headers = _end_to_end(response) + _upgrade(response)
     return h11.InformationalResponse(
         status_code=response.status_code, reason=response.reason, headers=headers
@@ -63,6 +67,7 @@ def _connection_options(message: _Message) -> set[bytes]:
 
 
 def _end_to_end(message: _Message) -> list[tuple[bytes, bytes]]:
+    """Return the headers without those that apply to one connection only."""
     dropped = (_HOP_BY_HOP | _connection_options(message)) - _FRAMING - {b"host"}
     return [(name, value) for name, value in message.headers.raw_items() if name.lower() not in dropped]
 

@@ -1,4 +1,4 @@
-"""One replica of the gateway."""
+"""Runs one replica of the gateway."""
 
 import asyncio
 import resource
@@ -12,7 +12,7 @@ from unpin.api.names import GATEWAY_REPORT_PORT
 from unpin.gateway.proxy import Proxy
 from unpin.gateway.reporter import Reporter
 from unpin.gateway.settings import Settings
-from unpin.gateway.tally import Tally
+from unpin.gateway.tracker import RequestTracker
 from unpin.gateway.view import View
 from unpin.kube.client import Kube
 
@@ -20,15 +20,18 @@ _BACKLOG = 4096
 
 
 class Gateway:
+    """One replica: its proxy, its view of the cluster, its report to the operator, and its probes."""
+
     def __init__(self, kube: Kube, view: View, listener: socket.socket, settings: Settings) -> None:
         self.view = view
-        self.tally = Tally(view, settings)
-        self._proxy = Proxy(listener, view, self.tally, settings)
-        self._reporter = Reporter(kube, self.tally)
+        self.tracker = RequestTracker(view, settings)
+        self._proxy = Proxy(listener, view, self.tracker, settings)
+        self._reporter = Reporter(kube, self.tracker)
 
     async def serve(
         self, host: str | None, report_port: int, health_port: int, stopping: asyncio.Event
     ) -> None:
+        """Serve until `stopping` is set and the last request has ended."""
         application = web.Application()
         application.router.add_get("/healthz", _healthy)
         application.router.add_get("/readyz", self._ready)
@@ -54,7 +57,7 @@ class Gateway:
             # Until then, the operator could pause an actor without asking this replica.
             "waiting for the operator's first poll": not self._reporter.polled,
         }
-        if found := [fault for fault, holds in faults.items() if holds]:
+        if found := [fault for fault, applies in faults.items() if applies]:
             return web.Response(status=503, text="; ".join(found))
         return await _healthy(request)
 
@@ -64,6 +67,7 @@ async def _healthy(_: web.Request) -> web.Response:
 
 
 async def run(settings: Settings, port: int, health_port: int) -> None:
+    """Run a replica until SIGTERM or SIGINT."""
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)

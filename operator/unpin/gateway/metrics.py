@@ -1,4 +1,4 @@
-"""What the gateway counts. No label names an actor."""
+"""Defines the gateway's metrics. No label names an actor."""
 
 from prometheus_client import Counter, Gauge, Histogram
 

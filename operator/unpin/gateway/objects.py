@@ -1,7 +1,9 @@
-"""Actors, pools and pods, cut down to what routing needs."""
+"""Cuts actors, pools and pods down to what routing needs."""
 
 from dataclasses import dataclass
 from sys import intern
+
+import msgspec
 
 from unpin.api.actor import ActorPhase, PausedActor, WantedState
 from unpin.api.model import Json
@@ -10,7 +12,7 @@ from unpin.api.reasons import Reason
 
 @dataclass(frozen=True, slots=True)
 class Route:
-    """Where one run of an actor serves."""
+    """The worker and the address at which one run of an actor serves."""
 
     run: int
     worker: str
@@ -28,7 +30,7 @@ class Actor:
     running: int | None  # the run's number, in phase Running
     pausing: tuple[int, int] | None  # that and the pause attempt, in phase Pausing
     route: Route | None  # if it is Running and Ready
-    hopeless: bool  # only a person, or a disk's return, would make it run
+    needs_a_person: bool  # only a person, or a disk's return, would make it run
     reason: str
     message: str
 
@@ -39,6 +41,42 @@ class Pod:
     addresses: tuple[str, ...]
     host_network: bool
     terminating: bool
+
+
+class _Fields(msgspec.Struct, frozen=True, rename="camel"):
+    """A part of an object in the API, with only the fields that are read here."""
+
+
+class _PoolGateway(_Fields, frozen=True):
+    allow_from: frozenset[str] = frozenset()
+
+
+class _PoolSpec(_Fields, frozen=True):
+    gateway: _PoolGateway = _PoolGateway()
+
+
+class _PodMetadata(_Fields, frozen=True):
+    uid: str
+    deletion_timestamp: str | None = None
+
+
+class _PodSpec(_Fields, frozen=True):
+    host_network: bool = False
+
+
+class _PodIP(_Fields, frozen=True):
+    ip: str
+
+
+class _PodStatus(_Fields, frozen=True):
+    phase: str = ""
+    ips: tuple[_PodIP, ...] = msgspec.field(default=(), name="podIPs")
+
+
+class _PodBody(_Fields, frozen=True):
+    metadata: _PodMetadata
+    spec: _PodSpec
+    status: _PodStatus = _PodStatus()
 
 
 def parse_actor(body: Json) -> Actor:
@@ -61,7 +99,7 @@ def parse_actor(body: Json) -> Actor:
         running=running,
         pausing=(run.number, run.pause_attempt) if run and status.phase is ActorPhase.PAUSING else None,
         route=route,
-        hopeless=current and status.phase in (ActorPhase.FAILED, ActorPhase.LOST),
+        needs_a_person=current and status.phase in (ActorPhase.FAILED, ActorPhase.LOST),
         reason=intern("NoPort" if portless else status.reason("Ready") or Reason.STARTING.value),
         message=intern(
             "It runs, but its pool's template names no port."
@@ -72,18 +110,19 @@ def parse_actor(body: Json) -> Actor:
 
 
 def parse_pool(body: Json) -> frozenset[str]:
-    """The namespaces that may call, besides its own."""
-    return frozenset(body["spec"].get("gateway", {}).get("allowFrom", ()))
+    """Return the namespaces that may call the pool's actors, besides its own."""
+    return msgspec.convert(body["spec"], _PoolSpec).gateway.allow_from
 
 
 def parse_pod(body: Json) -> Pod | None:
-    status = body.get("status", {})
+    """Return what routing needs of a pod, or None if the pod has no address."""
+    pod = msgspec.convert(body, _PodBody)
     # A finished pod still shows its address, which another may have by now.
-    if not status.get("podIPs") or status.get("phase") in ("Succeeded", "Failed"):
+    if not pod.status.ips or pod.status.phase in ("Succeeded", "Failed"):
         return None
     return Pod(
-        uid=body["metadata"]["uid"],
-        addresses=tuple(each["ip"] for each in status["podIPs"]),
-        host_network=body["spec"].get("hostNetwork", False),
-        terminating="deletionTimestamp" in body["metadata"],
+        uid=pod.metadata.uid,
+        addresses=tuple(each.ip for each in pod.status.ips),
+        host_network=pod.spec.host_network,
+        terminating=pod.metadata.deletion_timestamp is not None,
     )

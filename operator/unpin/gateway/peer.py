@@ -1,4 +1,4 @@
-"""One end of an HTTP/1.1 connection.
+"""Reads and writes one end of an HTTP/1.1 connection.
 
 It works on a bare socket, for two things that a transport does not give: a held request's body stays in the
 kernel, and an answer can still be read after a write has failed.
@@ -28,6 +28,8 @@ class Broken(Exception):
 
 
 class Peer:
+    """The gateway's connection to a caller or to an actor."""
+
     def __init__(self, sock: socket.socket, our_role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
         self.http = h11.Connection(our_role, max_incomplete_event_size=MAX_HEAD_BYTES)
         self._socket = sock
@@ -64,7 +66,7 @@ class Peer:
             await self.write(data)
 
     async def read(self, size: int = _READ_BYTES) -> bytes:
-        """It can be cancelled without losing data, which `loop.sock_recv` cannot."""
+        """Read bytes from the socket. Unlike `loop.sock_recv`, this can be cancelled without losing data."""
         await asyncio.sleep(0)  # a fast sender must not keep the loop to itself
         with self._as_broken():
             while True:
@@ -78,7 +80,10 @@ class Peer:
             await self._loop.sock_sendall(self._socket, data)
 
     async def watch_for_hang_up(self) -> None:
-        """Never returns. What arrives meanwhile is kept for `receive`, and hides a hang-up if it is much."""
+        """Raise Broken when the other end closes the connection. This never returns.
+
+        What arrives meanwhile is kept for `receive`. If much arrives, a hang-up behind it is not seen.
+        """
         while (room := _READ_AHEAD_BYTES - len(self.http.trailing_data[0])) > 0:
             if not (data := await self.read(room)):
                 raise Broken(self, "the connection was closed")

@@ -1,4 +1,4 @@
-"""The callers' side: their connections, their requests one by one, and a shutdown that fails none."""
+"""Accepts callers' connections, serves their requests one by one, and shuts down without failing any."""
 
 import asyncio
 import ipaddress
@@ -14,7 +14,7 @@ from unpin.gateway.peer import Broken, Peer
 from unpin.gateway.refusal import Outcome, Refusal
 from unpin.gateway.relay import alongside, relay
 from unpin.gateway.settings import Settings
-from unpin.gateway.tally import Tally
+from unpin.gateway.tracker import RequestTracker
 from unpin.gateway.view import View
 
 log = structlog.get_logger(__name__)
@@ -25,12 +25,14 @@ _ACCEPT_WHILE_CLOSING_SECONDS = 30.0
 
 
 class Proxy:
-    def __init__(self, listener: socket.socket, view: View, tally: Tally, settings: Settings) -> None:
+    def __init__(
+        self, listener: socket.socket, view: View, tracker: RequestTracker, settings: Settings
+    ) -> None:
         self._closing = False
         self._listener = listener
-        self._tally = tally
+        self._tracker = tracker
         self._settings = settings
-        self._dispatcher = Dispatcher(view, tally, settings)
+        self._dispatcher = Dispatcher(view, tracker, settings)
         self._loop = asyncio.get_running_loop()
         self._connections: set[asyncio.Task[None]] = set()
         self._lingering: set[asyncio.Task[None]] = set()
@@ -40,14 +42,14 @@ class Proxy:
         listener.setblocking(False)
 
     async def serve(self, stopping: asyncio.Event) -> None:
-        """Returns some time after `stopping`, when the last request has ended."""
+        """Accept and serve connections. After `stopping` is set, return when the last request has ended."""
         self._listen()
         try:
             await stopping.wait()
             # From now on each answer ends its connection, so callers move on without racing against a close.
             self._closing = True
-            self._tally.close()
-            await self._until_callers_stay_away()
+            self._tracker.close()
+            await self._wait_for_no_new_connections()
             self._accept()
             self._stop_listening()
             for idle in self._idle:
@@ -60,8 +62,11 @@ class Proxy:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _until_callers_stay_away(self) -> None:
-        """Nodes take time to hear of the shutdown, and go on using this replica while no other is ready."""
+    async def _wait_for_no_new_connections(self) -> None:
+        """Wait until no connection has come for the shutdown delay, up to a limit.
+
+        Nodes take time to hear of the shutdown, and go on using this replica while no other is ready.
+        """
         self._accepted_at = self._loop.time()
         with suppress(TimeoutError):
             async with asyncio.timeout(_ACCEPT_WHILE_CLOSING_SECONDS):
@@ -83,7 +88,7 @@ class Proxy:
             while len(self._connections) < self._settings.max_connections:
                 sock, (host, *_) = self._listener.accept()
                 self._accepted_at = self._loop.time()
-                task = self._loop.create_task(self._converse(sock, _plain(host)))
+                task = self._loop.create_task(self._serve_connection(sock, _plain_address(host)))
                 self._connections.add(task)
                 task.add_done_callback(self._connections.discard)
         except BlockingIOError:
@@ -93,7 +98,7 @@ class Proxy:
         self._loop.remove_reader(self._listener)  # the rest wait in the kernel's queue
         self._loop.call_later(_ACCEPT_AGAIN_SECONDS, self._listen)
 
-    async def _converse(self, sock: socket.socket, address: str) -> None:
+    async def _serve_connection(self, sock: socket.socket, address: str) -> None:
         with sock:
             try:
                 caller = Peer(sock, h11.SERVER)
@@ -108,6 +113,7 @@ class Proxy:
                 log.exception("a connection ended with an unexpected error", caller=address)
 
     async def _serve_next(self, caller: Peer, address: str) -> Outcome | None:
+        """Serve the connection's next request, and return its outcome, or None if no request came."""
         request = None
         try:
             if not (request := await self._next_request(caller)):
@@ -137,9 +143,9 @@ class Proxy:
         return refusal.outcome
 
     async def _next_request(self, caller: Peer) -> h11.Request | None:
-        patience = self._settings.idle_connection_timeout if self._listening else _LAST_REQUEST_SECONDS
+        seconds = self._settings.idle_connection_timeout if self._listening else _LAST_REQUEST_SECONDS
         with suppress(TimeoutError):
-            async with asyncio.timeout(patience) as idle:
+            async with asyncio.timeout(seconds) as idle:
                 self._idle.add(idle)
                 try:
                     event = await caller.receive()
@@ -149,6 +155,7 @@ class Proxy:
         return None
 
     async def _pass_on(self, caller: Peer, address: str, request: h11.Request) -> None:
+        """Wait for the request's actor, and then relay the request and its answer."""
         key = headers.actor_of(request)
         try:
             async with asyncio.timeout(None) as cut:
@@ -156,7 +163,7 @@ class Proxy:
 
                     async def connect() -> Peer:
                         actor = await self._dispatcher.connect(address, key, cut, flight)
-                        flight.callback(self._let_go, actor)
+                        flight.callback(self._close_connection, actor)
                         return actor
 
                     actor = await alongside(connect(), caller.watch_for_hang_up())
@@ -166,7 +173,8 @@ class Proxy:
             message = f"The request was still open {seconds:g} s after its actor or this replica had to stop."
             raise Refusal(Outcome.CUT, "Cut", message) from None
 
-    def _let_go(self, actor: Peer) -> None:
+    def _close_connection(self, actor: Peer) -> None:
+        """Close the connection to an actor. After a whole answer, let the actor close it first."""
         if actor.http.their_state not in (h11.DONE, h11.MUST_CLOSE):
             actor.close()
             return
@@ -177,7 +185,7 @@ class Proxy:
         task.add_done_callback(lambda _: actor.close())
 
 
-def _plain(host: str) -> str:
-    """A listener for both families shows an IPv4 caller as ::ffff:ADDRESS."""
+def _plain_address(host: str) -> str:
+    """Return an address in its usual form. A listener for both families shows IPv4 as ::ffff:ADDRESS."""
     address = ipaddress.ip_address(host)
     return str(getattr(address, "ipv4_mapped", None) or address)

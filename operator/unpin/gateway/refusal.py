@@ -1,4 +1,4 @@
-"""The answers that the gateway gives in an actor's place."""
+"""Defines the answers that the gateway gives in an actor's place."""
 
 from enum import StrEnum
 from http import HTTPStatus
@@ -11,6 +11,8 @@ RETRY_AFTER_SECONDS = 5
 
 
 class Outcome(StrEnum):
+    """How a request ended, as the metrics and a refusal's header name it."""
+
     PASSED = "passed"  # whatever the actor's own status code
     ABANDONED = "abandoned"  # by the caller
     BAD_REQUEST = "bad_request"
@@ -39,6 +41,8 @@ _STATUS = {
 
 
 class Refusal(Exception):
+    """The gateway answers the request itself, with an error."""
+
     def __init__(self, outcome: Outcome, reason: str, message: str) -> None:
         super().__init__(f"{reason}: {message}")
         self.outcome = outcome
@@ -46,6 +50,7 @@ class Refusal(Exception):
         self.message = message
 
     def answer(self) -> tuple[h11.Response, bytes]:
+        """Return the head and the JSON body of the response."""
         status = _STATUS[self.outcome]
         fields = {"outcome": self.outcome, "reason": self.reason, "message": self.message}
         body = msgspec.json.encode(fields) + b"\n"

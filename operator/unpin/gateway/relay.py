@@ -15,7 +15,7 @@ _HALF_CLOSED_SECONDS = 30.0
 
 
 async def alongside[T](work: Coroutine[Any, Any, T], side: Coroutine[Any, Any, None]) -> T:
-    """The result of `work`. `side` runs for as long, and its failure ends both."""
+    """Run `work` and return its result. `side` runs for as long, and its failure ends both."""
     try:
         async with asyncio.TaskGroup() as group:
             task = group.create_task(side)
@@ -27,12 +27,14 @@ async def alongside[T](work: Coroutine[Any, Any, T], side: Coroutine[Any, Any, N
 
 
 async def relay(caller: Peer, actor: Peer, request: h11.Request, closing: Callable[[], bool]) -> None:
+    """Pass the request and its answer on. After an upgrade, pass bytes both ways until they end."""
     await actor.send(request)
     if await alongside(_download(caller, actor, closing), _upload(caller, actor)):
         await _tunnel(caller, actor)
 
 
 async def _upload(caller: Peer, actor: Peer) -> None:
+    """Pass the request's body to the actor, and then watch for the caller to hang up."""
     while caller.http.their_state is h11.SEND_BODY:
         event = await caller.receive()
         try:
@@ -43,7 +45,7 @@ async def _upload(caller: Peer, actor: Peer) -> None:
 
 
 async def _download(caller: Peer, actor: Peer, closing: Callable[[], bool]) -> bool:
-    """Returns whether the two have switched to another protocol."""
+    """Pass the answer to the caller, and return whether the two have switched to another protocol."""
     modern = caller.http.their_http_version == b"1.1"
     while True:
         match event := await actor.receive():
@@ -63,12 +65,12 @@ async def _download(caller: Peer, actor: Peer, closing: Callable[[], bool]) -> b
 
 async def _tunnel(caller: Peer, actor: Peer) -> None:
     with suppress(Broken, TimeoutError):
-        async with asyncio.timeout(None) as patience:
+        async with asyncio.timeout(None) as timeout:
 
             async def from_caller() -> None:
                 await _pump(caller, actor)
                 # An actor that ignores the end must not be kept awake by it.
-                patience.reschedule(asyncio.get_running_loop().time() + _HALF_CLOSED_SECONDS)
+                timeout.reschedule(asyncio.get_running_loop().time() + _HALF_CLOSED_SECONDS)
 
             await alongside(_pump(actor, caller), from_caller())
 

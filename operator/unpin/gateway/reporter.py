@@ -9,7 +9,7 @@ from aiohttp import web
 
 from unpin.api.gateway import REPORT_PATH, SEQUENCE_HEADER
 from unpin.api.names import SYSTEM_NAMESPACE
-from unpin.gateway.tally import Tally
+from unpin.gateway.tracker import RequestTracker
 from unpin.kube.client import Kube
 from unpin.kube.errors import KubeError
 from unpin.pki import GATEWAY_SECRET
@@ -23,10 +23,12 @@ _SECRET_POLL_SECONDS = 15.0
 
 
 class Reporter:
-    def __init__(self, kube: Kube, tally: Tally) -> None:
+    """Serves this replica's report, and keeps its certificate up to date."""
+
+    def __init__(self, kube: Kube, tracker: RequestTracker) -> None:
         self.polled = False
         self._kube = kube
-        self._tally = tally
+        self._tracker = tracker
         self._identity: GatewayIdentity | None = None
 
     async def serve(self, host: str | None, port: int) -> None:
@@ -42,7 +44,7 @@ class Reporter:
                 await asyncio.sleep(_SECRET_POLL_SECONDS)
                 await self._read_identity()
         finally:
-            self._tally.announce()  # so that the last report says that nothing is left
+            self._tracker.mark_report_changed()  # so that the last report says that nothing is left
             await runner.cleanup()
 
     def _context(self) -> ssl.SSLContext:
@@ -65,8 +67,8 @@ class Reporter:
             return web.Response(status=403, text="only the operator may read a gateway's report")
         self.polled = True
         if (after := request.query.get("after", "")).isdecimal():
-            await self._tally.wait_for_news(int(after), POLL_SECONDS)
+            await self._tracker.wait_for_new_report(int(after), POLL_SECONDS)
         return web.json_response(
-            text=self._tally.report().model_dump_json(by_alias=True, exclude_defaults=True),
-            headers={SEQUENCE_HEADER: str(self._tally.sequence)},
+            text=self._tracker.report().model_dump_json(by_alias=True, exclude_defaults=True),
+            headers={SEQUENCE_HEADER: str(self._tracker.sequence)},
         )

@@ -1,4 +1,4 @@
-"""The gateway's limits. Each is for one replica, and times are in seconds."""
+"""Defines the gateway's limits. Each is for one replica, and times are in seconds."""
 
 from dataclasses import dataclass
 
@@ -14,5 +14,5 @@ class Settings:
     max_connections: int = 16384
     shutdown_delay: float = 5.0  # with no new connection, before a replica that is stopping takes no more
     close_streams_after: float = CLOSE_STREAMS_AFTER
-    new_pod_patience: float = 10.0  # a pod can call before its kubelet has published its address
+    new_pod_timeout: float = 10.0  # a pod can call before its kubelet has published its address
     idle_connection_timeout: float = 900.0

@@ -1,4 +1,4 @@
-"""What a replica knows of the cluster."""
+"""Keeps a replica's view of the cluster's actors, pools and pods."""
 
 import asyncio
 from contextlib import suppress
@@ -26,6 +26,7 @@ class View:
 
     @property
     def fresh(self) -> bool:
+        """Tell whether all three kinds are recent enough to route by."""
         return self.actors.fresh and self.pools.fresh and self.pods.fresh
 
     async def run(self) -> None:
@@ -34,11 +35,14 @@ class View:
                 group.create_task(watch.run())
 
     def pods_at(self, address: str) -> list[tuple[str, Pod]]:
-        """The pods that claim an address, each with its namespace."""
+        """Return the pods that claim an address, each with its namespace."""
         return [(key[0], self.pods.objects[key]) for key in self._pods_at.get(address, ())]
 
     def leads_to_its_worker(self, namespace: str, route: Route) -> bool:
-        """A status field alone never sends a request anywhere, and a worker's address goes to other pods."""
+        """Tell whether a route's address belongs to the worker pod that the route names.
+
+        A status field alone never sends a request anywhere, and a worker's address is later given to other pods.
+        """
         worker = self.pods.objects.get((namespace, route.worker))
         if worker is None or worker.uid != route.worker_uid or worker.host_network:
             return False

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import aclosing
 
+import msgspec
 import structlog
 
 from unpin.api.model import Json
@@ -27,7 +28,10 @@ _LAST_RETRY_SECONDS = 2.0
 
 
 class Watch[T]:
-    """`parse` cuts an object down to what is kept of it, or to None to keep nothing."""
+    """Keeps all objects of one kind up to date.
+
+    `parse` cuts an object down to what is kept of it, or to None to keep nothing.
+    """
 
     def __init__(
         self, kube: Kube, kind: str, parse: Callable[[Json], T | None], round_seconds: int, trust_for: float
@@ -40,34 +44,35 @@ class Watch[T]:
         self._parse = parse
         self._round_seconds = round_seconds
         self._trust_for = trust_for
-        self._complete_at = -math.inf
+        self._up_to_date_at = -math.inf
         self._must_list = True
 
     @property
     def fresh(self) -> bool:
-        return time.monotonic() < self._complete_at + self._trust_for
+        """Tell whether the objects were up to date less than `trust_for` seconds ago."""
+        return time.monotonic() < self._up_to_date_at + self._trust_for
 
     async def run(self) -> None:
-        pause = 0.0
+        delay = 0.0
         while True:
             try:
                 await (self._list() if self._must_list else self._round())
-                pause = 0.0
+                delay = 0.0
             except (KubeError, TimeoutError) as error:
                 self._must_list |= isinstance(error, Expired)
-                if not pause:
+                if not delay:
                     log.warning("the watch broke", kind=self.kind, cause=str(error) or "no answer")
-                pause = min(pause * 2 or _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS)
-                await asyncio.sleep(pause)
+                delay = min(delay * 2 or _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS)
+                await asyncio.sleep(delay)
 
     async def _list(self) -> None:
         began, unlisted, version = time.monotonic(), set(self.objects), 0
         async for bodies, version in self._kube.pages(self.kind):  # noqa: B007
             for body in bodies:
-                unlisted.discard(self._take(body))
+                unlisted.discard(self._store(body))
         for key in unlisted:
-            self._put(key, None)
-        self.version, self._complete_at, self._must_list = version, began, False
+            self._set(key, None)
+        self.version, self._up_to_date_at, self._must_list = version, began, False
 
     async def _round(self) -> None:
         began = time.monotonic()
@@ -79,29 +84,30 @@ class Watch[T]:
         async with aclosing(self._kube.watch(self.kind, self.version, self._round_seconds)) as events:
             async for type_, body in events:
                 if type_ == "DELETED":
-                    self._put(_key(body), None)
+                    self._set(_key(body), None)
                 elif type_ != "BOOKMARK":
-                    self._take(body)
+                    self._store(body)
                 quiet &= type_ == "BOOKMARK"
                 self.version = int(body["metadata"]["resourceVersion"])
                 if self.version >= present:
-                    self._complete_at = began
+                    self._up_to_date_at = began
         length = (time.monotonic() - opened) / self._round_seconds
         if length < 0.9:
             raise KubeError("the API server ended the watch early")
         if quiet and length < 2:  # a server that has stalled may end a watch without catching up
-            self._complete_at = began
+            self._up_to_date_at = began
 
-    def _take(self, body: Json) -> Key:
+    def _store(self, body: Json) -> Key:
+        """Parse an object, keep the result, and return its key. An unreadable object counts as absent."""
         key = _key(body)
         try:
-            self._put(key, self._parse(body))
-        except (KeyError, TypeError, ValueError) as error:
+            self._set(key, self._parse(body))
+        except (KeyError, TypeError, ValueError, msgspec.ValidationError) as error:
             log.warning("cannot read an object", object="/".join((self.kind, *key)), cause=repr(error))
-            self._put(key, None)
+            self._set(key, None)
         return key
 
-    def _put(self, key: Key, new: T | None) -> None:
+    def _set(self, key: Key, new: T | None) -> None:
         old = self.objects.get(key)
         if new == old:
             return

@@ -1,4 +1,4 @@
-"""The certificates of the operator, the agents and the gateway, and the install key."""
+"""Makes and renews the install key, and the certificates of the operator, the agents and the gateway."""
 
 from unpin.pki.renewal import renew
 from unpin.pki.secrets import AGENT_SECRET, AUTHORITY_SECRET, GATEWAY_SECRET, SECRETS

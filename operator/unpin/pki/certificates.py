@@ -1,4 +1,4 @@
-"""Issuing certificates. Each names its authority, an id that lasts through every roll of the CA."""
+"""Issues certificates. Each names its authority, an id that lasts through every roll of the CA."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class KeyPair:
 
     @classmethod
     def load(cls, certificate_pem: bytes, key_pem: bytes) -> Self | None:
-        """None if either half is missing or damaged, or they do not belong together."""
+        """Read a pair. Return None if either half is missing or damaged, or they do not belong together."""
         try:
             certificate = x509.load_pem_x509_certificate(certificate_pem)
             key = serialization.load_pem_private_key(key_pem, password=None)
@@ -60,6 +60,7 @@ class KeyPair:
         return now - self.certificate.not_valid_before_utc - CLOCK_SKEW
 
     def lasts(self, now: datetime, margin: timedelta = timedelta()) -> bool:
+        """Tell whether the certificate is valid now, and stays so for `margin`."""
         return self.certificate.not_valid_before_utc <= now < self.certificate.not_valid_after_utc - margin
 
     def has_signed(self, other: "KeyPair") -> bool:
@@ -89,14 +90,16 @@ def authority_of(certificate: x509.Certificate) -> str:
 def issue_ca(authority: str, now: datetime) -> KeyPair:
     key = ec.generate_private_key(ec.SECP256R1())
     name = _name(authority, f"unpin CA {now:%Y-%m-%d %H:%M:%S}")
-    certificate = _draft(name, key, now, CA_LIFETIME, is_ca=True).issuer_name(name).sign(key, hashes.SHA256())
+    certificate = (
+        _unsigned(name, key, now, CA_LIFETIME, is_ca=True).issuer_name(name).sign(key, hashes.SHA256())
+    )
     return KeyPair(certificate, key)
 
 
 def issue_leaf(issuer: KeyPair, role: Role, now: datetime) -> KeyPair:
     key = ec.generate_private_key(ec.SECP256R1())
     certificate = (
-        _draft(_name(authority_of(issuer.certificate), role.name), key, now, LEAF_LIFETIME, is_ca=False)
+        _unsigned(_name(authority_of(issuer.certificate), role.name), key, now, LEAF_LIFETIME, is_ca=False)
         .issuer_name(issuer.certificate.subject)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer.key.public_key()), False)
         .add_extension(x509.SubjectAlternativeName([x509.DNSName(role.name)]), False)
@@ -115,7 +118,7 @@ def _name(authority: str, common_name: str) -> x509.Name:
     )
 
 
-def _draft(
+def _unsigned(
     name: x509.Name, key: ec.EllipticCurvePrivateKey, now: datetime, lifetime: timedelta, *, is_ca: bool
 ) -> x509.CertificateBuilder:
     usage = x509.KeyUsage(

@@ -1,7 +1,7 @@
-"""What the Secrets should hold now.
+"""Works out what the Secrets should contain now.
 
-The other Secrets follow from the authority's, which is written first, so the next call mends a crash
-between the writes. A new CA is trusted for `OVERLAP` before it signs, and an old one until it expires.
+The other Secrets follow from the authority's, which is written first, so the next call mends a crash between the
+writes. A new CA is trusted for `OVERLAP` before it signs, and an old one until it expires.
 """
 
 import os
@@ -30,11 +30,11 @@ type Data = Mapping[str, bytes]
 
 
 def renew(secrets: Mapping[str, Data], now: datetime) -> dict[str, dict[str, bytes]]:
-    """The wanted data of the Secrets, in the order to write them. It equals `secrets` if nothing is due."""
+    """Return the wanted data of the Secrets, in the order to write them. It equals `secrets` if nothing is due."""
     authority = secrets.get(keys.AUTHORITY_SECRET, {})
     agent = secrets.get(keys.AGENT_SECRET, {})
     gateway = secrets.get(keys.GATEWAY_SECRET, {})
-    issuer, successor = _roll(authority, (agent, gateway), now)
+    issuer, successor = _roll_ca(authority, (agent, gateway), now)
 
     trusted = [each for each in from_pem(authority.get(keys.TRUSTED, b"")) if now < each.not_valid_after_utc]
     trusted += [ca.certificate for ca in (issuer, successor) if ca and ca.certificate not in trusted]
@@ -53,8 +53,8 @@ def renew(secrets: Mapping[str, Data], now: datetime) -> dict[str, dict[str, byt
     }
 
 
-def _roll(authority: Data, others: tuple[Data, ...], now: datetime) -> tuple[KeyPair, KeyPair | None]:
-    """The CA that signs, and the one that is waiting to."""
+def _roll_ca(authority: Data, others: tuple[Data, ...], now: datetime) -> tuple[KeyPair, KeyPair | None]:
+    """Return the CA that signs now, and the one that is waiting to, if any."""
     issuer = _pair(authority, keys.ISSUER_CERTIFICATE, keys.ISSUER_KEY)
     successor = _pair(authority, keys.SUCCESSOR_CERTIFICATE, keys.SUCCESSOR_KEY)
     if successor and not successor.lasts(now):
@@ -73,6 +73,7 @@ def _roll(authority: Data, others: tuple[Data, ...], now: datetime) -> tuple[Key
 
 
 def _leaf(data: Data, issuer: KeyPair, role: Role, now: datetime) -> dict[str, bytes]:
+    """Return a role's certificate and key: the present ones, or new ones if they are due."""
     leaf = _pair(data, keys.CERTIFICATE, keys.KEY)
     if not (leaf and leaf.lasts(now, LEAF_MARGIN) and issuer.has_signed(leaf)):
         leaf = issue_leaf(issuer, role, now)

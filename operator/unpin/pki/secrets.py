@@ -1,4 +1,4 @@
-"""The Secrets and their keys. Agents and the gateway may read only their own."""
+"""Names the Secrets and their keys. Agents and the gateway may read only their own."""
 
 AUTHORITY_SECRET = "unpin-authority"
 AGENT_SECRET = "unpin-agent"

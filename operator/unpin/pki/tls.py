@@ -1,4 +1,4 @@
-"""TLS contexts, made from the Secrets' data."""
+"""Makes TLS contexts from the Secrets' data."""
 
 import os
 import ssl
@@ -15,21 +15,27 @@ from unpin.pki.certificates import OPERATOR, authority_of
 
 
 def operator_context(authority_data: Mapping[str, bytes]) -> ssl.SSLContext:
-    """For calling agents and the gateway. The same data gives the same context, so that connections are kept."""
+    """Return the context with which the operator calls agents and the gateway.
+
+    The same data gives the same context, so that connections are kept.
+    """
     return _context(ssl.PROTOCOL_TLS_CLIENT, *_material(authority_data))
 
 
 def listening_context(current: Callable[[], ssl.SSLContext]) -> ssl.SSLContext:
-    """A listener keeps its context for life, so this one hands each connection to the current one."""
+    """Return a context that hands each new connection to the `current` one.
 
-    def hand_over(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
+    A listener keeps its context for life, and would otherwise never use a renewed certificate.
+    """
+
+    def use_current(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
         connection.context = current()
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     context.verify_mode = ssl.CERT_REQUIRED
     context.num_tickets = 0  # a resumed session would skip the check against a renewed bundle
-    context.sni_callback = hand_over
+    context.sni_callback = use_current
     return context
 
 
@@ -70,7 +76,7 @@ class GatewayIdentity:
 
 
 def _is_operator(peer: Mapping[str, Any], authority: str) -> bool:
-    """Whether a verified peer certificate, as `ssl` gives it, is that of this install's operator."""
+    """Tell whether a verified peer certificate, as `ssl` gives it, is that of this install's operator."""
     subject = dict(attribute for part in peer.get("subject", ()) for attribute in part)
     return subject == {"commonName": OPERATOR.name, "organizationalUnitName": authority}
 
@@ -93,7 +99,10 @@ def _context(protocol: int, trusted: bytes, certificate: bytes, key: bytes) -> s
 
 @contextmanager
 def _as_path(content: bytes) -> Iterator[str]:
-    """`ssl` loads keys only from paths. A pipe keeps them off the disk, and needs no writable directory."""
+    """Yield a path from which `content` can be read once.
+
+    `ssl` loads keys only from paths. A pipe keeps them off the disk, and needs no writable directory.
+    """
     reading, writing = os.pipe()
     try:
         with open(writing, "wb") as pipe:

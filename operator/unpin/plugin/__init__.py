@@ -1,1 +1,1 @@
-"""`kubectl unpin`. It acts with the caller's own credentials and rights."""
+"""Implements `kubectl unpin`, which acts with the caller's own credentials and rights."""

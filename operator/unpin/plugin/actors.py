@@ -1,4 +1,4 @@
-"""`pause`, `resume` and `fork`."""
+"""Implements `pause`, `resume` and `fork`."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -27,14 +27,16 @@ _CANNOT_FORK = (
     Reason.DELETING,
 )
 _NEEDS_A_PERSON = (ActorPhase.FAILED, ActorPhase.LOST)
-UNHEARD = "the operator has not acted on it yet"
+NOT_ACTED_ON = "the operator has not acted on it yet"
 
 
 def explained(status: Status, condition: str) -> str:
+    """Return a condition's reason and message as one line."""
     return f"{status.reason(condition)}: {status.message(condition)}".rstrip(": ")
 
 
 def is_current(resource: PausedActor | Snapshot) -> bool:
+    """Tell whether the status reflects the latest change to the spec."""
     return resource.status.observed_generation >= resource.metadata.generation
 
 
@@ -43,7 +45,7 @@ async def pause(cluster: Cluster, actors: Sequence[str], timeout: float, wait: b
         return actor.status.reason("Paused") == Reason.CHECKPOINT_FAILED
 
     bodies = await _set_state(cluster, actors, WantedState.PAUSED, retry_if=has_failed_to_pause)
-    await _conclude(cluster, bodies, deadline_in(timeout), wait, as_json)
+    await _wait_and_print(cluster, bodies, deadline_in(timeout), wait, as_json)
 
 
 async def resume(
@@ -59,7 +61,7 @@ async def resume(
     bodies = await _set_state(
         cluster, actors, state, retry_if=lambda actor: retry and actor.status.phase in _NEEDS_A_PERSON
     )
-    await _conclude(cluster, bodies, deadline_in(timeout), wait, as_json)
+    await _wait_and_print(cluster, bodies, deadline_in(timeout), wait, as_json)
 
 
 async def fork(
@@ -76,7 +78,7 @@ async def fork(
     if existing and keep_as:
         raise Failure("--snapshot names a new snapshot, so the origin must be an actor")
     if existing:
-        made_by = (await _until_taken(cluster, existing, deadline)).status.origin
+        made_by = (await _wait_for_snapshot(cluster, existing, deadline)).status.origin
         if made_by is None:
             raise Failure(f"snapshot {existing} was adopted, and no actor can start from it")
         pool = made_by.pool
@@ -86,7 +88,7 @@ async def fork(
     for name in forks:  # a name that is taken must not cost a checkpoint
         await cluster.create(Kind.ACTOR, {"name": name}, spec, dry_run=True)
 
-    snapshot = existing or await _take(cluster, origin, keep_as, deadline)
+    snapshot = existing or await _make_snapshot(cluster, origin, keep_as, deadline)
     bodies: list[Json] = []
     try:
         for name in forks:
@@ -96,12 +98,12 @@ async def fork(
         raise Failure(f"{failure} (forks made: {made})") from None
     finally:
         if not (existing or keep_as):
-            await _hand_over(cluster, snapshot, bodies)
-    await _conclude(cluster, bodies, deadline, wait=True, as_json=as_json)
+            await _give_to_forks(cluster, snapshot, bodies)
+    await _wait_and_print(cluster, bodies, deadline, wait=True, as_json=as_json)
 
 
-async def _hand_over(cluster: Cluster, snapshot: str, forks: Sequence[Json]) -> None:
-    """So that the snapshot goes with the last of its forks, or now if there are none."""
+async def _give_to_forks(cluster: Cluster, snapshot: str, forks: Sequence[Json]) -> None:
+    """Make the forks own the snapshot, so that it goes with the last of them. With no forks, delete it now."""
     owner = {"apiVersion": names.API_VERSION, "kind": Kind.ACTOR}
     owners = [owner | {key: body["metadata"][key] for key in ("name", "uid")} for body in forks]
     try:
@@ -113,26 +115,27 @@ async def _hand_over(cluster: Cluster, snapshot: str, forks: Sequence[Json]) -> 
         warn(f"warning: snapshot {snapshot} stays until it is deleted: {failure}")
 
 
-async def _take(cluster: Cluster, actor: str, keep_as: str | None, deadline: float) -> str:
+async def _make_snapshot(cluster: Cluster, actor: str, keep_as: str | None, deadline: float) -> str:
+    """Create a Snapshot of the actor, wait until it is ready, and return its name."""
     metadata = {"name": keep_as} if keep_as else {"generateName": f"{actor}-fork-"}
     name: str = (await cluster.create(Kind.SNAPSHOT, metadata, {"actor": actor}))["metadata"]["name"]
     try:
-        await _until_taken(cluster, name, deadline)
+        await _wait_for_snapshot(cluster, name, deadline)
     except BaseException:  # or it would be taken later, for nobody
-        await _hand_over(cluster, name, forks=())
+        await _give_to_forks(cluster, name, forks=())
         raise
     return name
 
 
-async def _until_taken(cluster: Cluster, name: str, deadline: float) -> Snapshot:
+async def _wait_for_snapshot(cluster: Cluster, name: str, deadline: float) -> Snapshot:
     async def look(progress: Progress) -> Snapshot | None:
         snapshot = await cluster.get(Snapshot, name)
         if snapshot.status.holds("Ready"):
             return snapshot
-        news = f"snapshot {name}: {explained(snapshot.status, 'Ready') or UNHEARD}"
+        text = f"snapshot {name}: {explained(snapshot.status, 'Ready') or NOT_ACTED_ON}"
         if snapshot.status.reason("Ready") in _CANNOT_FORK:
-            raise Failure(news)
-        progress.show(news)
+            raise Failure(text)
+        progress.show(text)
         return None
 
     return await wait_until(look, deadline, timed_out="timed out, and no fork was made")
@@ -141,6 +144,7 @@ async def _until_taken(cluster: Cluster, name: str, deadline: float) -> Snapshot
 async def _set_state(
     cluster: Cluster, actors: Sequence[str], state: WantedState, retry_if: Callable[[PausedActor], bool]
 ) -> list[Json]:
+    """Set each actor's spec.state, and return the patched objects. `retry_if` picks those to retry too."""
     # All are read first, so that a mistyped name changes nothing.
     bodies = []
     for actor in [await cluster.get(PausedActor, name) for name in dict.fromkeys(actors)]:
@@ -158,17 +162,17 @@ async def _set_state(
     return bodies
 
 
-async def _conclude(
+async def _wait_and_print(
     cluster: Cluster, bodies: Sequence[Json], deadline: float, wait: bool, as_json: bool
 ) -> None:
-    """One actor's failure does not hide how the others fared."""
+    """Print each actor's outcome, after waiting for it if asked. One's failure does not hide the others."""
     results, failures = [], []
     for body in bodies:
         actor = parsed(PausedActor, body)
         outcome = f"set to {actor.spec.state}"
         if wait and actor.spec.state is not WantedState.AUTO:
             try:
-                body, outcome = await _until_settled(cluster, actor, deadline)
+                body, outcome = await _wait_for_state(cluster, actor, deadline)
             except Failure as failure:
                 failures.append(str(failure))
                 continue
@@ -183,7 +187,8 @@ async def _conclude(
         raise Failure(failures[-1])
 
 
-async def _until_settled(cluster: Cluster, asked: PausedActor, deadline: float) -> tuple[Json, str]:
+async def _wait_for_state(cluster: Cluster, asked: PausedActor, deadline: float) -> tuple[Json, str]:
+    """Wait until the actor is in the state that was asked for, and return it with the outcome in words."""
     name, pausing = asked.metadata.name, asked.spec.state is WantedState.PAUSED
 
     async def look(progress: Progress) -> tuple[Json, str] | None:
@@ -194,13 +199,13 @@ async def _until_settled(cluster: Cluster, asked: PausedActor, deadline: float) 
                 f"{name}: someone else has changed it meanwhile, and its state is {actor.spec.state}"
             )
         if not is_current(actor):
-            progress.show(f"{name}: {UNHEARD}")
+            progress.show(f"{name}: {NOT_ACTED_ON}")
             return None
         if outcome := _paused(actor) if pausing else _running(actor):
             return body, outcome
-        news = explained(actor.status, "Ready")
-        percent = re.search(r": (\d+)% of", news)
-        progress.show(f"{name}: {news}", min(1, int(percent[1]) / 100) if percent else None)
+        text = explained(actor.status, "Ready")
+        percent = re.search(r": (\d+)% of", text)
+        progress.show(f"{name}: {text}", min(1, int(percent[1]) / 100) if percent else None)
         return None
 
     body, outcome = await wait_until(look, deadline)
@@ -210,6 +215,7 @@ async def _until_settled(cluster: Cluster, asked: PausedActor, deadline: float) 
 
 
 def _paused(actor: PausedActor) -> str:
+    """Describe the outcome of a pause, or return "" while it is under way. Raise if it has failed."""
     name, status = actor.metadata.name, actor.status
     if status.holds("Paused"):
         return f"paused, in snapshot {status.snapshot}" if status.snapshot else "paused, with no state yet"
@@ -223,6 +229,7 @@ def _paused(actor: PausedActor) -> str:
 
 
 def _running(actor: PausedActor) -> str:
+    """Describe the outcome of a resume, or return "" while it is under way. Raise if it cannot succeed."""
     name, status = actor.metadata.name, actor.status
     if status.holds("Ready"):
         return f"running in worker {status.worker} on node {status.node}"

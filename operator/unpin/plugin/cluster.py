@@ -1,4 +1,8 @@
-"""The API server, as the caller may see it."""
+"""Calls the API server with the caller's rights, through `kubectl proxy`.
+
+It uses aiohttp directly. Importing kubernetes-asyncio would add 76 MiB and 1.8 s of CPU time to a command whose
+own imports take 50 MiB and 0.8 s.
+"""
 
 import asyncio
 import json
@@ -44,6 +48,7 @@ class Cluster:
     namespace: str  # "" is all of them
 
     async def call(self, method: str, path: str, body: Json | None = None, **options: Any) -> Json:
+        """Make one request, and return its JSON answer. Any other outcome raises a Failure."""
         type_ = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Content-Type": type_, "Accept": "application/json"} | options.pop("headers", {})
         try:
@@ -112,8 +117,8 @@ def parsed[T: Object](type_: type[T], body: Json) -> T:
         ) from None
 
 
-async def unless[T](reading: Awaitable[T], *statuses: HTTPStatus) -> T | None:
-    """None if the API server answers with one of these."""
+async def none_if[T](reading: Awaitable[T], *statuses: HTTPStatus) -> T | None:
+    """Return the result of `reading`, or None if the API server answers with one of these statuses."""
     try:
         return await reading
     except Refusal as refusal:
@@ -123,7 +128,8 @@ async def unless[T](reading: Awaitable[T], *statuses: HTTPStatus) -> T | None:
 
 
 async def if_visible[T](reading: Awaitable[T]) -> T | None:
-    return await unless(reading, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
+    """Return the result of `reading`, or None if the object is missing or the caller may not read it."""
+    return await none_if(reading, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
 
 
 async def wait_until[T](
@@ -131,8 +137,11 @@ async def wait_until[T](
     deadline: float,
     timed_out: str = "timed out, and the request stands",
 ) -> T:
-    """The first result of `look`. It shows what is awaited, and raises if that is hopeless."""
-    pause, clock = 0.05, asyncio.get_running_loop().time
+    """Call `look` until it returns a result, and return that.
+
+    `look` shows what is awaited, and raises if waiting cannot help.
+    """
+    delay, clock = 0.05, asyncio.get_running_loop().time
     with Progress() as progress:
         while True:
             try:
@@ -142,8 +151,8 @@ async def wait_until[T](
                 progress.show(str(error))
             if clock() >= deadline:
                 raise Failure(f"{timed_out}. Last seen: {progress.last}")
-            pause = min(pause * 1.2, 1.0)
-            await asyncio.sleep(min(pause, deadline - clock()))
+            delay = min(delay * 1.2, 1.0)
+            await asyncio.sleep(min(delay, deadline - clock()))
 
 
 def deadline_in(seconds: float) -> float:

@@ -1,4 +1,4 @@
-"""`logs` and `exec`, through the operator's console. See unpin.api.console."""
+"""Implements `logs` and `exec`, through the operator's console. See unpin.api.console."""
 
 import asyncio
 import secrets
@@ -36,6 +36,7 @@ async def execute(cluster: Cluster, actor: str, command: Sequence[str], stdin: b
 
 
 async def check_up(cluster: Cluster) -> Checkup:
+    """Ask the operator for the state of the certificates and of each node."""
     headers = await _ticket(cluster, names.SYSTEM_NAMESPACE, Ticket(checkup=True))
     return Checkup.model_validate(await cluster.call("GET", _PROXY + console.CHECKUP_PATH, headers=headers))
 
@@ -48,6 +49,7 @@ async def _worker_of(cluster: Cluster, name: str) -> str:
 
 
 async def _ticket(cluster: Cluster, namespace: str, ticket: Ticket) -> dict[str, str]:
+    """Create a ConsoleTicket, which proves the caller's rights, and return the header that presents it."""
     secret = secrets.token_hex(32)
     metadata = {"namespace": namespace, "name": console.ticket_name(secret)}
     try:
@@ -59,6 +61,7 @@ async def _ticket(cluster: Cluster, namespace: str, ticket: Ticket) -> dict[str,
 
 
 async def _session(cluster: Cluster, session: Session) -> int:
+    """Run one console session to its end, and return its exit status."""
     headers = await _ticket(cluster, cluster.namespace, Ticket(session=session))
     try:
         async with asyncio.timeout(ANSWER_SECONDS):
@@ -68,13 +71,14 @@ async def _session(cluster: Cluster, session: Session) -> int:
         cause = HTTPStatus(getattr(error, "status", 0)).phrase if refused else str(error) or "timed out"
         raise Failure(f"cannot reach the operator's console ({cause}). See: kubectl unpin doctor") from None
     async with socket:
-        end = await _converse(socket, session.exec)
+        end = await _exchange(socket, session.exec)
     if end.error:
         raise Failure(end.error)
     return end.status
 
 
-async def _converse(socket: aiohttp.ClientWebSocketResponse, command: Exec | None) -> End:
+async def _exchange(socket: aiohttp.ClientWebSocketResponse, command: Exec | None) -> End:
+    """Pass input and output over the socket until the session ends."""
     tty = bool(command and command.tty)
     sinks = {Channel.STDOUT: terminal.Sink(1, raw=tty), Channel.STDERR: terminal.Sink(2, raw=tty)}
     with ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""`doctor`: the install, certificates, and CRIU on each node."""
+"""Implements `doctor`, which checks the install, the certificates, and CRIU on each node."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import UTC, datetime, timedelta
@@ -51,11 +51,11 @@ async def doctor(cluster: Cluster, as_json: bool) -> None:
         except Unreachable:
             raise
         except Failure as failure:
-            findings.append(_setback(name, failure))
+            findings.append(_failed_check(name, failure))
     try:
         findings += [finding async for finding in _through_the_operator(cluster)]
     except Failure as failure:
-        findings.append(_setback("console, certificates and nodes", failure))
+        findings.append(_failed_check("console, certificates and nodes", failure))
 
     if as_json:
         say_json({"checks": [finding._asdict() for finding in findings]})
@@ -66,7 +66,7 @@ async def doctor(cluster: Cluster, as_json: bool) -> None:
             raise Failure(f"{counted(count, 'check')} {words}")
 
 
-def _setback(check: str, failure: Failure) -> Finding:
+def _failed_check(check: str, failure: Failure) -> Finding:
     forbidden = isinstance(failure, Refusal) and failure.status == HTTPStatus.FORBIDDEN
     return Finding(check, Result.UNKNOWN if forbidden else Result.FAILED, str(failure))
 

@@ -1,4 +1,4 @@
-"""`drain` and `undrain`. They touch only unpin's pods: the rest of a node is `kubectl drain`'s."""
+"""Implements `drain` and `undrain`. They touch only unpin's pods, and leave the rest to `kubectl drain`."""
 
 import time
 from collections.abc import Sequence
@@ -12,8 +12,8 @@ from unpin.api.pool import Drain, DrainPhase, WorkerPool
 from unpin.core.cluster.objects import Kind, Node, Pod, Role
 from unpin.core.conditions import counted, listed, sized
 from unpin.kube.paths import object_path
-from unpin.plugin.actors import UNHEARD
-from unpin.plugin.cluster import FIELD_MANAGER, Cluster, deadline_in, parsed, unless, wait_until
+from unpin.plugin.actors import NOT_ACTED_ON
+from unpin.plugin.cluster import FIELD_MANAGER, Cluster, deadline_in, none_if, parsed, wait_until
 from unpin.plugin.copies import why_leaving
 from unpin.plugin.errors import Failure, Refusal
 from unpin.plugin.output import Progress, say, say_json
@@ -23,16 +23,16 @@ _HELD_SECONDS = 3.0
 
 
 async def find_target(cluster: Cluster, target: str) -> Node | Pod:
-    """A bare name is a node, or else a worker."""
+    """Read the node or worker that an argument names. A bare name is a node, or else a worker."""
     kind, _, name = target.rpartition("/")
     if kind in ("node", "nodes", "no"):
         return await cluster.get(Node, name)
     if kind not in ("", "worker", "workers", "pod", "pods", "po"):
         raise Failure(f"cannot drain a {kind}: give NODE, node/NAME or worker/NAME")
     hidden = (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN)
-    if not kind and (node := await unless(cluster.get(Node, name), *hidden)):
+    if not kind and (node := await none_if(cluster.get(Node, name), *hidden)):
         return node
-    pod = await unless(cluster.get(Pod, name), *(() if kind else hidden))
+    pod = await none_if(cluster.get(Pod, name), *(() if kind else hidden))
     if pod is None:
         raise Failure(f"you can see no node {name}, and no such worker in namespace {cluster.namespace}")
     if pod.role is not Role.WORKER:
@@ -46,7 +46,7 @@ async def pods_on(cluster: Cluster, node: str) -> list[Pod]:
 
 async def drain(cluster: Cluster, target: str, timeout: float, as_json: bool) -> None:
     found = await find_target(cluster, target)
-    meter = _Meter(_label(found))
+    meter = _DrainMeter(_label(found))
     if isinstance(found, Node):
         await pods_on(cluster, found.metadata.name)  # a caller who could not follow it must not begin it
         if not found.cordoned:
@@ -57,7 +57,7 @@ async def drain(cluster: Cluster, target: str, timeout: float, as_json: bool) ->
         await wait_until(
             lambda progress: _drain_worker(cluster, found, meter, progress), deadline_in(timeout)
         )
-    _conclude(found, "drained", as_json)
+    _print_outcome(found, "drained", as_json)
 
 
 async def undrain(cluster: Cluster, target: str, timeout: float, as_json: bool) -> None:
@@ -86,17 +86,19 @@ async def undrain(cluster: Cluster, target: str, timeout: float, as_json: bool) 
         return None if drains else True
 
     await wait_until(look, deadline_in(timeout))
-    _conclude(found, "undrained", as_json)
+    _print_outcome(found, "undrained", as_json)
 
 
 @dataclass
-class _Meter:
+class _DrainMeter:
+    """Shows how far a drain has come."""
+
     label: str
     most: tuple[int, ...] = (0, 0, 0)
     held_since: float | None = None
 
     def show(self, progress: Progress, drains: Sequence[Drain], otherwise: str) -> None:
-        """Raises if the drain is held."""
+        """Show what is left to move, or `otherwise` if nothing is. Raise if the drain is held."""
         if not (obstacle := next((drain.message for drain in drains if drain.message), "")):
             self.held_since = None
         elif self.held_since is None:
@@ -110,13 +112,16 @@ class _Meter:
         )
         self.most = tuple(map(max, self.most, left))
         shares = [1 - now / most for now, most in zip(left, self.most, strict=True) if most]
-        news = f"{counted(actors, 'actor')} and {counted(snapshots, 'only copy')} ({sized(size)}) left"
-        progress.show(f"{self.label}: {news if any(left) else otherwise}", sum(shares) / max(len(shares), 1))
+        text = f"{counted(actors, 'actor')} and {counted(snapshots, 'only copy')} ({sized(size)}) left"
+        progress.show(f"{self.label}: {text if any(left) else otherwise}", sum(shares) / max(len(shares), 1))
 
 
-async def _drain_node(cluster: Cluster, node: Node, meter: _Meter, progress: Progress) -> bool | None:
-    """The guard's eviction moves the actors, with no deadline. A worker's would set one, so only empty workers
-    are evicted, for their pools to start them elsewhere."""
+async def _drain_node(cluster: Cluster, node: Node, meter: _DrainMeter, progress: Progress) -> bool | None:
+    """Evict the node's guards and empty workers, and return True once the node is drained.
+
+    The guard's eviction moves the actors, with no deadline. A worker's would set one, so only empty workers are
+    evicted, for their pools to start them elsewhere.
+    """
     name = node.metadata.name
     if not (await cluster.get(Node, name)).cordoned:
         raise Failure(f"node {name} has been uncordoned meanwhile")
@@ -140,14 +145,15 @@ async def _drain_node(cluster: Cluster, node: Node, meter: _Meter, progress: Pro
     return None
 
 
-async def _drain_worker(cluster: Cluster, worker: Pod, meter: _Meter, progress: Progress) -> bool | None:
-    now = await unless(cluster.get(Pod, worker.metadata.name), HTTPStatus.NOT_FOUND)
+async def _drain_worker(cluster: Cluster, worker: Pod, meter: _DrainMeter, progress: Progress) -> bool | None:
+    """Show the progress of a worker's drain, and return True once it is drained or gone."""
+    now = await none_if(cluster.get(Pod, worker.metadata.name), HTTPStatus.NOT_FOUND)
     if now and not now.drain_requested:
         raise Failure(f"worker {worker.metadata.name} has been undrained meanwhile")
     drains = await _drains_of(cluster, worker)
     if now is None or any(drain.phase is DrainPhase.DRAINED for drain in drains):
         return True
-    meter.show(progress, drains, UNHEARD)
+    meter.show(progress, drains, NOT_ACTED_ON)
     return None
 
 
@@ -163,7 +169,7 @@ async def _drains_of(cluster: Cluster, target: Node | Pod) -> list[Drain]:
 
 
 async def _evict(cluster: Cluster, pod: Pod) -> str:
-    """Why not yet, if a disruption budget says no."""
+    """Evict a pod. Return why not, if a disruption budget refuses for now, and otherwise ""."""
     metadata = pod.metadata
     eviction = {
         "apiVersion": "policy/v1",
@@ -184,7 +190,10 @@ async def _evict(cluster: Cluster, pod: Pod) -> str:
 
 
 def _cordoners(node: Json) -> list[str]:
-    """The API server records who set the field. An annotation would outlive our cordon, and claim the next."""
+    """Return who has cordoned the node, from the API server's record of who set the field.
+
+    An annotation would outlive our cordon, and claim the next.
+    """
     entries = node["metadata"].get("managedFields", ())
     return [
         e.get("manager", "") for e in entries if "f:unschedulable" in e.get("fieldsV1", {}).get("f:spec", {})
@@ -199,7 +208,7 @@ def _label(target: Node | Pod) -> str:
     return f"{'node' if isinstance(target, Node) else 'worker'}/{target.metadata.name}"
 
 
-def _conclude(target: Node | Pod, outcome: str, as_json: bool) -> None:
+def _print_outcome(target: Node | Pod, outcome: str, as_json: bool) -> None:
     if as_json:
         say_json({"target": _label(target), "outcome": outcome})
     else:

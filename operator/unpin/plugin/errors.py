@@ -1,12 +1,12 @@
-"""How a command fails."""
+"""Defines the errors with which a command fails."""
 
 
 class Failure(Exception):
-    """Its text is the one line that the user sees."""
+    """A command has failed. The text is the one line that the user sees."""
 
 
 class Refusal(Failure):
-    """The API server's answer."""
+    """The API server has answered with an error status."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)

@@ -1,4 +1,4 @@
-"""`drain --dry-run`: can this go, what would move, and how long would it take?"""
+"""Implements `drain --dry-run`: whether the target can go, what would move, and how long that would take."""
 
 import math
 from collections import Counter
@@ -45,7 +45,7 @@ class Forecast(Model):
 async def forecast(cluster: Cluster, target: str, mib_per_second: float, as_json: bool) -> None:
     found = await find_target(cluster, target)
     scope = "" if isinstance(found, Node) else cluster.namespace
-    result = foresee(
+    result = forecast_of(
         found,
         await cluster.list(Node) if isinstance(found, Node) else [],
         await cluster.list(Pod, scope, labelSelector=names.ROLE_LABEL),
@@ -63,7 +63,7 @@ async def forecast(cluster: Cluster, target: str, mib_per_second: float, as_json
         raise Failure(f"{name} cannot go yet: {result.obstacles[0]}")
 
 
-def foresee(
+def forecast_of(
     target: Node | Pod,
     nodes: Sequence[Node],
     pods: Sequence[Pod],
@@ -72,6 +72,7 @@ def foresee(
     snapshots: Sequence[Snapshot],
     mib_per_second: float,
 ) -> Forecast:
+    """Work out from the objects' statuses what a drain of the target would do."""
     name, is_node = target.metadata.name, isinstance(target, Node)
     running = [actor for actor in actors if (actor.status.node if is_node else actor.status.worker) == name]
     sizes = {(each.metadata.namespace, each.metadata.name): size_of(each) for each in snapshots}
@@ -86,17 +87,17 @@ def foresee(
         others = {node.metadata.name for node in nodes if node.ready and not why_leaving(node)} & agents - {
             name
         }
-        stranded = [
+        only_copies = [
             s for s in snapshots if name in holders(s) and not is_stored(s) and not verified_on(s) & others
         ]
-        moves += [_snapshot_move(snapshot) for snapshot in stranded]
+        moves += [_snapshot_move(snapshot) for snapshot in only_copies]
         if moves and not (target.ready and name in agents):
             obstacles.append("Its agent is not running, so nothing can leave it. Bring the node back.")
         with_store = {_key(pool) for pool in pools if pool.spec.durability.object_store}
-        origins = set(map(_origin_of, stranded))
-        homeless = (origins | {_pool_of(actor) for actor in running}) - with_store
-        takers = [node for node in nodes if node.metadata.name in others]
-        if any(not _has_taker(pool, takers, pods, stranded) for pool in homeless):
+        origins = set(map(_origin_of, only_copies))
+        without_store = (origins | {_pool_of(actor) for actor in running}) - with_store
+        destinations = [node for node in nodes if node.metadata.name in others]
+        if any(not _has_destination(pool, destinations, pods, only_copies) for pool in without_store):
             obstacles.append("No other node can take a copy. Add or uncordon a node.")
 
     # An actor's state is written to disk first, and then sent.
@@ -114,14 +115,17 @@ def foresee(
     )
 
 
-def _has_taker(
-    pool: tuple[str, str], nodes: Sequence[Node], pods: Sequence[Pod], stranded: Sequence[Snapshot]
+def _has_destination(
+    pool: tuple[str, str], nodes: Sequence[Node], pods: Sequence[Pod], only_copies: Sequence[Snapshot]
 ) -> bool:
-    """A control-plane node takes a copy only where the pool has a worker, or a Snapshot names it."""
-    invited = {pod.node for pod in pods if pod.role is Role.WORKER and pod.pool[1:] == pool and not pod.going}
-    if named := [set(snapshot.spec.place_on) for snapshot in stranded if _origin_of(snapshot) == pool]:
-        invited |= set.intersection(*named)
-    return any(not is_control_plane(node) or node.metadata.name in invited for node in nodes)
+    """Tell whether any of these nodes can take a copy of the pool's snapshots.
+
+    A control-plane node takes one only where the pool has a worker, or a Snapshot names it.
+    """
+    allowed = {pod.node for pod in pods if pod.role is Role.WORKER and pod.pool[1:] == pool and not pod.going}
+    if named := [set(snapshot.spec.place_on) for snapshot in only_copies if _origin_of(snapshot) == pool]:
+        allowed |= set.intersection(*named)
+    return any(not is_control_plane(node) or node.metadata.name in allowed for node in nodes)
 
 
 def _origin_of(snapshot: Snapshot) -> tuple[str, str]:
@@ -162,12 +166,15 @@ def _shortages(
     actors: Sequence[PausedActor],
     moving: Sequence[PausedActor],
 ) -> list[str]:
-    """These hold no drain: an actor that finds no slot waits, paused."""
+    """Return a warning for each pool that lacks the slots for the actors that would move.
+
+    A shortage does not stop a drain: an actor that finds no slot waits, paused.
+    """
     taken = Counter(actor.status.run.worker_uid for actor in actors if actor.status.run)
     needed, warnings = Counter(map(_pool_of, moving)), []
     is_node = isinstance(target, Node)
     # The pool's figure already leaves out what is leaving.
-    barred = bool(why_leaving(target)) if isinstance(target, Node) else target.drain_requested
+    already_leaving = bool(why_leaving(target)) if isinstance(target, Node) else target.drain_requested
     going = [
         pod
         for pod in pods
@@ -175,7 +182,11 @@ def _shortages(
     ]
     for pool in pools:
         own = [pod for pod in going if pod.pool[1:] == _key(pool) and pod.ready and not pod.drain_requested]
-        lost = 0 if barred else sum(pool.spec.actors_per_worker - taken[pod.metadata.uid] for pod in own)
+        lost = (
+            0
+            if already_leaving
+            else sum(pool.spec.actors_per_worker - taken[pod.metadata.uid] for pod in own)
+        )
         free = max(0, pool.status.free_slots - lost)
         if (short := needed[_key(pool)] - free) > 0:
             until = "its workers have started on other nodes" if is_node else "a slot is free"

@@ -1,4 +1,4 @@
-"""kubectl does the logging in, so that every kubeconfig works just as it does there."""
+"""Runs kubectl, which does the logging in, so that every kubeconfig works just as it does there."""
 
 import subprocess
 import sys
@@ -37,7 +37,7 @@ class Kubectl:
         return done.stdout
 
     def default_namespace(self) -> str:
-        """The context's or, in a pod with no kubeconfig, the pod's."""
+        """Return the context's namespace or, in a pod with no kubeconfig, the pod's."""
         if (
             not self.flags
             and _POD_NAMESPACE.exists()
@@ -55,7 +55,7 @@ class Kubectl:
             ) from None
 
     def log_in(self) -> None:
-        """On the user's terminal, where a credential plugin can ask its questions. It caches the answers."""
+        """Log in on the user's terminal, where a credential plugin can ask its questions and cache the answers."""
         if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
             command = ["kubectl", *self.flags, "get", "--raw=/version", "--request-timeout=20s"]
             if subprocess.run(command, stdout=subprocess.DEVNULL).returncode:
@@ -63,7 +63,7 @@ class Kubectl:
 
     @contextmanager
     def proxy(self) -> Iterator[Path]:
-        """A socket to the API server, in a directory that only the user can enter."""
+        """Run `kubectl proxy`, and yield its socket, which is in a directory that only the user can enter."""
         with TemporaryDirectory(prefix="unpin-") as directory:
             socket, log = Path(directory, "api"), Path(directory, "log")
             arguments = [*self.flags, "proxy", f"--unix-socket={socket}", "--append-server-path"]

@@ -1,4 +1,7 @@
-"""The commands of `kubectl unpin`. Each imports what it needs, so that `--help` and completion are quick."""
+"""Declares the commands of `kubectl unpin`.
+
+Each imports what it needs, so that `--help` and completion are quick.
+"""
 
 import os
 import signal
@@ -17,9 +20,9 @@ if TYPE_CHECKING:
 
 PROGRAM = "kubectl unpin"
 
-_actors = options.offering("get", "pausedactors.unpin.dev")
-_nodes = options.offering("get", "nodes")
-_workers = options.offering("get", "pods", "--selector=unpin.dev/role=worker", keep_kind="worker/")
+_actors = options.completer("get", "pausedactors.unpin.dev")
+_nodes = options.completer("get", "nodes")
+_workers = options.completer("get", "pods", "--selector=unpin.dev/role=worker", keep_kind="worker/")
 _wait = click.option("--wait/--no-wait", default=True, help="Whether to wait for the outcome.")
 
 
@@ -27,8 +30,8 @@ def _targets(context: click.Context, parameter: click.Parameter, begun: str) -> 
     return [*_nodes(context, parameter, begun), *_workers(context, parameter, begun)]
 
 
-def _bare(_context: click.Context, _parameter: click.Parameter, given: Any) -> Any:
-    """Takes what `kubectl get -o name` prints, too."""
+def _without_kind(_context: click.Context, _parameter: click.Parameter, given: Any) -> Any:
+    """Strip the kind from actors' names, so that the output of `kubectl get -o name` is accepted too."""
 
     def bare(name: str) -> str:
         kind, _, rest = name.partition("/")
@@ -41,7 +44,7 @@ def _bare(_context: click.Context, _parameter: click.Parameter, given: Any) -> A
 
 
 def _actor_argument(name: str = "actor", **more: Any) -> options.Decorator:
-    return click.argument(name, required=True, callback=_bare, shell_complete=_actors, **more)
+    return click.argument(name, required=True, callback=_without_kind, shell_complete=_actors, **more)
 
 
 class _Command(click.Command):
@@ -60,6 +63,7 @@ plugin.command_class = _Command
 
 
 def _run(work: "Callable[[Cluster], Awaitable[int | None]]", all_namespaces: bool = False) -> int:
+    """Connect to the cluster, run a command's work, and return its exit status."""
     import asyncio
 
     from unpin.kube.errors import KubeError
@@ -248,7 +252,10 @@ def main() -> int:
 
 
 def complete() -> None:
-    """kubectl calls this as kubectl_complete-unpin, with the words so far. The last may be empty."""
+    """Print the shell's completions.
+
+    kubectl calls this as kubectl_complete-unpin, with the words so far. The last may be empty.
+    """
     from click.shell_completion import ShellComplete
 
     *words, begun = sys.argv[1:] or [""]

@@ -1,4 +1,4 @@
-"""kubectl's flags, which may stand before or after a command's name."""
+"""Defines the shared options, such as kubectl's flags, which may stand before or after a command's name."""
 
 import re
 from collections.abc import Callable
@@ -28,8 +28,8 @@ def connection_of(context: click.Context) -> Connection:
     return connection
 
 
-def offering(*arguments: str, keep_kind: str = "") -> Completer:
-    """Completes with the names that this kubectl command prints."""
+def completer(*arguments: str, keep_kind: str = "") -> Completer:
+    """Return a shell completion that offers the names that this kubectl command prints."""
 
     def complete(context: click.Context, _: click.Parameter, begun: str) -> list[str]:
         connection = connection_of(context)
@@ -62,10 +62,10 @@ def connection_options() -> list[click.Parameter]:
             "-n",
             "--namespace",
             help="The default is the context's.",
-            shell_complete=offering("get", "namespaces"),
+            shell_complete=completer("get", "namespaces"),
         ),
         option(
-            "--context", help="The kubeconfig's context.", shell_complete=offering("config", "get-contexts")
+            "--context", help="The kubeconfig's context.", shell_complete=completer("config", "get-contexts")
         ),
         option("--kubeconfig", type=click.Path(), help="The kubeconfig file."),
         option("--as", "impersonate", help="A user to impersonate."),

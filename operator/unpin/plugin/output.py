@@ -1,4 +1,4 @@
-"""All that the plugin prints. Text from the cluster is made harmless here."""
+"""Prints the plugin's output. Text from the cluster is made harmless here."""
 
 import json
 import os
@@ -15,7 +15,7 @@ _BAR_WIDTH = 20
 
 
 def harmless(text: str) -> str:
-    """Without colours, and with every other control character but newline and tab spelled out."""
+    """Remove colours from text, and spell out every other control character but newline and tab."""
 
     def spell(match: re.Match[str]) -> str:
         unsafe = unicodedata.category(match[0]) in ("Cc", "Cf", "Cs", "Zl", "Zp")
@@ -48,7 +48,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 class Progress:
-    """On stderr: one line that is redrawn on a terminal, and elsewhere a line for each change."""
+    """Shows progress on stderr: as one line that is redrawn on a terminal, and elsewhere a line for each change."""
 
     def __init__(self) -> None:
         self._live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"

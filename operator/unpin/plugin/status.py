@@ -1,4 +1,4 @@
-"""`status`: pools, nodes, actors, and the bytes that have only one copy."""
+"""Implements `status`, which shows pools, nodes, actors, and the bytes that have only one copy."""
 
 import asyncio
 from collections import Counter
@@ -70,7 +70,7 @@ def _nodes(
     actors: Sequence[PausedActor],
     snapshots: Sequence[Snapshot],
 ) -> list[Json]:
-    """A caller who may not list nodes still sees those that its own objects name."""
+    """Return a row for each node. A caller who may not list nodes still sees those that its own objects name."""
     running = Counter(actor.status.node for actor in actors if actor.status.node)
     copies, stored, single = Counter[str](), Counter[str](), Counter[str]()
     for snapshot in snapshots:

@@ -1,4 +1,4 @@
-"""The user's end of a console session: standard input and output, which may be a terminal."""
+"""Handles the user's end of a console session: standard input and output, which may be a terminal."""
 
 import asyncio
 import codecs
@@ -20,7 +20,10 @@ def has_input() -> bool:
 
 
 class Sink:
-    """A pipe or a file gets the exact bytes. A terminal gets control characters only if -t asked for that."""
+    """Writes a session's output to stdout or stderr.
+
+    A pipe or a file gets the exact bytes. A terminal gets control characters only if -t asked for that.
+    """
 
     def __init__(self, descriptor: int, raw: bool) -> None:
         self._descriptor = descriptor
@@ -37,7 +40,7 @@ class Sink:
 
 
 class Frames:
-    """What goes to the command. Input is read only as fast as it is sent."""
+    """Queues the input and terminal sizes that go to the command. Input is read only as fast as it is sent."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -55,7 +58,7 @@ class Frames:
         self._queue.put_nowait(Channel.RESIZE.frame(Size(rows=rows, columns=columns)))
 
     def read_input(self) -> None:
-        """On a thread, as an event loop cannot wait for a regular file."""
+        """Read standard input to its end. It runs on a thread, as an event loop cannot wait for a file."""
         chunk = b"..."
         while chunk and self._room.acquire():
             try:

@@ -1,4 +1,4 @@
-"""`why`: what an actor waits for, and what to do."""
+"""Implements `why`, which says what an actor waits for, and what to do."""
 
 from datetime import UTC, datetime
 
@@ -9,7 +9,7 @@ from unpin.api.reasons import Reason
 from unpin.api.snapshot import Snapshot
 from unpin.core.cluster.objects import Node
 from unpin.core.conditions import counted
-from unpin.plugin.actors import UNHEARD, explained, is_current
+from unpin.plugin.actors import NOT_ACTED_ON, explained, is_current
 from unpin.plugin.cluster import Cluster, if_visible
 from unpin.plugin.copies import why_leaving
 from unpin.plugin.output import say, say_json
@@ -25,7 +25,7 @@ async def why(cluster: Cluster, name: str, as_json: bool) -> None:
 
     failed_pause = status.reason("Paused") == Reason.CHECKPOINT_FAILED
     condition = status.condition("Paused" if failed_pause else "Ready")
-    reason, message = (condition.reason, condition.message) if condition else ("", f"So far, {UNHEARD}.")
+    reason, message = (condition.reason, condition.message) if condition else ("", f"So far, {NOT_ACTED_ON}.")
     facts = [*_about_actor(actor), *_about_pool(actor, pool), *_about_snapshot(snapshot), *_about_node(node)]
     steps = _steps(actor, pool, reason)
     if as_json:
@@ -44,7 +44,7 @@ async def why(cluster: Cluster, name: str, as_json: bool) -> None:
 def _about_actor(actor: PausedActor) -> list[str]:
     status, now, facts = actor.status, datetime.now(UTC), []
     if status.conditions and not is_current(actor):
-        facts.append(f"That was before the last change to its spec: {UNHEARD}.")
+        facts.append(f"That was before the last change to its spec: {NOT_ACTED_ON}.")
     if status.waiting:
         facts.append(f"It has waited {(now - status.waiting.since).total_seconds():.0f} s for a slot.")
     if status.setback and status.phase not in (ActorPhase.FAILED, ActorPhase.LOST):
@@ -96,6 +96,7 @@ def _about_node(node: Node | None) -> list[str]:
 
 
 def _steps(actor: PausedActor, pool: WorkerPool | None, reason: str) -> list[str]:
+    """Return what a person can do about the actor's present reason."""
     name, pool_name, here = actor.metadata.name, actor.spec.pool, f"-n {actor.metadata.namespace}"
     doctor = "Check the operator and the agents: kubectl unpin doctor"
     if not actor.status.conditions or not is_current(actor):

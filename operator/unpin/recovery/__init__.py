@@ -1,1 +1,1 @@
-"""`unpin recover`: paused actors, rebuilt from signed manifests. See docs/object-store.md."""
+"""`unpin recover` rebuilds paused actors from signed manifests. See docs/object-store.md."""

@@ -1,4 +1,4 @@
-"""Which snapshot each actor gets back. Only what the install key has signed is believed."""
+"""Chooses the snapshot that each actor gets back. Only what the install key has signed is believed."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -8,14 +8,16 @@ from io import BytesIO
 from unpin.api.agent import Origin
 from unpin.api.object_store import ObjectStore
 from unpin.core.cluster.ids import number_of, run_id
-from unpin.recovery.listing import Sighting
-from unpin.recovery.survey import Source
+from unpin.recovery.listing import FoundCopy
+from unpin.recovery.search import Source
 from unpin.store import DamagedError
 from unpin.store.manifest import Header, Keyring
 
 
 @dataclass
 class Candidate:
+    """A signed snapshot of an actor, with the places where it was found."""
+
     header: Header
     origin: Origin
     digest: str
@@ -29,42 +31,44 @@ class Candidate:
 @dataclass
 class Choice:
     newest: list[Candidate] = field(default_factory=list)
-    skipped: list[tuple[str, str]] = field(default_factory=list)  # a namespace, and what with why
+    # Each is a namespace, and a line that says what was skipped and why.
+    skipped: list[tuple[str, str]] = field(default_factory=list)
 
 
-def shown(source: Source) -> str:
+def describe(source: Source) -> str:
     return source.url if isinstance(source, ObjectStore) else f"node {source}"
 
 
-def count_signed(key: bytes, sightings: Iterable[tuple[Source, Sighting]]) -> int:
-    """How many snapshots this key has signed."""
+def count_signed(key: bytes, copies: Iterable[tuple[Source, FoundCopy]]) -> int:
+    """Count the snapshots that this key has signed."""
     keyring, digests = Keyring([key]), set()
-    for _, seen in sightings:
+    for _, copy in copies:
         try:
-            digests.add(keyring.read_header(BytesIO(seen.first_lines), seen.namespace, seen.id)[1])
+            digests.add(keyring.read_header(BytesIO(copy.first_lines), copy.namespace, copy.id)[1])
         except DamagedError:
             continue
     return len(digests)
 
 
-def choose(key: bytes, sightings: Iterable[tuple[Source, Sighting]]) -> Choice:
+def choose(key: bytes, copies: Iterable[tuple[Source, FoundCopy]]) -> Choice:
+    """Pick each actor's newest snapshot among the copies, and say why each other copy is skipped."""
     keyring, choice = Keyring([key]), Choice()
     actors: dict[tuple[str, str], dict[str, Candidate]] = defaultdict(dict)
 
     def skip(namespace: str, id: str, source: Source, why: str) -> None:
-        choice.skipped.append((namespace, f"snapshot {namespace}/{id} in {shown(source)}: {why}"))
+        choice.skipped.append((namespace, f"snapshot {namespace}/{id} in {describe(source)}: {why}"))
 
-    for source, seen in sightings:
+    for source, copy in copies:
         try:
-            header, digest = keyring.read_header(BytesIO(seen.first_lines), seen.namespace, seen.id)
+            header, digest = keyring.read_header(BytesIO(copy.first_lines), copy.namespace, copy.id)
         except DamagedError as error:
-            skip(seen.namespace, seen.id, source, str(error))
+            skip(copy.namespace, copy.id, source, str(error))
             continue
-        if seen.damaged or seen.filed_under not in ("", digest):
-            skip(seen.namespace, seen.id, source, "the copy is damaged")
+        if copy.damaged or copy.filed_under not in ("", digest):
+            skip(copy.namespace, copy.id, source, "the copy is damaged")
         elif not header.origin or header.id != run_id(header.origin.actor_uid, number_of(header.id)):
             # It may well have outlived its actor.
-            skip(seen.namespace, seen.id, source, "it was a Snapshot that a user applied")
+            skip(copy.namespace, copy.id, source, "it was a Snapshot that a user applied")
         else:
             known = actors[header.namespace, header.origin.actor]
             known.setdefault(digest, Candidate(header, header.origin, digest)).sources.append(source)
@@ -78,7 +82,10 @@ def choose(key: bytes, sightings: Iterable[tuple[Source, Sighting]]) -> Choice:
 
 
 def _newest(candidates: list[Candidate]) -> Candidate:
-    """Nodes' clocks decide only between actors that had the same name, one after the other."""
+    """Return the snapshot of the latest run of the latest actor with this name.
+
+    Nodes' clocks decide only between actors that had the same name, one after the other.
+    """
     uid = max(candidates, key=lambda each: each.header.sealed_at).origin.actor_uid
     return max(
         (each for each in candidates if each.origin.actor_uid == uid),

@@ -1,4 +1,4 @@
-"""What the steps of a recovery share."""
+"""Reads from the cluster what several steps of a recovery need."""
 
 from collections.abc import Callable
 
@@ -10,15 +10,15 @@ type Say = Callable[[str], None]
 
 
 class RecoveryError(Exception):
-    """Its text is one line that names the cause."""
+    """A step of the recovery failed. The text is one line that names the cause."""
 
 
-async def listed(kube: Kube, kind: str, namespace: str = "", selector: str = "") -> list[Json]:
+async def list_all(kube: Kube, kind: str, namespace: str = "", selector: str = "") -> list[Json]:
     return [item async for page, _ in kube.pages(kind, namespace, selector) for item in page]
 
 
 async def agents(kube: Kube) -> list[Json]:
-    return await listed(kube, "Pod", names.SYSTEM_NAMESPACE, f"{names.ROLE_LABEL}=agent")
+    return await list_all(kube, "Pod", names.SYSTEM_NAMESPACE, f"{names.ROLE_LABEL}=agent")
 
 
 def node_of(pod: Json) -> str:

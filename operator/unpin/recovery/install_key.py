@@ -18,7 +18,7 @@ _HOME = names.SYSTEM_NAMESPACE
 
 
 def parse(backup: bytes) -> bytes:
-    """The key itself, or its base64 as a Secret shows it."""
+    """Return the key in a backup, which is the key itself or its base64 as a Secret shows it."""
     with suppress(ValueError):
         key = backup if len(backup) == KEY_BYTES else b64decode(backup.strip(), validate=True)
         if len(key) == KEY_BYTES:
@@ -27,6 +27,7 @@ def parse(backup: bytes) -> bytes:
 
 
 async def present(kube: Kube) -> bytes:
+    """Return the install key that the cluster has now."""
     secret = await kube.get("Secret", _HOME, AGENT_SECRET)
     if not (key := b64decode(secret.get("data", {}).get(INSTALL_KEY, ""))):
         raise RecoveryError(f"the Secret {AGENT_SECRET} has no install key yet: wait for the operator")
@@ -34,6 +35,7 @@ async def present(kube: Kube) -> bytes:
 
 
 async def replace(kube: Kube, old: bytes, new: bytes, say: Say) -> None:
+    """Save the old key in a Secret of its own, install the new one, and restart the agents."""
     # A node that is away may hold snapshots that only the old key opens.
     name = f"unpin-replaced-key-{hashlib.sha256(old).hexdigest()[:8]}"
     with suppress(Conflict):

@@ -23,15 +23,15 @@ _TRIES = 20
 
 
 def is_unfinished(actor: Json, candidate: Candidate) -> bool:
-    """Whether the actor waits to be recovered, or a recovery made it for this snapshot, and it is still blank."""
+    """Tell whether an actor is still blank, and either waits to be recovered or was made for this snapshot."""
     metadata, status = actor["metadata"], actor.get("status", {})
     ours = metadata.get("annotations", {}).get(RECOVERED_FROM) == candidate.header.id
     used = status.get("snapshot") or status.get("runs") or metadata.get("deletionTimestamp")
     return (ours or _waits(actor)) and not used
 
 
-def is_own_claim(actor: Json, snapshot: str) -> bool:
-    """Whether an interrupted recovery made that Snapshot for this actor."""
+def is_own_snapshot(actor: Json, snapshot: str) -> bool:
+    """Tell whether an interrupted recovery made that Snapshot for this actor."""
     return snapshot == snapshot_name(PausedActor.model_validate(actor), 0)
 
 
@@ -42,6 +42,7 @@ def _waits(actor: Json) -> bool:
 
 
 async def rebuild(kube: Kube, candidate: Candidate, store: ObjectStore | None) -> None:
+    """Create the PausedActor and its Snapshot, and write their statuses."""
     namespace, name = candidate.header.namespace, candidate.origin.actor
     body = {
         "apiVersion": names.API_VERSION,
@@ -86,6 +87,7 @@ async def rebuild(kube: Kube, candidate: Candidate, store: ObjectStore | None) -
 async def _write_status(
     kube: Kube, kind: str, namespace: str, name: str, wanted: Callable[[Json], Json | None]
 ) -> None:
+    """Write the status that `wanted` returns for the object, if any, and try again after a conflict."""
     for _ in range(_TRIES):
         now = await kube.get(kind, namespace, name)
         with suppress(Conflict):  # the operator writes too

@@ -1,4 +1,4 @@
-"""Brings every running actor to rest, without a change to its spec, so that a reinstall resumes it."""
+"""Pauses every running actor without a change to its spec, so that a reinstall resumes it."""
 
 from unpin.api import names
 from unpin.api.model import Json
@@ -7,7 +7,7 @@ from unpin.core.conditions import listed
 from unpin.uninstall.cluster import Cluster, Stopped, address, condition, title
 
 # Tells this command's drains from a person's, so that only its own are ever cancelled.
-_MARK = f"{names.GROUP}/uninstalling"
+_OWN_DRAIN_ANNOTATION = f"{names.GROUP}/uninstalling"
 
 
 async def workers(cluster: Cluster) -> list[Json]:
@@ -15,22 +15,25 @@ async def workers(cluster: Cluster) -> list[Json]:
 
 
 async def running(cluster: Cluster) -> list[Json]:
-    """With no operator a status may be stale, so the worker has to exist too."""
+    """Return the actors that run. With no operator a status may be stale, so the worker has to exist too."""
     pods = {address(pod)[1:] for pod in await cluster.find("Pod", selector=names.ROLE_LABEL)}
     actors = await cluster.find("PausedActor")
     return [a for a in actors if (a["metadata"]["namespace"], a.get("status", {}).get("worker")) in pods]
 
 
-async def on_deleted_origins(cluster: Cluster) -> list[Json]:
-    """The forks at rest whose only state is a deleted Snapshot, which nothing but unpin's finalizer keeps."""
+async def forks_of_deleted_snapshots(cluster: Cluster) -> list[Json]:
+    """Return the forks that do not run, and whose only state is in a deleted Snapshot.
+
+    Nothing but unpin's finalizer keeps such a Snapshot.
+    """
     snapshots = await cluster.find("Snapshot")
     deleted = {address(each)[1:] for each in snapshots if "deletionTimestamp" in each["metadata"]}
 
     def depends(actor: Json) -> bool:
         metadata, status = actor["metadata"], actor.get("status", {})
         origin = actor["spec"].get("fromSnapshot")
-        at_rest = not status.get("worker") and "deletionTimestamp" not in metadata
-        return at_rest and status.get("snapshot") == origin and (metadata["namespace"], origin) in deleted
+        stopped = not status.get("worker") and "deletionTimestamp" not in metadata
+        return stopped and status.get("snapshot") == origin and (metadata["namespace"], origin) in deleted
 
     return list(filter(depends, await cluster.find("PausedActor")))
 
@@ -42,7 +45,9 @@ async def pause_all(cluster: Cluster) -> list[Json]:
         # Each time, since a pool may have started another worker.
         for pod in await workers(cluster):
             if not is_true(pod["metadata"].get("annotations", {}).get(names.DRAIN_ANNOTATION)):
-                await cluster.annotate(pod, "drain", {names.DRAIN_ANNOTATION: "true", _MARK: "true"})
+                await cluster.annotate(
+                    pod, "drain", {names.DRAIN_ANNOTATION: "true", _OWN_DRAIN_ANNOTATION: "true"}
+                )
         return await running(cluster)
 
     for actor in await drain_and_look() if cluster.dry_run else ():
@@ -51,12 +56,16 @@ async def pause_all(cluster: Cluster) -> list[Json]:
 
 
 async def cancel_drains(cluster: Cluster) -> None:
+    """Cancel the drains of workers that this command began."""
     for pod in await workers(cluster):
-        if _MARK in pod["metadata"].get("annotations", {}):
-            await cluster.annotate(pod, "cancel the drain of", {names.DRAIN_ANNOTATION: None, _MARK: None})
+        if _OWN_DRAIN_ANNOTATION in pod["metadata"].get("annotations", {}):
+            await cluster.annotate(
+                pod, "cancel the drain of", {names.DRAIN_ANNOTATION: None, _OWN_DRAIN_ANNOTATION: None}
+            )
 
 
-def unsaved(actors: list[Json], advice: str) -> Stopped:
+def not_paused(actors: list[Json], advice: str) -> Stopped:
+    """Return the error that names the actors that still run, with a cause if one is known."""
     failures = (each for actor in actors if (each := condition(actor, "Paused")).get("message"))
     cause = next((f" {each['message'].rstrip('.')}." for each in failures), "")
     return Stopped(

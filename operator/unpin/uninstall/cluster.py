@@ -1,4 +1,4 @@
-"""The reads, writes and waits of an uninstall. Every write can be repeated, and a dry run makes none."""
+"""Makes the reads, writes and waits of an uninstall. Every write can be repeated, and a dry run makes none."""
 
 import asyncio
 import time
@@ -21,10 +21,12 @@ class Stopped(Exception):
 
 
 def address(body: Json) -> tuple[str, str, str]:
+    """Return an object's kind, namespace and name."""
     return body["kind"], body["metadata"].get("namespace", ""), body["metadata"]["name"]
 
 
 def title(body: Json) -> str:
+    """Return an object's kind and name as they are printed."""
     kind, namespace, name = address(body)
     return f"{kind} {namespace}/{name}" if namespace else f"{kind} {name}"
 
@@ -49,19 +51,21 @@ class Cluster:
     say: Callable[[str], None]
 
     async def named(self, kind: str, namespace: str, name: str) -> list[Json]:
+        """Return a list of the one object, or an empty list if it does not exist."""
         try:
             return [await self.kube.get(kind, namespace, name)]
         except NotFound:
             return []
 
     async def find(self, kind: str, namespace: str = "", selector: str = "") -> list[Json]:
+        """List objects. One of unpin's kinds whose CRD is gone has none."""
         custom = RESOURCES[kind].api_version == names.API_VERSION
         if custom and not await self.named("CustomResourceDefinition", "", crd_name(kind)):
             return []
         return [item async for items, _ in self.kube.pages(kind, namespace, selector) for item in items]
 
     def announce(self, action: str) -> bool:
-        """Whether to carry it out, too."""
+        """Print an action, and return whether to carry it out, which a dry run does not."""
         self.say(f"would {action}" if self.dry_run else action)
         return not self.dry_run
 
@@ -76,7 +80,7 @@ class Cluster:
             with suppress(NotFound):
                 await self.kube.patch(*address(body), {"metadata": {"annotations": annotations}})
 
-    async def release(self, bodies: Iterable[Json]) -> None:
+    async def remove_finalizers(self, bodies: Iterable[Json]) -> None:
         """Remove unpin's finalizer, and nobody else's."""
         for body in bodies:
             if names.FINALIZER in body["metadata"].get("finalizers", ()) and self.announce(
@@ -105,23 +109,24 @@ class Cluster:
             await asyncio.sleep(_POLL_SECONDS)
         return left
 
-    async def insist(self, what: str, look: Callable[[], Awaitable[list[Json]]]) -> None:
+    async def wait_or_stop(self, what: str, look: Callable[[], Awaitable[list[Json]]]) -> None:
+        """Wait until `look` finds nothing, and stop the uninstall at the timeout."""
         if left := await self.wait(what, look):
             raise Stopped(
                 f"waited {self.timeout:g} s for {what}, and still found {listed(map(title, left))}. "
                 "Run the command again to go on."
             )
 
-    async def see_off(self, what: str, look: Callable[[], Awaitable[list[Json]]]) -> None:
+    async def wait_for_pods_to_go(self, what: str, look: Callable[[], Awaitable[list[Json]]]) -> None:
         """Wait for terminating pods to go. Those that no kubelet could confirm are deleted outright."""
 
         async def left() -> list[Json]:
             ready = {node["metadata"]["name"] for node in await self.find("Node") if is_ready(node)}
             pods = await look()
-            stranded = [pod for pod in pods if pod["spec"].get("nodeName") not in ready]
+            on_unready_nodes = [pod for pod in pods if pod["spec"].get("nodeName") not in ready]
             await self.delete(
-                (p for p in stranded if p["metadata"].get("deletionGracePeriodSeconds")), grace=0
+                (p for p in on_unready_nodes if p["metadata"].get("deletionGracePeriodSeconds")), grace=0
             )
             return pods
 
-        await self.insist(what, left)
+        await self.wait_or_stop(what, left)

@@ -19,6 +19,8 @@ async def linux_nodes(cluster: Cluster) -> list[Json]:
 
 
 async def wipe(cluster: Cluster, image: str) -> None:
+    """Run a pod on each ready node that empties its data directory, and wait for them all."""
+
     async def pods() -> list[Json]:
         return await cluster.find("Pod", _HOME, _SELECTOR)
 
@@ -35,19 +37,19 @@ async def wipe(cluster: Cluster, image: str) -> None:
         if cluster.announce(f"empty {DATA} on node {node}, except for import/"):
             await _provide_namespace(cluster)
             await cluster.kube.create("Pod", _HOME, _pod(node, image))
-    await cluster.insist("the nodes' data to be deleted", unfinished)
+    await cluster.wait_or_stop("the nodes' data to be deleted", unfinished)
     if not cluster.dry_run:
         await cluster.delete(await pods(), grace=0)
 
 
 async def _provide_namespace(cluster: Cluster) -> None:
-    """Someone may have deleted it by hand, and left the data."""
+    """Make unpin's namespace if it is missing. Someone may have deleted it by hand, and left the data."""
 
     async def terminating() -> list[Json]:
         found = await cluster.named("Namespace", "", _HOME)
         return [namespace for namespace in found if "deletionTimestamp" in namespace["metadata"]]
 
-    await cluster.insist("the old namespace to go", terminating)
+    await cluster.wait_or_stop("the old namespace to go", terminating)
     labels = {"pod-security.kubernetes.io/enforce": "privileged"}
     with suppress(Conflict):
         await cluster.kube.create("Namespace", "", {"metadata": {"name": _HOME, "labels": labels}})

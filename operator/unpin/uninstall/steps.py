@@ -1,4 +1,4 @@
-"""The order of an uninstall. Each step looks at what is there, so a second run finishes the first."""
+"""Runs the steps of an uninstall in order. Each looks at what is there, so a second run finishes the first."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -39,26 +39,27 @@ _REINSTALL = "Install unpin again, and then run this command again."
 
 
 async def keep_snapshots(cluster: Cluster, force: bool) -> None:
-    """Leave the CRDs, their objects, the nodes' data, and the namespace with the install key."""
-    if not force and (forks := await actors.on_deleted_origins(cluster)):
+    """Remove unpin, but leave the CRDs, their objects, the nodes' data, and the namespace with the install key."""
+    if not force and (forks := await actors.forks_of_deleted_snapshots(cluster)):
         raise Stopped(
             f"would lose the state of {listed(map(title, forks))}, which is in a deleted Snapshot. "
             "Resume and pause each once, or delete it. With --force, that state is lost."
         )
     await _pause_actors(cluster, force)
-    await _stop_control(cluster)
+    await _stop_operator_and_gateway(cluster)
     # A worker that was made at the last moment may have taken an actor.
     if not (force or cluster.dry_run) and (late := await actors.running(cluster)):
-        raise actors.unsaved(late, _REINSTALL)
+        raise actors.not_paused(late, _REINSTALL)
     await _clear_nodes(cluster)
     await _remove_support(cluster)
 
 
 async def purge(cluster: Cluster, force: bool, image: str | None) -> None:
-    away = [node for node in await disks.linux_nodes(cluster) if not is_ready(node)]
-    if away and not force:
+    """Remove unpin with all its actors, snapshots and data."""
+    not_ready = [node for node in await disks.linux_nodes(cluster) if not is_ready(node)]
+    if not_ready and not force:
         raise Stopped(
-            f"not ready: {listed(map(title, away))}. Bring them back or delete them. "
+            f"not ready: {listed(map(title, not_ready))}. Bring them back or delete them. "
             f"With --force, their {disks.DATA} is left as it is."
         )
     agents = await _installed(cluster, ["DaemonSet"])
@@ -66,7 +67,7 @@ async def purge(cluster: Cluster, force: bool, image: str | None) -> None:
     image = image or next(images, names.DEFAULT_IMAGE)  # the agents' is on every node already
 
     await _delete_custom_objects(cluster, force)
-    await _stop_control(cluster)
+    await _stop_operator_and_gateway(cluster)
     await _clear_nodes(cluster)
     await disks.wipe(cluster, image)
     await _remove_support(cluster)
@@ -76,8 +77,8 @@ async def purge(cluster: Cluster, force: bool, image: str | None) -> None:
         return [crd for found in crds for crd in found] + await cluster.named("Namespace", "", _HOME)
 
     await cluster.delete(await last())
-    await cluster.insist("the CRDs and the namespace to go", last)
-    for node in away:
+    await cluster.wait_or_stop("the CRDs and the namespace to go", last)
+    for node in not_ready:
         cluster.say(f"left {disks.DATA} on {title(node)}")
 
 
@@ -92,7 +93,7 @@ async def _remove_support(cluster: Cluster) -> None:
         return [body for body in found if body.get("spec", {}).get("group") != names.GROUP]
 
     await cluster.delete(await support())
-    await cluster.insist("the rest to go", support)
+    await cluster.wait_or_stop("the rest to go", support)
 
 
 async def _has_operator(cluster: Cluster) -> bool:
@@ -108,7 +109,7 @@ async def _pause_actors(cluster: Cluster, force: bool) -> None:
         left, advice = await actors.running(cluster), f"There is no operator to pause them. {_REINSTALL}"
     if left and not force:
         await actors.cancel_drains(cluster)
-        raise actors.unsaved(left, advice)
+        raise actors.not_paused(left, advice)
     for actor in left:
         cluster.announce(f"kill {title(actor)}")
 
@@ -134,25 +135,29 @@ async def _delete_custom_objects(cluster: Cluster, force: bool) -> None:
         cluster.say(f"left {title(snapshot)} in {snapshot['status']['objectStore']['url']}")
 
 
-async def _stop_control(cluster: Cluster) -> None:
-    """Until its pods are gone, the operator would put back whatever is removed."""
+async def _stop_operator_and_gateway(cluster: Cluster) -> None:
+    """Delete the Deployments, and wait for their pods to go.
+
+    Until then, the operator would put back whatever is removed.
+    """
     await cluster.delete(await _installed(cluster, CONTROL_KINDS))
     selector = f"{_OWN_PODS},{names.ROLE_LABEL} notin (agent,guard)"
-    await cluster.see_off("the operator to stop", partial(cluster.find, "Pod", _HOME, selector))
+    await cluster.wait_for_pods_to_go("the operator to stop", partial(cluster.find, "Pod", _HOME, selector))
 
 
 async def _clear_nodes(cluster: Cluster) -> None:
+    """Remove unpin's finalizers, then the workers and guards, and then the agents."""
     for kind in CUSTOM_KINDS:
-        await cluster.release(await cluster.find(kind))
+        await cluster.remove_finalizers(await cluster.find(kind))
 
     async def pods() -> list[Json]:
         guards = await cluster.find("Pod", _HOME, f"{names.ROLE_LABEL}=guard")
         return guards + await actors.workers(cluster)
 
-    await cluster.release(await pods())
+    await cluster.remove_finalizers(await pods())
     await cluster.delete(await pods(), grace=1)  # neither kind need end on SIGTERM
     for name in (names.GUARD_OWNER, names.LEFTOVERS):
         await cluster.delete(await cluster.named("ConfigMap", _HOME, name))
-    await cluster.see_off("the workers and guards to go", pods)
+    await cluster.wait_for_pods_to_go("the workers and guards to go", pods)
     await cluster.delete(await _installed(cluster, ["DaemonSet"]))
-    await cluster.see_off("the agents to stop", partial(cluster.find, "Pod", _HOME, _OWN_PODS))
+    await cluster.wait_for_pods_to_go("the agents to stop", partial(cluster.find, "Pod", _HOME, _OWN_PODS))

@@ -128,7 +128,7 @@ class Rig(AsyncExitStack):
         self.actor("Running")
         listener = socket.create_server((GATEWAY, 0))
         self.port, self.report_port, self.health_port = listener.getsockname()[1], free_port(), free_port()
-        settings = Settings(**{"hold_timeout": 5, "shutdown_delay": 0.2, "new_pod_patience": 0.3} | settings)
+        settings = Settings(**{"hold_timeout": 5, "shutdown_delay": 0.2, "new_pod_timeout": 0.3} | settings)
         self.gateway = Gateway(self.kube, View(self.kube, trust_for), listener, settings)
         self.task = asyncio.create_task(
             self.gateway.serve(GATEWAY, self.report_port, self.health_port, self.stopping)
@@ -211,7 +211,7 @@ class Rig(AsyncExitStack):
         return reader, writer
 
     def traffic(self, name="alice"):
-        return next((each for each in self.gateway.tally.report().actors if each.actor == name), None)
+        return next((each for each in self.gateway.tracker.report().actors if each.actor == name), None)
 
     async def held(self, count):
-        await until(lambda: self.gateway.tally.held == count)
+        await until(lambda: self.gateway.tracker.held == count)

@@ -29,7 +29,7 @@ async def test_a_refused_caller_learns_nothing_and_wakes_nothing(rig):
     answers.append(await attempt())
     rig.kube.delete("PausedActor", "home", "alice")
     assert answers == [await attempt()] * 2
-    assert rig.gateway.tally.sequence == 0
+    assert rig.gateway.tracker.sequence == 0
 
 
 async def test_permission_is_checked_for_each_request_and_through_a_hold(rig):

@@ -1,4 +1,4 @@
-"""The requests that are held and in flight, by actor, and the report that tells the operator of them."""
+"""Counts each actor's held requests and those in flight, and makes the operator's report from them."""
 
 import asyncio
 import time
@@ -21,23 +21,26 @@ class _Entry:
     held: int = 0
     in_flight: dict[asyncio.Timeout, int] = field(default_factory=dict)  # with the run that each went to
     ended_at: float | None = None
-    was_auto: bool = False  # in this run, so the operator may wait for our word on its pause
+    was_auto: bool = False  # in this run, so the operator may wait for this replica to confirm its pause
 
 
-class Tally:
+class RequestTracker:
+    """Knows this replica's requests by actor, and cuts those that outlast their actor's run."""
+
     def __init__(self, view: View, settings: Settings) -> None:
         self.held = 0
-        self.sequence = 0  # of the news that the operator may be waiting for
+        self.sequence = 0  # counts the changes to the report that the operator may be waiting for
         self._actors = view.actors.objects
         self._settings = settings
         self._entries: dict[str, _Entry] = {}  # by UID
         self._held_in = Counter[str]()  # by namespace
         self._changed: dict[Key, asyncio.Event] = {}
-        self._news = asyncio.Event()
+        self._report_changed = asyncio.Event()
         self._closing = False
         view.actors.on_change = self._on_change
 
     def has_room(self, key: Key, actor: Actor) -> bool:
+        """Tell whether the limits allow one more held request for this actor."""
         entry, limits = self._entries.get(actor.uid), self._settings
         return (
             self.held < limits.max_held
@@ -47,6 +50,7 @@ class Tally:
 
     @contextmanager
     def holding(self, key: Key, uid: str) -> Iterator[None]:
+        """Count a request as held for the length of the block."""
         entry, began = self._entry(key, uid), time.monotonic()
         self._count_held(entry, +1)
         try:
@@ -54,15 +58,18 @@ class Tally:
         finally:
             self._count_held(entry, -1)
             metrics.HOLD_SECONDS.observe(time.monotonic() - began)
-            self._tidy(uid)
+            self._forget_if_unused(uid)
 
     @contextmanager
-    def passing(self, key: Key, uid: str, run: int, cut: asyncio.Timeout) -> Iterator[None]:
-        """`cut` is set if the request outstays its actor's run, or this replica."""
+    def in_flight(self, key: Key, uid: str, run: int, cut: asyncio.Timeout) -> Iterator[None]:
+        """Count a request as in flight for the length of the block.
+
+        `cut` gets a deadline if the request outlasts its actor's run, or this replica.
+        """
         entry = self._entry(key, uid)
         entry.in_flight[cut] = run
         if self._closing:
-            self._set_cuts(uid)
+            self._update_cuts(uid)
         try:
             yield
         finally:
@@ -71,24 +78,27 @@ class Tally:
             actor = self._actor(uid)
             # While requests are held, they may be waiting for this actor's slot.
             if not entry.in_flight and (self.held or (actor and actor.pausing)):
-                self.announce()
-            self._tidy(uid)
+                self.mark_report_changed()
+            self._forget_if_unused(uid)
 
     def close(self) -> None:
+        """Give every request in flight, now or later, a deadline, as this replica is stopping."""
         self._closing = True
         for uid in self._entries:
-            self._set_cuts(uid)
+            self._update_cuts(uid)
 
     async def wait_for_change(self, key: Key, seconds: float) -> None:
+        """Wait until the actor changes, for `seconds` at most."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._changed.setdefault(key, asyncio.Event()).wait()
 
-    async def wait_for_news(self, after: int, seconds: float) -> None:
+    async def wait_for_new_report(self, after: int, seconds: float) -> None:
+        """Wait until the report's sequence number is no longer `after`, for `seconds` at most."""
         if after == self.sequence:
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
-                    await self._news.wait()
+                    await self._report_changed.wait()
 
     def report(self) -> GatewayReport:
         now = time.monotonic()
@@ -123,12 +133,13 @@ class Tally:
         self._held_in += Counter({entry.key[0]: step})  # which drops a zero
         metrics.HELD.inc(step)
         if had_any != bool(entry.held):
-            self.announce()
+            self.mark_report_changed()
 
-    def announce(self) -> None:
+    def mark_report_changed(self) -> None:
+        """Answer the operator's long poll now."""
         self.sequence += 1
-        self._news.set()
-        self._news.clear()
+        self._report_changed.set()
+        self._report_changed.clear()
 
     def _on_change(self, key: Key, old: Actor | None, new: Actor | None) -> None:
         if changed := self._changed.pop(key, None):
@@ -138,12 +149,13 @@ class Tally:
         if new and new.pausing and (new.auto or new.uid in self._entries):
             self._entry(key, new.uid)
             if not old or old.pausing != new.pausing:
-                self.announce()
+                self.mark_report_changed()
         for uid in {actor.uid for actor in (old, new) if actor and actor.uid in self._entries}:
-            self._set_cuts(uid)
-            self._tidy(uid)
+            self._update_cuts(uid)
+            self._forget_if_unused(uid)
 
-    def _set_cuts(self, uid: str) -> None:
+    def _update_cuts(self, uid: str) -> None:
+        """Give a deadline to each request whose run is ending, and lift it if the run goes on after all."""
         actor = self._actor(uid)
         for cut, run in self._entries[uid].in_flight.items():
             if cut.expired():
@@ -153,7 +165,7 @@ class Tally:
             elif cut.when() is None:
                 cut.reschedule(asyncio.get_running_loop().time() + self._settings.close_streams_after)
 
-    def _tidy(self, uid: str) -> None:
+    def _forget_if_unused(self, uid: str) -> None:
         entry, actor = self._entries[uid], self._actor(uid)
         served = entry.ended_at is not None or entry.was_auto
         has_run = actor and (actor.pausing or (actor.running is not None and served))

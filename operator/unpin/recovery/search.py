@@ -17,26 +17,30 @@ from unpin.api.pool import WorkerPool
 from unpin.kube.client import Kube
 from unpin.kube.errors import KubeError
 from unpin.objectstore.access import AccessRefused, resolve
-from unpin.recovery.cluster import RecoveryError, agents, is_ready, listed, node_of
-from unpin.recovery.listing import Listing, Sighting
+from unpin.recovery.cluster import RecoveryError, agents, is_ready, list_all, node_of
+from unpin.recovery.listing import FoundCopy, Listing
 
 LISTING_SECONDS = 600
 _AT_ONCE = 8
 
 type Source = str | ObjectStore  # a node's name, or a store
-type Ask = Callable[[str, Sequence[str], bytes], Awaitable[bytes]]
+type RunInPod = Callable[[str, Sequence[str], bytes], Awaitable[bytes]]
 """Runs `unpin list-manifests` in a pod, with these arguments and this input."""
 
 
 @dataclass
-class Survey:
-    sightings: list[tuple[Source, Sighting]] = field(default_factory=list)
+class Findings:
+    """The copies that were found, and the places that could not be read."""
+
+    copies: list[tuple[Source, FoundCopy]] = field(default_factory=list)
     # Why a place could not be read, by the namespace whose snapshots it may hold; "" is any.
-    gaps: list[tuple[str, str]] = field(default_factory=list)
+    unread: list[tuple[str, str]] = field(default_factory=list)
 
 
-def through_kubectl(context: str | None) -> Ask:
-    async def ask(pod: str, arguments: Sequence[str], given: bytes) -> bytes:
+def through_kubectl(context: str | None) -> RunInPod:
+    """Return a RunInPod that uses `kubectl exec`."""
+
+    async def run_in_pod(pod: str, arguments: Sequence[str], given: bytes) -> bytes:
         flags = [f"--namespace={names.SYSTEM_NAMESPACE}", *([f"--context={context}"] if context else [])]
         command = ["exec", *flags, "--stdin", pod, "--container=agent", "--", "unpin", "list-manifests"]
         try:
@@ -54,19 +58,22 @@ def through_kubectl(context: str | None) -> Ask:
             raise RecoveryError(" ".join(errors.decode(errors="replace").split())[:500])
         return output
 
-    return ask
+    return run_in_pod
 
 
-async def survey(kube: Kube, ask: Ask, pools: Sequence[WorkerPool], endpoints: Sequence[str]) -> Survey:
-    found, turns, pods = Survey(), asyncio.Semaphore(_AT_ONCE), await agents(kube)
+async def search(
+    kube: Kube, run_in_pod: RunInPod, pools: Sequence[WorkerPool], endpoints: Sequence[str]
+) -> Findings:
+    """List the copies on every agent's disk and in every pool's object store."""
+    found, turns, pods = Findings(), asyncio.Semaphore(_AT_ONCE), await agents(kube)
     if not (ready := [pod for pod in pods if is_ready(pod)]):
         raise RecoveryError("no agent is ready: install unpin first")
     allowed = [*endpoints, *await _operators_endpoints(kube)]
 
     async def look(source: Source, pod: Json, arguments: Sequence[str] = (), given: bytes = b"") -> None:
         async with turns:
-            output = await ask(pod["metadata"]["name"], arguments, given)
-        found.sightings += [(source, each) for each in msgspec.json.decode(output, type=Listing).sightings]
+            output = await run_in_pod(pod["metadata"]["name"], arguments, given)
+        found.copies += [(source, each) for each in msgspec.json.decode(output, type=Listing).copies]
 
     async def look_on_disk(pod: Json) -> None:
         try:
@@ -74,7 +81,7 @@ async def survey(kube: Kube, ask: Ask, pools: Sequence[WorkerPool], endpoints: S
                 raise RecoveryError("its agent is not ready")
             await look(node_of(pod), pod)
         except (RecoveryError, msgspec.DecodeError) as error:
-            found.gaps.append(("", f"the disk of node {node_of(pod)} was not read: {error}"))
+            found.unread.append(("", f"the disk of node {node_of(pod)} was not read: {error}"))
 
     async def look_in_store(namespace: str, store: ObjectStore) -> None:
         # From a pod, since an endpoint may be inside the cluster.
@@ -84,7 +91,7 @@ async def survey(kube: Kube, ask: Ask, pools: Sequence[WorkerPool], endpoints: S
             access = resolve(store, data, allowed).model_dump_json().encode()
             await look(store, ready[0], ["--stored-for", namespace], access)
         except (KubeError, AccessRefused, RecoveryError, msgspec.DecodeError) as error:
-            found.gaps.append((namespace, f"{store.url} of namespace {namespace} was not read: {error}"))
+            found.unread.append((namespace, f"{store.url} of namespace {namespace} was not read: {error}"))
 
     stores = {
         (pool.metadata.namespace, store) for pool in pools if (store := pool.spec.durability.object_store)
@@ -94,9 +101,9 @@ async def survey(kube: Kube, ask: Ask, pools: Sequence[WorkerPool], endpoints: S
 
 
 async def _operators_endpoints(kube: Kube) -> list[str]:
-    """Those written out in its Deployment, as flags or in the environment."""
+    """Return the object-store endpoints that the operator's Deployment allows, by flags or its environment."""
     selector, endpoints = "app.kubernetes.io/component=operator", []
-    for pod in await listed(kube, "Pod", names.SYSTEM_NAMESPACE, selector):
+    for pod in await list_all(kube, "Pod", names.SYSTEM_NAMESPACE, selector):
         for container in pod["spec"]["containers"]:
             for variable in container.get("env", ()):
                 if variable["name"] == "UNPIN_OBJECT_STORE_ENDPOINTS":
