@@ -1,7 +1,7 @@
 """Calls the API server with the caller's rights, through `kubectl proxy`.
 
-It uses aiohttp directly. Importing kubernetes-asyncio would add 76 MiB and 1.8 s of CPU time to a command whose
-own imports take 50 MiB and 0.8 s.
+It uses aiohttp directly. Importing kubernetes-asyncio would add 38 MiB and 0.3 s of CPU time to a command whose
+own imports take 48 MiB and 0.5 s.
 """
 
 import asyncio

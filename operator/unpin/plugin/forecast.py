@@ -13,8 +13,9 @@ from unpin.api.snapshot import Snapshot
 from unpin.core.cluster.nodes import is_control_plane
 from unpin.core.cluster.objects import Node, Pod, Role
 from unpin.core.conditions import counted, sized
+from unpin.core.snapshot.only_copy import is_only_copy
 from unpin.plugin.cluster import Cluster
-from unpin.plugin.copies import holders, is_stored, size_of, verified_on, why_leaving
+from unpin.plugin.copies import size_of, why_leaving
 from unpin.plugin.drain import find_target
 from unpin.plugin.errors import Failure
 from unpin.plugin.output import say, say_json, table
@@ -87,9 +88,7 @@ def forecast_of(
         others = {node.metadata.name for node in nodes if node.ready and not why_leaving(node)} & agents - {
             name
         }
-        only_copies = [
-            s for s in snapshots if name in holders(s) and not is_stored(s) and not verified_on(s) & others
-        ]
+        only_copies = [s for s in snapshots if is_only_copy(s.status, name, lambda node: node in others)]
         moves += [_snapshot_move(snapshot) for snapshot in only_copies]
         if moves and not (target.ready and name in agents):
             obstacles.append("Its agent is not running, so nothing can leave it. Bring the node back.")

@@ -10,8 +10,9 @@ from unpin.api.pool import WorkerPool
 from unpin.api.snapshot import Snapshot
 from unpin.core.cluster.objects import Node
 from unpin.core.conditions import counted, sized
+from unpin.core.snapshot.only_copy import nodes_with_copy
 from unpin.plugin.cluster import Cluster, if_visible
-from unpin.plugin.copies import holders, only_copy_on, size_of, why_leaving
+from unpin.plugin.copies import only_copy_on, size_of, why_leaving
 from unpin.plugin.output import say, say_json, table, warn
 
 
@@ -74,8 +75,8 @@ def _nodes(
     running = Counter(actor.status.node for actor in actors if actor.status.node)
     copies, stored, single = Counter[str](), Counter[str](), Counter[str]()
     for snapshot in snapshots:
-        copies.update(holders(snapshot))
-        stored.update(dict.fromkeys(holders(snapshot), size_of(snapshot)))
+        copies.update(nodes_with_copy(snapshot.status))
+        stored.update(dict.fromkeys(nodes_with_copy(snapshot.status), size_of(snapshot)))
         single.update(dict.fromkeys(only_copy_on(snapshot), size_of(snapshot)))
     states: dict[str, str] = {
         node.metadata.name: "NotReady" if not node.ready else "Leaving" if why_leaving(node) else "Ready"
