@@ -19,11 +19,11 @@ GET = b"GET / HTTP/1.1\r\nHost: alice.home\r\n\r\n"
 
 
 class Leader:
-    """The real link, feeding a list."""
+    """The real link, with its reports kept in a list."""
 
     def __init__(self, rig):
         self.reports, self.losses = [], []
-        self.view = self.feed = self
+        self.view = self.updater = self
         tls = pki.operator_context(SECRETS[pki.AUTHORITY_SECRET])
         task = asyncio.create_task(GatewayLinks(self, lambda: tls, rig.report_port).run())
         rig.push_async_callback(asyncio.wait, [task])
