@@ -10,7 +10,6 @@ from tests.sim.__main__ import main
 from tests.sim.harness.faults import Fate
 from tests.sim.harness.model import Violation
 from unpin.core import decisions
-from unpin.core.actor import progress
 from unpin.core.actor.facts import ActorFacts
 from unpin.core.cluster.ledger import By, Ledger
 from unpin.core.cluster.nodes import NodeFacts
@@ -35,12 +34,12 @@ def keep_reservations_when_their_node_goes(monkeypatch):
 
 
 def know_nodes_by_name_alone(monkeypatch):
-    stands = progress.placement_stands
+    stands = ActorFacts.placement_stands
 
     def stands_by_name(facts):
         return stands(replace(facts, status=facts.status.but(run=facts.run.but(node_uid=facts.node.uid))))
 
-    monkeypatch.setattr(progress, "placement_stands", stands_by_name)
+    monkeypatch.setattr(ActorFacts, "placement_stands", stands_by_name)
 
 
 def write_off_workers_that_are_starting(monkeypatch):

@@ -7,7 +7,7 @@ from tests.sim.harness.controllers import OUT_OF_SERVICE
 from tests.sim.harness.drains import Drain
 from tests.sim.harness.faults import Fate
 from tests.sim.harness.stage import ONE_COPY, SLOW_TO_COPY, Stage, reserves
-from unpin.core.actor.progress import MOST_LAUNCH_FAILURES
+from unpin.core.actor.endings import MOST_LAUNCH_FAILURES
 
 WRITES = ("create", "status", "patch", "delete")
 

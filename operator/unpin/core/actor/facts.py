@@ -3,19 +3,20 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from unpin.api.actor import ActorStatus, Needs, PausedActor, Run, WantedState
+from unpin.api.actor import ActorStatus, Needs, PausedActor, Run, Waiting, WantedState
 from unpin.api.agent import RunReport
 from unpin.api.pool import WorkerPool
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import Snapshot
 from unpin.core.cluster.ids import needs_of, number_of, pool_key, run_id, snapshot_id, snapshot_name
+from unpin.core.cluster.ledger import By
 from unpin.core.cluster.nodes import NodeFacts
 from unpin.core.cluster.objects import Pod, key_of
 from unpin.core.cluster.view import View
-from unpin.core.conditions import Verdict
+from unpin.core.conditions import Verdict, moment
 from unpin.core.plan import Plan
 from unpin.core.pool import idling, room
-from unpin.core.pool.workers import Worker, workers_of
+from unpin.core.pool.workers import Standing, Worker, must_empty, standing_of, workers_of
 from unpin.core.resume_machine import State, state_of
 from unpin.core.snapshot import quota
 
@@ -34,10 +35,14 @@ class ActorFacts:
         return self.actor.metadata.namespace
 
     @property
+    def state(self) -> State:
+        return state_of(self.status)
+
+    @property
     def wants_to_run(self) -> bool:
         if self.actor.spec.state is not WantedState.AUTO:
             return self.actor.spec.state is WantedState.RUNNING
-        match state_of(self.status):
+        match self.state:
             case State.PAUSED | State.WAITING:
                 return self.view.requests.has_waiting(self.actor)
             case State.RUNNING:
@@ -76,7 +81,7 @@ class ActorFacts:
         return self.actor.metadata.deleting or self.view.is_in_ending_namespace(self.actor)
 
     @property
-    def released(self) -> bool:
+    def retry_changed(self) -> bool:
         return self.actor.spec.retry != self.status.retry
 
     @cached_property
@@ -162,3 +167,57 @@ class ActorFacts:
         if setback is None or setback.generation != self.actor.metadata.generation:
             return True
         return self.has_passed(setback.retry_at.timestamp())
+
+    def can_be_placed(self) -> bool:
+        """Whether only a slot is missing."""
+        restorable = self._snapshot_is_ready() and bool(self.needs or not self.status.snapshot)
+        return self.pool is not None and restorable and self.may_try_again() and not self.over_quota()
+
+    def placement_stands(self) -> bool:
+        """Whether the choice of worker would still be a valid one."""
+        same_node = (self.node.uid, self.node.disk) == (self.run.node_uid, self.run.disk)
+        usable = (
+            self.worker is not None and standing_of(self.view, self.worker, self.now)[0] is Standing.USABLE
+        )
+        return (
+            self.wants_to_run and self.pool is not None and same_node and usable and self._snapshot_is_ready()
+        )
+
+    def _snapshot_is_ready(self) -> bool:
+        """Whether the snapshot to resume from can be read, if there is one."""
+        return not self.status.snapshot or bool(self.snapshot and self.snapshot.status.holds("Ready"))
+
+    def queue_entry(self) -> Waiting:
+        since = self.status.waiting.since if self.status.waiting else moment(self.now)
+        return Waiting(since=since, needs=self.needs)
+
+    def pause_cause(self) -> str:
+        """Why the running actor must be paused, or nothing if it need not be."""
+        if not self.wants_to_run:
+            return "it is idle" if self.actor.spec.state is WantedState.AUTO else "its state is Paused"
+        return must_empty(self.worker, self.node) if self.worker else ""
+
+    def node_is_gone(self) -> bool:
+        return not self.agent_is_connected and self.has_passed(
+            self.view.gone_at(self.run.node, self.run.node_uid)
+        )
+
+    def left_a_snapshot(self) -> bool:
+        """Whether the run has ended in a snapshot, on its own node or by a handover."""
+        report = self.report
+        if report and report.handed_over:
+            named = self.view.snapshot(self.namespace, snapshot_name(self.actor, self.pause_number))
+            own = self.snapshot_numbered(self.pause_number)
+            return named is None or (own is not None and own.status.reason("Ready") != Reason.SNAPSHOT_LOST)
+        copy = self.view.copy_on(self.run.node, self.namespace, self.run_id)
+        return bool(report and report.is_over and copy and copy.digest)
+
+    def fallback_snapshot(self) -> str | None:
+        """The newest earlier snapshot that is still whole, down to the one that a fork began with."""
+        owned = self.view.snapshots(By.SNAPSHOTS_OF_ACTOR, self.actor.metadata.uid)
+        whole = (s.metadata.name for s in owned if s.status.holds("Ready") and not s.metadata.deleting)
+        origin = self.view.snapshot(self.namespace, self.actor.spec.from_snapshot)
+        first = (
+            origin.metadata.name if origin and origin.status.holds("Ready") and origin.status.origin else None
+        )
+        return max((name for name in whole if name != self.status.snapshot), key=number_of, default=first)

@@ -9,12 +9,12 @@ from unpin.core.actor.facts import ActorFacts
 from unpin.core.cluster.ids import pool_key, run_id, snapshot_name
 from unpin.core.conditions import sized
 from unpin.core.pool import room
-from unpin.core.snapshot import retention
+from unpin.core.snapshot import usage
 
 _MOST_TRIES_ON_A_NODE = 4  # every other node has had its turn by then
 
 
-def has_a_taker(facts: ActorFacts) -> bool:
+def has_a_target(facts: ActorFacts) -> bool:
     pool_nodes = facts.view.pool_nodes(pool_key(facts.actor))
     others = (node for node in facts.view.nodes.values() if node.name != facts.run.node and node.connected)
     return any(
@@ -43,7 +43,7 @@ def is_on_disk(facts: ActorFacts) -> bool:
     snapshot, copy = snapshot_of(facts), copy_in_memory(facts)
     if snapshot is None or copy is None or snapshot.status.digest != copy.digest:
         return False
-    holders = map(facts.view.node, retention.verified_on(facts.view, snapshot, snapshot.status.copies))
+    holders = map(facts.view.node, usage.verified_on(facts.view, snapshot, snapshot.status.copies))
     return any(not node.leaving and not node.awaits_guard for node in holders)
 
 

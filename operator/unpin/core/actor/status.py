@@ -4,30 +4,30 @@ from unpin.api import names
 from unpin.api.actor import ActorPhase, ActorStatus, WantedState
 from unpin.api.agent import RunState
 from unpin.api.reasons import Reason
-from unpin.core.actor import handover, progress
+from unpin.core.actor import handover, restored
 from unpin.core.actor.facts import ActorFacts
 from unpin.core.cluster.ids import is_own
 from unpin.core.cluster.nodes import Link
 from unpin.core.cluster.objects import key_of
 from unpin.core.conditions import Verdict, recorded, sized, with_conditions
 from unpin.core.pool import placement
-from unpin.core.resume_machine import State, state_of
-from unpin.core.snapshot import restored
+from unpin.core.resume_machine import State
 
 _RETRY = "change spec.retry"
 _PROGRESS_STEPS = 10
 
 
-def finish(facts: ActorFacts) -> ActorStatus:
-    state = state_of(facts.status)
+def complete(facts: ActorFacts) -> ActorStatus:
+    """The status with its conditions and address, and its place in the pool's queue."""
+    state = facts.state
     placed = facts.status.run is not None and state is not State.HELD
-    queued = state is State.WAITING and progress.can_be_placed(facts)
+    queued = state is State.WAITING and facts.can_be_placed()
     ready = _ready(facts, state)
     status = facts.status.but(
         worker=facts.run.worker if placed else None,
         node=facts.run.node if placed else None,
         address=_address(facts) if state in (State.RUNNING, State.PAUSING) else None,
-        waiting=progress.queue_entry(facts) if queued else None,
+        waiting=facts.queue_entry() if queued else None,
     )
     verdicts = {
         "Ready": ready,
@@ -39,6 +39,7 @@ def finish(facts: ActorFacts) -> ActorStatus:
 
 
 def deleted(facts: ActorFacts) -> ActorStatus:
+    """The status of an actor that has been stopped for good."""
     cleared = dict.fromkeys(("run", "worker", "node", "address", "snapshot", "waiting", "setback"))
     why = (
         "Another finalizer keeps the object"
@@ -91,7 +92,7 @@ def _ready(facts: ActorFacts, state: State) -> Verdict:
                 f"The process is lost. To {target}, {_RETRY}. Cause: {setback.message}",
             )
         case State.FAILED | State.HELD | State.STRANDED:
-            fallback = progress.fallback_snapshot(facts)
+            fallback = facts.fallback_snapshot()
             target = f"go back to snapshot {fallback}" if fallback else "start afresh"
             return Verdict(False, Reason.SNAPSHOT_LOST, f"{_resumable(facts).message} To {target}, {_RETRY}.")
     return _with_process(facts, state)
@@ -124,6 +125,7 @@ def _migrating(facts: ActorFacts) -> Verdict:
 
 
 def _with_process(facts: ActorFacts, state: State) -> Verdict:
+    """The Ready condition in the states that have a process."""
     run, report = facts.run, facts.report
     if not facts.agent_is_connected and facts.node.link is not Link.RECONNECTING:
         message = (
@@ -135,7 +137,7 @@ def _with_process(facts: ActorFacts, state: State) -> Verdict:
         return Verdict(False, Reason.DELETING, "Waiting for the agent to stop the process.")
     if state is State.PAUSING or (report and report.state in (RunState.PAUSING, RunState.PAUSED)):
         way = f" It goes straight to another node, as the disk of {run.node} is full." if run.handover else ""
-        cause = progress.pause_cause(facts) or "was asked"
+        cause = facts.pause_cause() or "was asked"
         return Verdict(False, Reason.PAUSING, f"Taking a snapshot, as {cause}.{way}")
     if facts.worker_is_lost:
         return Verdict(
@@ -161,7 +163,7 @@ def _with_process(facts: ActorFacts, state: State) -> Verdict:
 
 def _paused(facts: ActorFacts, state: State, ready: Verdict) -> Verdict:
     setback, rejection = facts.status.setback, facts.view.rejections.get(key_of(facts.actor))
-    if rejection and facts.status.run and progress.left_a_snapshot(facts):
+    if rejection and facts.status.run and facts.left_a_snapshot():
         message = (
             f"The actor has stopped and its state is on node {facts.run.node}, but its Snapshot is refused. "
             f"It will be tried again. Cause: {rejection.message}"

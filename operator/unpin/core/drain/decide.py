@@ -21,7 +21,7 @@ from unpin.core.drain_machine import DrainState
 from unpin.core.plan import Confirm, Delete, NoteNode, Patch, Plan, PostEvent, without_finalizer
 from unpin.core.pool.workers import taken_slots
 from unpin.core.settings import GUARD_STARTS_WITHIN, SILENT_AFTER, backoff
-from unpin.core.snapshot import leftovers, object_store, only_copy, retention
+from unpin.core.snapshot import leftovers, object_store, usage
 
 _LIVE_RUNS = (RunState.STARTING, RunState.RUNNING, RunState.PAUSING)
 _STUCK = (Reason.NOT_ENOUGH_NODES, Reason.COPY_FAILED, Reason.UPLOAD_FAILED)
@@ -113,7 +113,7 @@ def _at_risk(view: View, node: NodeFacts, now: float, plan: Plan) -> AtRisk:
     for snapshot in view.snapshots(By.SNAPSHOTS_ON_NODE, node.name):
         if object_store.is_stored(snapshot.status) or view.is_in_ending_namespace(snapshot):
             continue
-        if not retention.is_live(view, snapshot) or not _holds(view, node, snapshot):
+        if not usage.is_live(view, snapshot) or not _holds(view, node, snapshot):
             continue
         # The record of the keeper may be a write behind, so the evidence must agree.
         other = _safe_elsewhere(view, node, snapshot)
@@ -125,21 +125,21 @@ def _at_risk(view: View, node: NodeFacts, now: float, plan: Plan) -> AtRisk:
 
 
 def _holds(view: View, node: NodeFacts, snapshot: Snapshot) -> bool:
+    whole = (CopyState.VERIFIED, CopyState.UNREACHABLE)
     copy = view.copy_on(node.name, snapshot.metadata.namespace, snapshot.status.id or "")
-    recorded = node.name in only_copy.nodes_with_copy(snapshot.status)
+    recorded = any(c.node == node.name and c.state in whole for c in snapshot.status.copies)
     taking = snapshot.status.taking
     about_to = taking is not None and taking.node == node.name and not taking.message
     return recorded or about_to or bool(copy and copy.state is Holding.VERIFIED)
 
 
 def _safe_elsewhere(view: View, node: NodeFacts, snapshot: Snapshot) -> str | None:
-    def reliable(other: str) -> bool:
-        if not view.node(other).safe:
-            return False
-        copy = view.copy_on(other, snapshot.metadata.namespace, snapshot.status.id or "")
-        return copy is not None and copy.state is Holding.VERIFIED
-
-    return only_copy.other_verified_node(snapshot.status, node.name, reliable)
+    for record in snapshot.status.copies:
+        if record.node != node.name and record.state is CopyState.VERIFIED and view.node(record.node).safe:
+            copy = view.copy_on(record.node, snapshot.metadata.namespace, snapshot.status.id or "")
+            if copy and copy.state is Holding.VERIFIED:
+                return record.node
+    return None
 
 
 def _made_at(pod: Pod) -> float:

@@ -12,7 +12,7 @@ from unpin.core.cluster.ids import pool_of
 from unpin.core.cluster.nodes import Link, NodeFacts
 from unpin.core.cluster.view import View
 from unpin.core.plan import Plan
-from unpin.core.snapshot import object_store, retention
+from unpin.core.snapshot import object_store, usage
 
 _TRIES_BEFORE_ANOTHER_NODE = 2
 
@@ -120,7 +120,7 @@ def lay_out(view: View, snapshot: Snapshot, status: SnapshotStatus, copies: Mapp
     pool_nodes: Collection[str] = view.pool_nodes(pool_of(snapshot.metadata.namespace, status))
     resuming = [
         actor.status.run.node
-        for actor in retention.users_of(view, snapshot)
+        for actor in usage.users_of(view, snapshot)
         if actor.status.phase is ActorPhase.RESUMING
         and actor.status.run
         and actor.status.snapshot == snapshot.metadata.name
@@ -135,7 +135,7 @@ def lay_out(view: View, snapshot: Snapshot, status: SnapshotStatus, copies: Mapp
         )
     ]
     holders = [name for name in candidates if name in copies and copies[name].state is CopyState.VERIFIED]
-    if retention.successor_of(view, snapshot):
+    if usage.successor_of(view, snapshot):
         # It is only a fallback now: keep what there is, and move it only to let a node go.
         wanted, pool_nodes = max(1, len(holders)), ()
 

@@ -13,7 +13,7 @@ from unpin.core.cluster.view import View
 from unpin.core.conditions import moment, with_conditions
 from unpin.core.plan import Plan, PostEvent, SendCommand, will_linger, with_finalizer, without_finalizer
 from unpin.core.settings import backoff
-from unpin.core.snapshot import first_copy, object_store, restored, retention
+from unpin.core.snapshot import first_copy, object_store, restored, retention, usage
 from unpin.core.snapshot import status as snapshot_status
 from unpin.core.snapshot.copies import Layout, assess, is_failing, lay_out
 
@@ -35,7 +35,7 @@ def decide_for_snapshot(view: View, key: Key, now: float) -> Plan:
     metadata, id_ = snapshot.metadata, snapshot_id(snapshot)
     if not snapshot.status.id and restored.lost_its_record(view, snapshot):
         restored.set_aside(view, snapshot, now, plan)
-    elif not retention.is_live(view, snapshot):
+    elif not usage.is_live(view, snapshot):
         _delete(view, snapshot, id_, now, plan)
     elif names.FINALIZER not in metadata.finalizers and not metadata.deleting:
         if snapshot.status.id:
@@ -93,7 +93,7 @@ def _maintain(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) 
         first_copy.take(view, snapshot, status, copies, now, plan)
         return
     _recall_deletions(view, snapshot, status, copies, evidence, plan)
-    sources = retention.verified_on(view, snapshot, list(copies.values()))
+    sources = usage.verified_on(view, snapshot, list(copies.values()))
     upload = object_store.upload(view, snapshot, status, sources, evidence, now, plan)
     status = status.but(object_store=upload.record, taking=None)
     layout = lay_out(view, snapshot, status, copies)
@@ -167,7 +167,7 @@ def _recall_deletions(
     plan: Plan,
 ) -> None:
     """A copy that was to be deleted may have become the last one."""
-    if retention.verified_on(view, snapshot, list(copies.values())):
+    if usage.verified_on(view, snapshot, list(copies.values())):
         return
     for node, report in evidence.items():
         if copies[node].state is CopyState.DELETING and report.state is Holding.VERIFIED:
@@ -186,7 +186,7 @@ def _start_transfers(
     now: float,
     plan: Plan,
 ) -> list[SendCommand]:
-    sources = retention.verified_on(view, snapshot, list(copies.values()))
+    sources = usage.verified_on(view, snapshot, list(copies.values()))
     sources += (node for node, copy in copies.items() if copy.state is CopyState.IN_MEMORY)
     if sources and layout.endangered and not layout.nodes:
         plan.look_again(now + _LOOK_FOR_ROOM_EVERY)
@@ -264,7 +264,7 @@ def _with_keeper(
 def _drop_unwanted(
     view: View, snapshot: Snapshot, status: SnapshotStatus, copies: dict[str, Copy], layout: Layout
 ) -> None:
-    verified = retention.verified_on(view, snapshot, list(copies.values()))
+    verified = usage.verified_on(view, snapshot, list(copies.values()))
     complete = len(layout.nodes) >= layout.wanted and all(node in verified for node in layout.nodes)
     has_keeper = status.keeper in layout.nodes and view.node(status.keeper or "").safe
     kept = complete and (has_keeper or object_store.is_stored(status))

@@ -12,7 +12,7 @@ from unpin.core.cluster.view import View
 from unpin.core.conditions import Verdict, with_conditions
 from unpin.core.plan import Plan, PostEvent, SendCommand
 from unpin.core.resume_machine import State, state_of
-from unpin.core.snapshot import jobs, quota, retention
+from unpin.core.snapshot import jobs, quota, usage
 
 
 class _Way(NamedTuple):
@@ -83,7 +83,7 @@ def _of_actor(view: View, namespace: str, name: str | None) -> _Way | Verdict:
             return _Way([run.node], partial(CheckpointRun, run=id_))
     original = view.snapshot(namespace, actor.status.snapshot)
     if state in (State.PAUSED, State.WAITING, State.FETCHING, State.FAILED) and original:
-        holders = retention.verified_on(view, original, original.status.copies)
+        holders = usage.verified_on(view, original, original.status.copies)
         if holders and original.status.origin:
             holders.sort(key=lambda node: bool(view.node(node).leaving))
             return _Way(

@@ -4,113 +4,38 @@ from collections.abc import Iterator, Sequence
 
 from unpin.api.actor import PausedActor
 from unpin.api.agent import CopyReport, DeleteCopy, Holding, JobKind, PurgeStored
-from unpin.api.reasons import Reason
 from unpin.api.snapshot import Copy, CopyState, Snapshot, Stored, StoredState
 from unpin.core.cluster.chores import store_scan
-from unpin.core.cluster.ids import is_own, made_by_a_pause, number_of, run_id, snapshot_id
+from unpin.core.cluster.ids import is_own, number_of, run_id, snapshot_id
 from unpin.core.cluster.inventory import Address
 from unpin.core.cluster.ledger import By
-from unpin.core.cluster.objects import Key, Kind, key_of
 from unpin.core.cluster.view import View
 from unpin.core.conditions import listed, moment
 from unpin.core.plan import Delete, NoteLeftover, NoteUnknown, Plan, PostEvent, SendCommand, WriteStatus
-from unpin.core.snapshot import jobs, leftovers, object_store
+from unpin.core.snapshot import jobs, leftovers, object_store, usage
 
 SCAN_STORE_EVERY = 120.0
-_SETTLED = (Reason.PROTECTED, Reason.NOT_ENOUGH_NODES)
 _GIVE_UP_PURGE_AFTER = 60.0
 _NAME_IS_FREED_WITHIN = 60.0
 _COMMANDS_LAND_WITHIN = 60.0
 
 
-def owner_of(view: View, snapshot: Snapshot) -> PausedActor | None:
-    reference = snapshot.metadata.controller(Kind.ACTOR) if made_by_a_pause(snapshot) else None
-    actor = view.actor(snapshot.metadata.namespace, snapshot.spec.actor or "")
-    return actor if actor and reference and actor.metadata.uid == reference.uid else None
-
-
-def users_of(view: View, snapshot: Snapshot) -> list[PausedActor]:
-    """The actors that would resume from it, roll back to it, or are being paused into it."""
-    metadata = snapshot.metadata
-    users = view.actors(By.USERS_OF_SNAPSHOT, Key(Kind.SNAPSHOT, metadata.namespace, metadata.name))
-    # By its status, as its owner can be removed.
-    origin = snapshot.status.origin
-    source = view.actor(metadata.namespace, origin.actor) if origin else owner_of(view, snapshot)
-    if source and (run := source.status.run):
-        numbers = (run.number, run.handover.number) if run.handover else (run.number,)
-        if any(run_id(source.metadata.uid, number) == snapshot_id(snapshot) for number in numbers):
-            users.append(source)
-    return [actor for actor in users if not actor.metadata.deleting]
-
-
-def kept_for(view: View, snapshot: Snapshot) -> list[PausedActor]:
-    """Its users, and the forks that have left it for a snapshot of their own which is not safe yet."""
-    begun = snapshot.status.reason("Ready") == Reason.DELETING
-    forks = [] if begun else view.actors(By.FORKS_OF_SNAPSHOT, key_of(snapshot))
-    return [*users_of(view, snapshot), *(fork for fork in forks if _may_fall_back(view, fork))]
-
-
-def _may_fall_back(view: View, fork: PausedActor) -> bool:
-    own = view.snapshots(By.SNAPSHOTS_OF_ACTOR, fork.metadata.uid)
-    return not fork.metadata.deleting and not any(_is_settled(view, snapshot) for snapshot in own)
-
-
-def awaits_recovery(snapshot: Snapshot) -> bool:
-    """It was restored without its status, and stands for no copy."""
-    return snapshot.status.reason("Ready") == Reason.RECOVERY_NEEDED
-
-
-def is_live(view: View, snapshot: Snapshot) -> bool:
-    """A deletion waits while the snapshot is needed."""
-    return not snapshot.metadata.deleting or (
-        not awaits_recovery(snapshot) and bool(kept_for(view, snapshot))
-    )
-
-
-def successor_of(view: View, snapshot: Snapshot) -> Snapshot | None:
-    owner = owner_of(view, snapshot)
-    if owner is None or users_of(view, snapshot):
-        return None
-    current = view.snapshot(owner.metadata.namespace, owner.status.snapshot)
-    if current is None or not is_own(owner, current.metadata.name):
-        return None
-    return current if number_of(current.metadata.name) > number_of(snapshot.metadata.name) else None
-
-
-def _is_settled(view: View, snapshot: Snapshot) -> bool:
-    """Whether it is as safe as the cluster allows."""
-    status = snapshot.status
-    if object_store.is_stored(status):
-        return status.reason("Protected") in _SETTLED
-    settled = status.reason("Protected") in (*_SETTLED, Reason.UPLOADING, Reason.UPLOAD_FAILED)
-    return settled and any(not view.node(node).leaving for node in verified_on(view, snapshot, status.copies))
-
-
 def retire(view: View, snapshot: Snapshot) -> Delete | None:
     """An earlier snapshot goes once its successor is settled."""
-    successor = successor_of(view, snapshot)
+    successor = usage.successor_of(view, snapshot)
     if snapshot.metadata.deleting or successor is None:
         return None
     # While the store is down, the last snapshot that reached it stays, and no other piles up.
     uploading = successor.status.object_store and not object_store.is_stored(successor.status)
     if uploading and object_store.is_stored(snapshot.status):
         return None
-    return Delete(snapshot) if _is_settled(view, successor) else None
-
-
-def verified_on(view: View, snapshot: Snapshot, copies: Sequence[Copy]) -> list[str]:
-    """The nodes of which both the record and the agent say, just now, that they have it."""
-    recorded = (copy.node for copy in copies if copy.state is CopyState.VERIFIED)
-    reports = (
-        (node, view.copy_on(node, snapshot.metadata.namespace, snapshot_id(snapshot))) for node in recorded
-    )
-    return [node for node, report in reports if report and report.state is Holding.VERIFIED]
+    return Delete(snapshot) if usage.is_settled(view, successor) else None
 
 
 def delete_surplus(view: View, snapshot: Snapshot, copies: Sequence[Copy]) -> Iterator[SendCommand]:
     """Of a live snapshot. These come after the status write that records the deletions."""
     namespace, id_ = snapshot.metadata.namespace, snapshot_id(snapshot)
-    another_is_verified = bool(verified_on(view, snapshot, copies))
+    another_is_verified = bool(usage.verified_on(view, snapshot, copies))
     for copy in copies:
         report = view.copy_on(copy.node, namespace, id_)
         if copy.state is CopyState.DELETING and report and another_is_verified:
@@ -119,7 +44,7 @@ def delete_surplus(view: View, snapshot: Snapshot, copies: Sequence[Copy]) -> It
 
 def delete_all(view: View, snapshot: Snapshot, nodes: Sequence[str]) -> Iterator[SendCommand]:
     """Of a Snapshot that is deleted and no longer in use."""
-    owner = owner_of(view, snapshot)
+    owner = usage.owner_of(view, snapshot)
     lives_on = owner is not None and not owner.metadata.deleting
     command = DeleteCopy(
         namespace=snapshot.metadata.namespace, id=snapshot_id(snapshot), keep_cached=lives_on

@@ -7,7 +7,7 @@ from unpin.api.reasons import Reason
 from unpin.api.snapshot import Copy, CopyState, Snapshot, SnapshotStatus
 from unpin.core.cluster.view import View
 from unpin.core.conditions import Verdict, counted, listed
-from unpin.core.snapshot import object_store, retention
+from unpin.core.snapshot import object_store, usage
 from unpin.core.snapshot.copies import Layout, wanted_copies
 
 
@@ -66,7 +66,7 @@ def _ready(view: View, snapshot: Snapshot, status: SnapshotStatus, store_refusal
     if verified or url:
         message = f"Verified on {listed(verified)}." if verified else f"Stored in {url}."
         if snapshot.metadata.deleting:
-            users = listed(actor.metadata.name for actor in retention.kept_for(view, snapshot))
+            users = listed(actor.metadata.name for actor in usage.kept_for(view, snapshot))
             message += f" Its deletion waits while actor {users} needs it."
         return Verdict(True, Reason.VERIFIED, message)
     if in_memory := _nodes(status, CopyState.IN_MEMORY):
@@ -113,7 +113,7 @@ def _protected(view: View, snapshot: Snapshot, status: SnapshotStatus, layout: L
         )
     if any(node not in staying for node in layout.nodes):
         return Verdict(False, Reason.COPYING, count)
-    if staying and retention.successor_of(view, snapshot):
+    if staying and usage.successor_of(view, snapshot):
         return Verdict(False, Reason.SUPERSEDED, "It is kept only until its successor is protected.")
     return Verdict(
         False, Reason.NOT_ENOUGH_NODES, f"{count} No other node can take one. Add or uncordon a node."

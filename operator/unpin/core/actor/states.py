@@ -1,0 +1,67 @@
+"""For each state of the resume machine: what is done in it, and which events end it.
+
+`unpin.core.resume_machine` says which state each event leads to.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from unpin.core.actor import commands, endings, pausing, recovering, resuming
+from unpin.core.actor.facts import ActorFacts
+from unpin.core.actor.step import Step
+from unpin.core.resume_machine import State
+
+
+class Rules(NamedTuple):
+    """In both lists, the first entry that applies wins."""
+
+    does: Sequence[Callable[[ActorFacts], bool]]
+    until: Sequence[Callable[[ActorFacts], Step | None]]
+
+
+_LOOK_AFTER_THE_RUN = (commands.stop_if_unreported, commands.record_pause, commands.stop_if_worker_is_lost)
+_THE_RUN_ENDS = (endings.snapshot_recorded, endings.node_gone, endings.ended_without_a_snapshot)
+_STATE_IS_MISSING = (recovering.earlier_state_found, recovering.snapshot_lost)
+
+
+def rules_of(state: State) -> Rules:
+    match state:
+        case State.PAUSED:
+            return Rules(does=[], until=[*_STATE_IS_MISSING, resuming.run_wanted])
+        case State.WAITING:
+            # The pool sees the actor in its queue, and starts a worker if it may.
+            return Rules(
+                does=[], until=[*_STATE_IS_MISSING, resuming.run_no_longer_wanted, resuming.slot_reserved]
+            )
+        case State.FETCHING:
+            # The Snapshot sees the reserved slot, and has its node fetch a copy.
+            return Rules(
+                does=[], until=[resuming.placement_void, resuming.copy_arrived, resuming.copy_failed]
+            )
+        case State.LAUNCHING:
+            return Rules(
+                does=[commands.start, *_LOOK_AFTER_THE_RUN], until=[*_THE_RUN_ENDS, resuming.process_runs]
+            )
+        case State.RUNNING:
+            return Rules(does=_LOOK_AFTER_THE_RUN, until=[*_THE_RUN_ENDS, pausing.pause_wanted])
+        case State.PAUSING:
+            return Rules(
+                does=[*_LOOK_AFTER_THE_RUN, commands.pause, commands.hand_over],
+                until=[
+                    *_THE_RUN_ENDS,
+                    pausing.handover_moved_on,
+                    pausing.pause_failed,
+                    pausing.pause_withdrawn,
+                ],
+            )
+        case State.FAILED:
+            return Rules(does=[], until=[recovering.retry_allowed, resuming.run_no_longer_wanted])
+        case State.HELD:
+            return Rules(
+                does=[*_LOOK_AFTER_THE_RUN, commands.hand_over],
+                until=[endings.snapshot_recorded, recovering.process_found, recovering.rollback_allowed],
+            )
+        case State.STRANDED:
+            return Rules(does=[], until=[recovering.snapshot_found, recovering.fallback_allowed])
+        case State.ORPHANED:
+            return Rules(does=[], until=[recovering.recovered, recovering.recovery_declined])
