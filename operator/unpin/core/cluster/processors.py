@@ -42,3 +42,7 @@ def least_difference(needed: Machine, machines: Collection[Machine]) -> str:
         return ""
     found = ((each.architecture != needed.architecture, difference(needed, each)) for each in machines)
     return min(found, key=lambda pair: (pair[0], len(pair[1]), pair[1]), default=(False, ""))[1]
+
+
+def runs_on(needed: Machine, machine: Machine) -> bool:
+    return needed == machine or not difference(needed, machine)

@@ -11,7 +11,7 @@ from unpin.api.actor import Needs
 from unpin.api.agent import Machine
 from unpin.api.model import Json
 from unpin.api.pool import Revision, WorkerPool
-from unpin.core.cluster.processors import difference, least_difference
+from unpin.core.cluster.processors import least_difference
 
 PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 _CONTAINER_FIELDS = ("image", "securityContext", "volumeMounts", "ports", *PROBES)
@@ -67,12 +67,4 @@ def worker_class(needs: Needs) -> str:
 
 
 def can_be_met(pool: WorkerPool, needs: Needs, machines: Collection[Machine]) -> bool:
-    return runs_on_any(needs.machine, machines) and find_revision(pool, needs.revision) is not None
-
-
-def runs_on_any(needed: Machine, machines: Collection[Machine]) -> bool:
-    return not least_difference(needed, machines)
-
-
-def runs_on(needed: Machine, machine: Machine) -> bool:
-    return needed == machine or not difference(needed, machine)
+    return not least_difference(needs.machine, machines) and find_revision(pool, needs.revision) is not None

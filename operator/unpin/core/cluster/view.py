@@ -37,7 +37,7 @@ class NodeNotes:
     """What was last found out about a node. It can all be derived again."""
 
     state: DrainState = DrainState.SERVING
-    remaining: dict[Key, Remaining] = field(default_factory=dict)  # by pool
+    remaining: dict[Key | None, Remaining] = field(default_factory=dict)  # by pool, if any
     warned: frozenset[str] = frozenset()
 
 
@@ -88,6 +88,7 @@ class View:
         self.requests = Requests()
         self.synced_at = inf
         self._deleted: dict[str, None] = {}  # UIDs, so that a late event brings nothing back
+        self._deleted_actors: dict[Key, None] = {}
         self._departures: dict[str, float] = {}  # by name: an agent counts from the latest deletion
         self._nodes_running: dict[Key, dict[tuple[str, str], None]] = {}
 
@@ -188,18 +189,16 @@ class View:
         self._note_removal(old, now)
 
     def remember_deletion(self, uid: str) -> None:
-        self._deleted[uid] = None
-        if len(self._deleted) > _REMEMBERED_DELETIONS:
-            del self._deleted[next(iter(self._deleted))]
+        _remember(self._deleted, uid)
 
     def saw_deletion_of(self, actor: Key) -> bool:
         """Whether this process has seen an actor of that name go."""
-        return str(actor) in self._deleted
+        return actor in self._deleted_actors
 
     def _note_removal(self, old: Object, now: float) -> None:
         self.remember_deletion(old.metadata.uid)
         if isinstance(old, PausedActor):
-            self.remember_deletion(str(key_of(old)))
+            _remember(self._deleted_actors, key_of(old))
         self.rejections.pop(key_of(old), None)
         self.worker_changes.pop(key_of(old), None)
         if isinstance(old, Node):
@@ -240,3 +239,9 @@ class View:
             del self.nodes[name], self.inventories[name]
             self.unclaimed.replace(name, {})
         return self.node(name)
+
+
+def _remember[T](recent: dict[T, None], item: T) -> None:
+    recent[item] = None
+    if len(recent) > _REMEMBERED_DELETIONS:
+        del recent[next(iter(recent))]

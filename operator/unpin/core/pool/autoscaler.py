@@ -36,7 +36,7 @@ def _needed(
     settled = [*apart, *(worker for worker in barred if not must_empty(worker.pod, worker.node))]
     placed = view.ledger.find(By.PLACED_IN_POOL, key)
     reserved = sum(
-        held.pool == key and actor not in placed for actor, held in view.ledger.reservations.items()
+        each.pool == key and actor not in placed for actor, each in view.ledger.reservations.items()
     )
     slots = len(placed) + reserved - sum(worker.actors for worker in settled) + rules.spare_slots
     special = len(apart)

@@ -11,7 +11,8 @@ from unpin.api.reasons import Reason
 from unpin.core.cluster.ledger import By
 from unpin.core.cluster.nodes import Link, NodeFacts
 from unpin.core.cluster.objects import Pod, key_of
-from unpin.core.cluster.revisions import current_revision, find_revision, image_digest, runs_on, worker_class
+from unpin.core.cluster.processors import runs_on
+from unpin.core.cluster.revisions import current_revision, find_revision, image_digest, worker_class
 from unpin.core.cluster.view import View
 from unpin.core.manifests import template_hash
 from unpin.core.pool import room
@@ -107,7 +108,7 @@ def taken_slots(view: View, pod: Pod, leaver: PausedActor | None) -> set[int]:
     uid = pod.metadata.uid
     actors = (actor for actor in view.actors(By.ACTORS_IN_WORKER, uid) if actor is not leaver)
     recorded = {actor.status.run.slot for actor in actors if actor.status.run}
-    return recorded | {held.slot for held in view.ledger.reservations.values() if held.worker_uid == uid}
+    return recorded | {each.slot for each in view.ledger.reservations.values() if each.worker_uid == uid}
 
 
 def workers_of(view: View, pool: WorkerPool, now: float, leaver: PausedActor | None = None) -> list[Worker]:

@@ -14,6 +14,7 @@ from unpin.core.cluster.view import View
 from unpin.core.plan import Plan
 from unpin.core.snapshot import object_store, usage
 
+WHOLE = (CopyState.VERIFIED, CopyState.UNREACHABLE)
 _TRIES_BEFORE_ANOTHER_NODE = 2
 
 

@@ -3,29 +3,21 @@
 from collections.abc import Mapping
 
 from unpin.api import names
-from unpin.api.agent import CopyReport, FetchCopy, Holding, Priority
-from unpin.api.object_store import StoreAccess
+from unpin.api.agent import CopyReport, Holding
 from unpin.api.reasons import Reason
-from unpin.api.snapshot import Copy, CopyState, Purpose, Snapshot, SnapshotStatus, Transfer
+from unpin.api.snapshot import Copy, CopyState, Snapshot, SnapshotStatus
 from unpin.core.cluster.ids import made_by_a_pause, snapshot_id
 from unpin.core.cluster.objects import Key
 from unpin.core.cluster.view import View
-from unpin.core.conditions import moment, with_conditions
+from unpin.core.conditions import with_conditions
 from unpin.core.plan import Plan, PostEvent, SendCommand, will_linger, with_finalizer, without_finalizer
-from unpin.core.settings import backoff
-from unpin.core.snapshot import first_copy, object_store, restored, retention, usage
+from unpin.core.snapshot import first_copy, object_store, restored, retention, transfers, usage
 from unpin.core.snapshot import status as snapshot_status
 from unpin.core.snapshot.copies import Layout, assess, is_failing, lay_out
+from unpin.core.snapshot.keeper import with_keeper
 
-_PRIORITIES = {
-    Purpose.RESUME: Priority.RESUME,
-    Purpose.DRAIN: Priority.DRAIN,
-    Purpose.BACKGROUND: Priority.BACKGROUND,
-}
-_WHOLE = (CopyState.VERIFIED, CopyState.UNREACHABLE)
 # A fork that was applied just before its origin was deleted arrives on another watch.
 _FORKS_SEEN_AFTER = 2.0
-_LOOK_FOR_ROOM_EVERY = 2.0
 
 
 def decide_for_snapshot(view: View, key: Key, now: float) -> Plan:
@@ -42,12 +34,12 @@ def decide_for_snapshot(view: View, key: Key, now: float) -> Plan:
             plan.add(with_finalizer(snapshot))
         else:
             # Its first status comes before its finalizer, which tells it from a restored one. Commands come after.
-            _maintain(view, snapshot, id_, now, plan)
+            _migrate(view, snapshot, id_, now, plan)
             plan.actions = [action for action in plan.actions if not isinstance(action, SendCommand)]
     elif retirement := retention.retire(view, snapshot):
         plan.add(retirement)
     else:
-        _maintain(view, snapshot, id_, now, plan)
+        _migrate(view, snapshot, id_, now, plan)
     return plan
 
 
@@ -81,7 +73,7 @@ def _delete(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) ->
         plan.add(in_store.command)
 
 
-def _maintain(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) -> None:
+def _migrate(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) -> None:
     namespace = snapshot.metadata.namespace
     evidence = view.evidence_for(namespace, id_)
     status = _identified(snapshot.status.but(id=id_), evidence)
@@ -90,16 +82,16 @@ def _maintain(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) 
         restored.set_aside(view, snapshot, now, plan)
         return
     if not status.digest and not made_by_a_pause(snapshot):
-        first_copy.take(view, snapshot, status, copies, now, plan)
+        first_copy.make(view, snapshot, status, copies, now, plan)
         return
-    _recall_deletions(view, snapshot, status, copies, evidence, plan)
+    transfers.take_back_deletions(view, snapshot, status, copies, evidence, plan)
     sources = usage.verified_on(view, snapshot, list(copies.values()))
     upload = object_store.upload(view, snapshot, status, sources, evidence, now, plan)
     status = status.but(object_store=upload.record, taking=None)
     layout = lay_out(view, snapshot, status, copies)
-    fetches = _start_transfers(view, snapshot, status, copies, evidence, layout, now, plan)
-    _fail_transfers_without_a_source(view, status, copies, evidence)
-    status = _with_keeper(view, status, copies, layout)
+    fetches = transfers.start(view, snapshot, status, copies, evidence, layout, now, plan)
+    transfers.fail_those_without_a_source(view, status, copies, evidence)
+    status = with_keeper(view, status, copies, layout)
     _drop_unwanted(view, snapshot, status, copies, layout)
 
     status = status.but(copies=tuple(copies[node] for node in sorted(copies)))
@@ -122,143 +114,6 @@ def _identified(status: SnapshotStatus, evidence: Mapping[str, CopyReport]) -> S
     if status.digest or first is None:
         return status
     return status.but(digest=first.digest, size_bytes=first.size_bytes, origin=first.origin)
-
-
-def _fetch(
-    view: View,
-    snapshot: Snapshot,
-    status: SnapshotStatus,
-    node: str,
-    sources: list[str],
-    purpose: Purpose,
-    store: StoreAccess | None = None,
-    vital: bool = False,
-) -> SendCommand:
-    # A leaving node's link is needed for its only copies.
-    nodes = sorted(map(view.node, sources), key=lambda node_facts: bool(node_facts.leaving))
-    hosts = (f"[{node_facts.host}]" if ":" in node_facts.host else node_facts.host for node_facts in nodes)
-    command = FetchCopy(
-        namespace=snapshot.metadata.namespace,
-        id=status.id or "",
-        digest=status.digest or "",
-        size_bytes=status.size_bytes or 0,
-        sources=tuple(f"{host}:{names.TRANSFER_PORT}" for host in hosts),
-        store=store,
-        priority=_PRIORITIES[purpose],
-        resembles=_relatives(view, snapshot),
-        vital=vital,
-    )
-    return SendCommand(node, command)
-
-
-def _relatives(view: View, snapshot: Snapshot) -> tuple[str, ...]:
-    namespace = snapshot.metadata.namespace
-    actor = view.actor(namespace, snapshot.spec.actor or "")
-    named = (snapshot.spec.parent, actor.spec.from_snapshot if actor else None)
-    return tuple(snapshot_id(found) for name in named if (found := view.snapshot(namespace, name)))
-
-
-def _recall_deletions(
-    view: View,
-    snapshot: Snapshot,
-    status: SnapshotStatus,
-    copies: dict[str, Copy],
-    evidence: Mapping[str, CopyReport],
-    plan: Plan,
-) -> None:
-    """A copy that was to be deleted may have become the last one."""
-    if usage.verified_on(view, snapshot, list(copies.values())):
-        return
-    for node, report in evidence.items():
-        if copies[node].state is CopyState.DELETING and report.state is Holding.VERIFIED:
-            # The command comes before the record: it fences a deletion in flight, and brings fresh evidence.
-            plan.add(_fetch(view, snapshot, status, node, [], Purpose.DRAIN))
-            copies[node] = copies[node].but(state=CopyState.TRANSFERRING, message=None)
-
-
-def _start_transfers(
-    view: View,
-    snapshot: Snapshot,
-    status: SnapshotStatus,
-    copies: dict[str, Copy],
-    evidence: Mapping[str, CopyReport],
-    layout: Layout,
-    now: float,
-    plan: Plan,
-) -> list[SendCommand]:
-    sources = usage.verified_on(view, snapshot, list(copies.values()))
-    sources += (node for node, copy in copies.items() if copy.state is CopyState.IN_MEMORY)
-    if sources and layout.endangered and not layout.nodes:
-        plan.look_again(now + _LOOK_FOR_ROOM_EVERY)
-    store, fetches = None, []
-    if status.object_store and object_store.is_stored(status) and layout.nodes.keys() - sources:
-        keys = object_store.read_secret(view, snapshot.metadata.namespace, status.object_store, now, plan)
-        store = None if keys.refusal else keys.access
-    for node, purpose in layout.nodes.items() if sources or store else ():
-        node_facts, copy, report = view.node(node), copies.get(node), evidence.get(node)
-        if not node_facts.connected or (copy and copy.state in (CopyState.VERIFIED, CopyState.DELETING)):
-            continue
-        transfer = copy.transfer if copy else None
-        if transfer is None:
-            transfer = Transfer(purpose=purpose, since=moment(now))
-        elif report and report.state is not Holding.TRANSFERRING:
-            due = transfer.since.timestamp() + backoff(transfer.attempt, 1, 60)
-            if now < due:
-                plan.look_again(due)
-                continue
-            transfer = Transfer(purpose=purpose, attempt=transfer.attempt + 1, since=moment(now))
-        elif _PRIORITIES[purpose] < _PRIORITIES[transfer.purpose]:
-            transfer = transfer.but(purpose=purpose)
-        elif report:
-            continue
-        copies[node] = Copy(
-            node=node,
-            state=CopyState.TRANSFERRING,
-            node_uid=node_facts.uid,
-            disk=node_facts.disk,
-            transfer=transfer,
-            message=copy.message if copy else None,
-        )
-        vital = layout.endangered or purpose is Purpose.RESUME
-        fetches.append(_fetch(view, snapshot, status, node, sources, transfer.purpose, store, vital))
-    return fetches
-
-
-def _fail_transfers_without_a_source(
-    view: View, status: SnapshotStatus, copies: dict[str, Copy], evidence: Mapping[str, CopyReport]
-) -> None:
-    """One that its agent never heard of would otherwise pass for a copy that may be whole, for ever."""
-    if object_store.is_stored(status) or any(
-        copy.state in (*_WHOLE, CopyState.IN_MEMORY) for copy in copies.values()
-    ):
-        return
-    for node, copy in copies.items():
-        if copy.state is CopyState.TRANSFERRING and node not in evidence and view.node(node).connected:
-            copies[node] = copy.but(message="no node has a copy to send")
-
-
-def _with_keeper(
-    view: View, status: SnapshotStatus, copies: Mapping[str, Copy], layout: Layout
-) -> SnapshotStatus:
-    """The keeper changes only to a node whose guard is already there."""
-    if object_store.is_stored(status):
-        return status.but(keeper=None, next_keeper=None)
-    whole = [node for node, copy in copies.items() if copy.state in _WHOLE]
-    next_keepers = [
-        node for node in layout.nodes if node in whole and copies[node].state is CopyState.VERIFIED
-    ]
-    # A node without workers is relieved if one with workers can take over, so that it can be scaled away.
-    relievable = status.keeper not in layout.pool_nodes and any(
-        n in layout.pool_nodes and view.node(n).safe for n in next_keepers
-    )
-    if status.keeper in next_keepers and not relievable and not view.node(status.keeper).guard_trouble:
-        return status.but(next_keeper=None)
-    if next_keeper := next((node for node in next_keepers if view.node(node).safe), None):
-        return status.but(keeper=next_keeper, next_keeper=None)
-    fallback = status.keeper if status.keeper in whole else next(iter(next_keepers or whole), None)
-    return status.but(
-        keeper=fallback, next_keeper=next((node for node in next_keepers if node != fallback), None)
-    )
 
 
 def _drop_unwanted(

@@ -15,40 +15,44 @@ from unpin.core.resume_machine import State, state_of
 from unpin.core.snapshot import jobs, quota, usage
 
 
-class _Way(NamedTuple):
+class _Method(NamedTuple):
     nodes: Sequence[str]
     command: Callable[..., JobCommand]
     size: int = 1
 
 
-def take(
+def make(
     view: View, snapshot: Snapshot, status: SnapshotStatus, copies: Mapping[str, Copy], now: float, plan: Plan
 ) -> None:
     namespace, id_, spec = snapshot.metadata.namespace, status.id or "", snapshot.spec
-    way = _adoption(view, namespace, spec.source) if spec.source else _of_actor(view, namespace, spec.actor)
-    if isinstance(way, _Way):
-        way = (
-            quota.refusal(view, namespace, now, plan, way.size) or quota.wait_for_turn(view, snapshot) or way
+    method = (
+        _adoption(view, namespace, spec.source) if spec.source else _of_actor(view, namespace, spec.actor)
+    )
+    if isinstance(method, _Method):
+        method = (
+            quota.refusal(view, namespace, now, plan, method.size)
+            or quota.wait_for_turn(view, snapshot)
+            or method
         )
     records, command = dict(copies), None
-    if isinstance(way, Verdict):
-        verdict, status = way, status.but(taking=None, next_keeper=None)
+    if isinstance(method, Verdict):
+        verdict, status = method, status.but(taking=None, next_keeper=None)
     else:
-        progress = jobs.pursue(view, (namespace, id_), JobKind.TAKE, status.taking, way.nodes, now, plan)
-        assert progress.errand is not None
-        errand, node_facts = progress.errand, view.node(progress.errand.node)
+        progress = jobs.follow(view, (namespace, id_), JobKind.TAKE, status.taking, method.nodes, now, plan)
+        assert progress.record is not None
+        job_record, node_facts = progress.record, view.node(progress.record.node)
         # On record first, so that a deletion reaches the node, and a drain waits for it.
-        status = status.but(taking=None if progress.done else errand, next_keeper=node_facts.name)
+        status = status.but(taking=None if progress.done else job_record, next_keeper=node_facts.name)
         records[node_facts.name] = Copy(
             node=node_facts.name, state=CopyState.TRANSFERRING, node_uid=node_facts.uid, disk=node_facts.disk
         )
         verdict = Verdict(False, Reason.TAKING, f"Taking it on node {node_facts.name}.")
-        if errand.message:
+        if job_record.message:
             reason = Reason.ADOPTION_FAILED if spec.source else Reason.CHECKPOINT_FAILED
-            verdict = Verdict(False, reason, f"It will be tried again. Cause: {errand.message}")
-        if progress.send and (not node_facts.awaits_guard or node_facts.written_off or errand.message):
+            verdict = Verdict(False, reason, f"It will be tried again. Cause: {job_record.message}")
+        if progress.send and (not node_facts.awaits_guard or node_facts.written_off or job_record.message):
             command = SendCommand(
-                node_facts.name, way.command(namespace=namespace, id=id_, attempt=errand.attempt)
+                node_facts.name, method.command(namespace=namespace, id=id_, attempt=job_record.attempt)
             )
 
     status = status.but(copies=tuple(records[node] for node in sorted(records)))
@@ -60,17 +64,17 @@ def take(
         plan.add(command)
 
 
-def _adoption(view: View, namespace: str, source: Source) -> _Way | Verdict:
+def _adoption(view: View, namespace: str, source: Source) -> _Method | Verdict:
     node = view.node(source.node)
     if not node.uid:
         return Verdict(False, Reason.ADOPTION_FAILED, f"There is no node {source.node}.")
     if not node.connected:
         return Verdict(False, Reason.AGENT_UNREACHABLE, f"The agent on node {source.node} does not answer.")
     command = partial(AdoptDirectory, path=source.path, max_bytes=quota.bytes_left(view, namespace))
-    return _Way([source.node], command)
+    return _Method([source.node], command)
 
 
-def _of_actor(view: View, namespace: str, name: str | None) -> _Way | Verdict:
+def _of_actor(view: View, namespace: str, name: str | None) -> _Method | Verdict:
     actor = view.actor(namespace, name or "")
     if actor is None or actor.metadata.deleting:
         message = f"There is no PausedActor {name} in namespace {namespace}. Apply it."
@@ -80,13 +84,13 @@ def _of_actor(view: View, namespace: str, name: str | None) -> _Way | Verdict:
         id_ = run_id(actor.metadata.uid, run.number)
         report = view.inventories[run.node].runs.get((namespace, id_))
         if report and report.state is RunState.RUNNING and report.was_ready:
-            return _Way([run.node], partial(CheckpointRun, run=id_))
+            return _Method([run.node], partial(CheckpointRun, run=id_))
     original = view.snapshot(namespace, actor.status.snapshot)
     if state in (State.PAUSED, State.WAITING, State.FETCHING, State.FAILED) and original:
         holders = usage.verified_on(view, original, original.status.copies)
         if holders and original.status.origin:
             holders.sort(key=lambda node: bool(view.node(node).leaving))
-            return _Way(
+            return _Method(
                 holders, partial(CloneCopy, original=original.status.id), original.status.size_bytes or 1
             )
     if not actor.status.snapshot and run is None:

@@ -15,36 +15,36 @@ _LONGEST_WAIT = 60.0
 
 
 class Progress(NamedTuple):
-    errand: Errand | None
+    record: Errand | None
     done: bool = False
-    send: bool = False  # once the errand is recorded
+    send: bool = False  # send the command, once the record is written
 
 
-def pursue(
+def follow(
     view: View,
     address: Address,
     kind: JobKind,
-    errand: Errand | None,
+    job_record: Errand | None,
     nodes: Sequence[str],
     now: float,
     plan: Plan,
 ) -> Progress:
     """`nodes` can do it, and are connected. Each try goes to the next of them."""
-    if errand and errand.node in nodes:
-        job = view.job_on(errand.node, address)
-        if job is None or (job.kind, job.attempt) != (kind, errand.attempt):
-            return Progress(errand, send=True)
+    if job_record and job_record.node in nodes:
+        job = view.job_on(job_record.node, address)
+        if job is None or (job.kind, job.attempt) != (kind, job_record.attempt):
+            return Progress(job_record, send=True)
         if job.state is not JobState.FAILED:
-            return Progress(errand, done=job.state is JobState.DONE)
-        errand = errand.but(message=job.message[:MAX_MESSAGE])
-        if now < (due := errand.since.timestamp() + backoff(errand.attempt, 1, _LONGEST_WAIT)):
+            return Progress(job_record, done=job.state is JobState.DONE)
+        job_record = job_record.but(message=job.message[:MAX_MESSAGE])
+        if now < (due := job_record.since.timestamp() + backoff(job_record.attempt, 1, _LONGEST_WAIT)):
             plan.look_again(due)
-            return Progress(errand)
+            return Progress(job_record)
     if not nodes:
-        return Progress(errand)
-    tries = errand.attempt if errand else 0
+        return Progress(job_record)
+    tries = job_record.attempt if job_record else 0
     node = nodes[tries % len(nodes)]
     earlier = view.job_on(node, address)  # its outcome must not pass for that of the new try
     attempt = max(tries, earlier.attempt if earlier else 0) + 1
-    message = errand.message if errand else None
+    message = job_record.message if job_record else None
     return Progress(Errand(node=node, attempt=attempt, since=moment(now), message=message), send=True)

@@ -13,19 +13,21 @@ from unpin.api import names
 from unpin.api.actor import PausedActor
 from unpin.api.agent import JobKind, JobState
 from unpin.api.leftovers import Leftover
-from unpin.api.snapshot import Snapshot, Stored, StoredState
+from unpin.api.snapshot import Snapshot, Stored
 from unpin.core.cluster.ids import is_own, number_of, run_id, snapshot_id
 from unpin.core.cluster.inventory import Address
 from unpin.core.cluster.ledger import By
 from unpin.core.cluster.objects import Object
 from unpin.core.cluster.view import View
+from unpin.core.snapshot import object_store
 
 KEPT_FOR = 30 * 24 * 3600.0
 HANDED_ON_WITHIN = 120.0  # from one leader to the next
+_COMMANDS_LAND_WITHIN = 60.0
 MOST = 10_000  # they must fit in a ConfigMap
 
 
-def heard_disks(view: View) -> set[str]:
+def reporting_disks(view: View) -> set[str]:
     return {node.disk for node in view.nodes.values() if node.connected}
 
 
@@ -63,6 +65,21 @@ def awaits_its_snapshot(view: View, leftover: Leftover) -> bool:
     return is_wanted(view, leftover) and not any(snapshot.status.digest for snapshot in snapshots)
 
 
+def not_claimed_by(snapshot: Snapshot, leftover: Leftover) -> Leftover:
+    """The leftover, without what a Snapshot of the same id now answers for."""
+    store, claimed = leftover.store, snapshot.status.object_store
+    same_store = store and claimed and claimed.url == store.url
+    return leftover.but(
+        store=None if same_store else store, deleted=leftover.deleted and snapshot.metadata.deleting
+    )
+
+
+def forget_at(view: View, leftover: Leftover, dealt_with: bool) -> float:
+    """When the note may go: soon if nothing of it is left anywhere, and otherwise after a month."""
+    outstanding = set(leftover.disks) - reporting_disks(view) or leftover.store or not dealt_with
+    return leftover.since + (KEPT_FOR if outstanding else _COMMANDS_LAND_WITHIN)
+
+
 def _places(obj: Object | None) -> set[tuple[str, str]]:
     """The id and the disk of each copy that the object's status leads to."""
     if isinstance(obj, Snapshot):
@@ -92,7 +109,7 @@ def after_change(view: View, old: Object | None, new: Object, now: float) -> Ite
     if not view.is_leading() or not isinstance(old, Snapshot | PausedActor):
         return
     if dropped := _places(old) - _places(new):
-        heard = heard_disks(view)
+        heard = reporting_disks(view)
         for id_, disk in sorted(dropped):
             if disk not in heard:
                 yield from _leftover(old, id_, {disk}, None, now)
@@ -120,7 +137,7 @@ def _unconfirmed(view: View, obj: Snapshot | PausedActor, now: float) -> Iterato
     address, disks = (obj.metadata.namespace, id_), {disk for _, disk in places}
     store = _still_stored(view, obj) if isinstance(obj, Snapshot) else None
     on_nodes = view.evidence_for(*address) if isinstance(obj, Snapshot) or places else {}
-    if store or on_nodes or disks - heard_disks(view) or may_yet_pause(view, address) or _in_flight(obj):
+    if store or on_nodes or disks - reporting_disks(view) or may_yet_pause(view, address) or _in_flight(obj):
         yield from _leftover(obj, id_, disks | {view.node(node).disk for node in on_nodes}, store, now)
 
 
@@ -130,8 +147,8 @@ def _in_flight(obj: Snapshot | PausedActor) -> bool:
 
 
 def _still_stored(view: View, snapshot: Snapshot) -> Stored | None:
-    record = snapshot.status.object_store
-    if record is None or (record.state is StoredState.UPLOADING and record.errand is None):
+    record = object_store.record_if_written(snapshot.status)
+    if record is None:
         return None
     address = snapshot.metadata.namespace, snapshot_id(snapshot)
     job = view.job_on(record.errand.node, address) if record.errand else None

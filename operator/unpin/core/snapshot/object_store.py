@@ -26,6 +26,12 @@ def is_stored(status: SnapshotStatus) -> bool:
     return status.object_store is not None and status.object_store.state is StoredState.STORED
 
 
+def record_if_written(status: SnapshotStatus) -> Stored | None:
+    """The status's record of the object store, unless no upload was ever begun."""
+    record = status.object_store
+    return None if record and record.state is StoredState.UPLOADING and record.errand is None else record
+
+
 def read_secret(view: View, namespace: str, store: ObjectStore, now: float, plan: Plan) -> StoreSecret:
     """What is known of the store's Secret. If that is old, the plan has it read, and is then made again."""
     place = namespace, ObjectStore(url=store.url, secret_ref=store.secret_ref)
@@ -55,10 +61,10 @@ def _placed(view: View, snapshot: Snapshot, status: SnapshotStatus, now: float, 
         return record.but(secret_ref=wanted.secret_ref)
     if is_stored(status):
         return record
-    if record and (errand := record.errand):
+    if record and (job_record := record.errand):
         # The record is all that leads to what an upload has written, so one that may succeed is seen through.
-        job = view.job_on(errand.node, (namespace, status.id or ""))
-        failed = job and (job.attempt, job.state) == (errand.attempt, JobState.FAILED)
+        job = view.job_on(job_record.node, (namespace, status.id or ""))
+        failed = job and (job.attempt, job.state) == (job_record.attempt, JobState.FAILED)
         if not failed and not read_secret(view, namespace, record, now, plan).refusal:
             return record
         plan.add(left_behind(snapshot, record, "the upload failed and the pool no longer uses that store"))
@@ -83,8 +89,8 @@ def upload(
         if sources:
             return Upload(record)
         if lack := next((node for node, report in evidence.items() if report.store_lacks_it), None):
-            errand = Errand(node=lack, since=moment(now), message=evidence[lack].message)
-            return Upload(record.but(state=StoredState.UPLOADING, errand=errand))
+            job_record = Errand(node=lack, since=moment(now), message=evidence[lack].message)
+            return Upload(record.but(state=StoredState.UPLOADING, errand=job_record))
         return Upload(record, refusal=read_secret(view, namespace, record, now, plan).refusal)
 
     record = record.but(state=StoredState.UPLOADING)
@@ -93,14 +99,14 @@ def upload(
         return Upload(record, refusal=keys.refusal)
     address = namespace, status.id or ""
     nodes = sorted(sources, key=lambda node: bool(view.node(node).leaving))
-    progress = jobs.pursue(view, address, JobKind.UPLOAD, record.errand, nodes, now, plan)
+    progress = jobs.follow(view, address, JobKind.UPLOAD, record.errand, nodes, now, plan)
     if progress.done:
         return Upload(record.but(state=StoredState.STORED, errand=None))
-    record = record.but(errand=progress.errand)
-    if progress.errand is None or progress.errand.node not in nodes:
+    record = record.but(errand=progress.record)
+    if progress.record is None or progress.record.node not in nodes:
         return Upload(record)
     frees_a_node = all(view.node(node).leaving for node in nodes)
-    job = view.job_on(progress.errand.node, address)
+    job = view.job_on(progress.record.node, address)
     # A drain may begin while the upload is queued or held back.
     hurry = frees_a_node and job and (job.state, job.priority) == (JobState.WORKING, Priority.BACKGROUND)
     if not (progress.send or hurry):
@@ -108,8 +114,8 @@ def upload(
     command = UploadCopy(
         namespace=namespace,
         id=address[1],
-        attempt=progress.errand.attempt,
+        attempt=progress.record.attempt,
         store=keys.access,
         priority=Priority.DRAIN if frees_a_node else Priority.BACKGROUND,
     )
-    return Upload(record, SendCommand(progress.errand.node, command))
+    return Upload(record, SendCommand(progress.record.node, command))

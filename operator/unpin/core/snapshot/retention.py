@@ -1,9 +1,10 @@
 """The only code that may delete a copy of a snapshot, or a Snapshot."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from unpin.api.actor import PausedActor
 from unpin.api.agent import CopyReport, DeleteCopy, Holding, JobKind, PurgeStored
+from unpin.api.leftovers import Leftover
 from unpin.api.snapshot import Copy, CopyState, Snapshot, Stored, StoredState
 from unpin.core.cluster.chores import store_scan
 from unpin.core.cluster.ids import is_own, number_of, run_id, snapshot_id
@@ -17,7 +18,6 @@ from unpin.core.snapshot import jobs, leftovers, object_store, usage
 SCAN_STORE_EVERY = 120.0
 _GIVE_UP_PURGE_AFTER = 60.0
 _NAME_IS_FREED_WITHIN = 60.0
-_COMMANDS_LAND_WITHIN = 60.0
 
 
 def retire(view: View, snapshot: Snapshot) -> Delete | None:
@@ -54,8 +54,8 @@ def delete_all(view: View, snapshot: Snapshot, nodes: Sequence[str]) -> Iterator
 
 def purge(view: View, snapshot: Snapshot, now: float, plan: Plan) -> object_store.Upload:
     """Of the same, once no node can still be uploading it. No record is returned when that is done."""
-    metadata, record = snapshot.metadata, snapshot.status.object_store
-    if record is None or (record.state is StoredState.UPLOADING and record.errand is None):
+    metadata, record = snapshot.metadata, object_store.record_if_written(snapshot.status)
+    if record is None:
         return object_store.Upload(None)
     since = (metadata.deletion_timestamp or moment(now)).timestamp()
     outcome = _purge(view, (metadata.namespace, snapshot_id(snapshot)), record, since, now, plan)
@@ -76,13 +76,13 @@ def _purge(
     if keys.access is None or (keys.refusal and not keys.deleted):
         return object_store.Upload(record, refusal=keys.refusal)
     nodes = sorted(name for name, node in view.nodes.items() if node.connected)
-    progress = jobs.pursue(view, address, JobKind.PURGE, record.errand, nodes, now, plan)
+    progress = jobs.follow(view, address, JobKind.PURGE, record.errand, nodes, now, plan)
     if progress.done:
         return object_store.Upload(None)
-    if not (progress.send and (errand := progress.errand)):
-        return object_store.Upload(record.but(errand=progress.errand))
-    command = PurgeStored(namespace=address[0], id=address[1], attempt=errand.attempt, store=keys.access)
-    return object_store.Upload(record.but(errand=errand), SendCommand(errand.node, command))
+    if not (progress.send and (job_record := progress.record)):
+        return object_store.Upload(record.but(errand=progress.record))
+    command = PurgeStored(namespace=address[0], id=address[1], attempt=job_record.attempt, store=keys.access)
+    return object_store.Upload(record.but(errand=job_record), SendCommand(job_record.node, command))
 
 
 def discard_unrecorded(view: View, actor: PausedActor) -> Iterator[SendCommand | WriteStatus | Delete]:
@@ -124,44 +124,45 @@ def make_way(view: View, actor: PausedActor, other: Snapshot, now: float, plan: 
 
 
 def collect_leftover(view: View, address: Address, now: float) -> Plan:
-    """Delete a leftover's copies if no Snapshot stands for them, and forget it once every disk has been heard."""
+    """Delete a leftover's copies if no Snapshot stands for them. Forget it once every disk has reported."""
     plan, leftover = Plan(), view.leftovers.get(address)
     if leftover is None:
         return plan
-    holders, store, deleted = view.evidence_for(*address), leftover.store, leftover.deleted
-    commands: list[SendCommand] = []
+    holders, commands = view.evidence_for(*address), list[SendCommand]()
     if snapshots := view.snapshots(By.SNAPSHOT_WITH_ID, address):
-        status = snapshots[0].status
-        if store and status.object_store and status.object_store.url == store.url:
-            store = None
-        settled, deleted = bool(status.digest), deleted and snapshots[0].metadata.deleting
+        left, dealt_with = leftovers.not_claimed_by(snapshots[0], leftover), bool(snapshots[0].status.digest)
     elif not leftovers.may_be_collected(view, leftover) or leftovers.may_yet_pause(view, address):
-        settled = False
+        left, dealt_with = leftover, False
         plan.look_again(now + SCAN_STORE_EVERY)
     else:
-        commands = [SendCommand(node, DeleteCopy(namespace=address[0], id=address[1])) for node in holders]
-        if store and not holders:
-            store, command, _ = _purge(view, address, store, leftover.since, now, plan)
-            commands += filter(None, [command])
-        settled = not holders
-        away = (
-            node
-            for node, node_facts in view.nodes.items()
-            if node_facts.disk in leftover.disks and not node_facts.connected
-        )
-        plan.reminders += map(store_scan, away)  # their copies count meanwhile
+        left, commands = _delete_leftover(view, leftover, holders, now, plan)
+        dealt_with = not holders
 
-    unheard = set(leftover.disks) - leftovers.heard_disks(view)
-    due = leftover.since + (leftovers.KEPT_FOR if unheard or store or not settled else _COMMANDS_LAND_WITHIN)
-    if now >= due and (settled or not holders):
+    due = leftovers.forget_at(view, left, dealt_with)
+    if now >= due and (dealt_with or not holders):
         plan.add(NoteLeftover(address, None))
         return plan
     if now < due:
         plan.look_again(due)
-    if (store, deleted) != (leftover.store, leftover.deleted):
-        plan.add(NoteLeftover(address, leftover.but(store=store, deleted=deleted)))
+    if left != leftover:
+        plan.add(NoteLeftover(address, left))
     plan.add(*commands)
     return plan
+
+
+def _delete_leftover(
+    view: View, leftover: Leftover, holders: Collection[str], now: float, plan: Plan
+) -> tuple[Leftover, list[SendCommand]]:
+    """Delete it from the nodes, and then from the object store, to which a node may still be uploading it."""
+    away = (name for name, node in view.nodes.items() if node.disk in leftover.disks and not node.connected)
+    plan.reminders += map(store_scan, away)  # their copies count against the cap meanwhile
+    if holders or not leftover.store:
+        delete = DeleteCopy(namespace=leftover.namespace, id=leftover.id)
+        return leftover, [SendCommand(node, delete) for node in holders]
+    store, command, _ = _purge(
+        view, (leftover.namespace, leftover.id), leftover.store, leftover.since, now, plan
+    )
+    return leftover.but(store=store), [command] if command else []
 
 
 def _actor_of(view: View, copy: CopyReport) -> PausedActor | None:

@@ -1,0 +1,74 @@
+"""Works out what would be lost with a node."""
+
+from dataclasses import dataclass, field
+
+from unpin.api.actor import PausedActor
+from unpin.api.agent import Holding, RunState
+from unpin.api.snapshot import CopyState, Snapshot
+from unpin.core.cluster.ledger import By
+from unpin.core.cluster.nodes import NodeFacts
+from unpin.core.cluster.view import View
+from unpin.core.plan import Plan
+from unpin.core.snapshot import leftovers, object_store, usage
+from unpin.core.snapshot.copies import WHOLE
+
+_LIVE_RUNS = (RunState.STARTING, RunState.RUNNING, RunState.PAUSING)
+_SNAPSHOT_IS_MADE_AGAIN_WITHIN = 60.0
+
+
+@dataclass(slots=True)
+class AtRisk:
+    """What would be lost with the node."""
+
+    actors: list[PausedActor] = field(default_factory=list)
+    unrecorded_runs: bool = False
+    snapshots: list[Snapshot] = field(default_factory=list)
+    relies_on: dict[str, None] = field(default_factory=dict)  # the nodes whose copies make the others safe
+
+    def __bool__(self) -> bool:
+        return bool(self.actors or self.unrecorded_runs or self.snapshots)
+
+
+def what_is_at_risk(view: View, node: NodeFacts, now: float, plan: Plan) -> AtRisk:
+    """The node's running actors and only copies. It looks at every snapshot on the node."""
+    at_risk = AtRisk(actors=view.actors(By.ACTORS_ON_NODE, node.name))
+    runs = view.inventories[node.name].runs.values() if node.connected else ()
+    at_risk.unrecorded_runs = any(run.state in _LIVE_RUNS for run in runs) or any(
+        reservation.node == node.name for reservation in view.ledger.reservations.values()
+    )
+    for leftover in view.leftovers.values():
+        due = leftover.since + _SNAPSHOT_IS_MADE_AGAIN_WITHIN
+        if now < due and node.disk in leftover.disks and leftovers.awaits_its_snapshot(view, leftover):
+            at_risk.unrecorded_runs = True
+            plan.look_again(min(due, now + 1))
+    for snapshot in view.snapshots(By.SNAPSHOTS_ON_NODE, node.name):
+        if object_store.is_stored(snapshot.status) or view.is_in_ending_namespace(snapshot):
+            continue
+        if not usage.is_live(view, snapshot) or not _may_have_a_copy(view, node, snapshot):
+            continue
+        # The record of the keeper may be a write behind, so the evidence must agree.
+        other = _safe_elsewhere(view, node, snapshot)
+        if other and snapshot.status.keeper != node.name:
+            at_risk.relies_on[other] = None
+        else:
+            at_risk.snapshots.append(snapshot)
+    return at_risk
+
+
+def _may_have_a_copy(view: View, node: NodeFacts, snapshot: Snapshot) -> bool:
+    """Whether the node has a whole copy, or is making the first one."""
+    copy = view.copy_on(node.name, snapshot.metadata.namespace, snapshot.status.id or "")
+    recorded = any(c.node == node.name and c.state in WHOLE for c in snapshot.status.copies)
+    job = snapshot.status.taking
+    about_to = job is not None and job.node == node.name and not job.message
+    return recorded or about_to or bool(copy and copy.state is Holding.VERIFIED)
+
+
+def _safe_elsewhere(view: View, node: NodeFacts, snapshot: Snapshot) -> str | None:
+    """Another node that is staying and guarded, and whose agent reports a verified copy just now."""
+    for record in snapshot.status.copies:
+        if record.node != node.name and record.state is CopyState.VERIFIED and view.node(record.node).safe:
+            copy = view.copy_on(record.node, snapshot.metadata.namespace, snapshot.status.id or "")
+            if copy and copy.state is Holding.VERIFIED:
+                return record.node
+    return None

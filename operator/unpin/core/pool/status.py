@@ -1,0 +1,101 @@
+"""A WorkerPool's status: its counts, its drains and its conditions."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from unpin.api import names
+from unpin.api.pool import Drain, DrainPhase, PoolStatus, WorkerPool
+from unpin.api.reasons import Reason
+from unpin.core.cluster.ledger import By
+from unpin.core.cluster.objects import Key, key_of
+from unpin.core.cluster.revisions import current_revision
+from unpin.core.cluster.view import View
+from unpin.core.conditions import MAX_MESSAGE, Verdict, counted, listed, with_conditions
+from unpin.core.drain_machine import DrainState
+from unpin.core.plan import Plan
+from unpin.core.pool import autoscaler, changed_workers, scaling, seals
+from unpin.core.pool.workers import Standing, Worker
+from unpin.core.snapshot import object_store
+
+
+def pool_status(
+    view: View,
+    pool: WorkerPool,
+    workers: Sequence[Worker],
+    worker_drains: Sequence[Drain],
+    now: float,
+    plan: Plan,
+) -> PoolStatus:
+    key, current = key_of(pool), current_revision(pool)
+    target = autoscaler.target(view, pool, workers, now)
+    plan.look_again(target.changes_at)
+    pending = view.actors(By.PENDING_IN_POOL, key)
+    older = (revision for revision in pool.status.revisions if revision.name != current.name)
+    drains = (*_node_drains(view, key), *worker_drains)
+    status = pool.status.but(
+        desired_replicas=target.workers,
+        shrink=target.shrink,
+        replicas=len(workers),
+        ready_replicas=sum(worker.pod.ready for worker in workers),
+        selector=f"{names.POOL_LABEL}={pool.metadata.name}",
+        free_slots=sum(len(worker.free_slots) for worker in workers if worker.standing is Standing.USABLE),
+        waiting_actors=len(pending),
+        waiting_by_reason=dict(Counter(actor.status.reason("Ready") for actor in pending)),
+        drains=drains,
+        seal_key=seals.key_name(view),
+        revisions=(
+            current,
+            *(old for old in older if view.ledger.find(By.USERS_OF_REVISION, (key, old.name))),
+        ),
+    )
+    ready = _store_refusal(view, pool, now, plan) or _ready(view, pool, workers, target.workers, now)
+    verdicts = {"Ready": ready, "Draining": _draining(view, key, drains)}
+    return with_conditions(status, verdicts, pool.metadata.generation, now)
+
+
+def _store_refusal(view: View, pool: WorkerPool, now: float, plan: Plan) -> Verdict | None:
+    store = pool.spec.durability.object_store
+    refusal = store and object_store.read_secret(view, pool.metadata.namespace, store, now, plan).refusal
+    message = f"Actors run, but no snapshot reaches the object store: {refusal}"
+    return Verdict(False, Reason.OBJECT_STORE_REFUSED, message) if refusal else None
+
+
+def _ready(view: View, pool: WorkerPool, workers: Sequence[Worker], wanted: int, now: float) -> Verdict:
+    changes = scaling.plan_changes(view, pool, workers, now)
+    starts = changes.start or changes.start_for or changes.replace
+    rejection = view.rejections.get(key_of(pool))
+    if starts and rejection and rejection.generation == pool.metadata.generation:
+        return Verdict(False, Reason.TEMPLATE_REJECTED, f"No worker can be made: {rejection.message}")
+    if starts and now < changed_workers.replace_at(view, key_of(pool)):
+        message = "Something changes each new worker. Stop that, and put what it adds in the pool's template."
+        return Verdict(False, Reason.WORKER_CHANGED, f"{message} {view.worker_changes[key_of(pool)].message}")
+    # A drain is not a fault of the pool. It has a condition of its own.
+    obstacles = sorted(w.obstacle for w in workers if w.obstacle and w.obstacle[0] is not Reason.DRAINING)
+    ready = sum(worker.pod.ready and worker.standing is not Standing.STARTING for worker in workers)
+    if obstacles:
+        return Verdict(False, obstacles[0][0], f"Not every worker can be used: {obstacles[0][1]}")
+    if ready < wanted or starts or any(worker.standing is Standing.STARTING for worker in workers):
+        return Verdict(False, Reason.WORKERS_STARTING, f"{ready} of {counted(wanted, 'worker')} ready.")
+    return Verdict(True, Reason.WORKERS_READY, f"{counted(ready, 'worker')} ready.")
+
+
+def _node_drains(view: View, pool: Key) -> Iterator[Drain]:
+    for node, notes in sorted(view.notes.items()):
+        if notes.state is not DrainState.SERVING and (left := notes.remaining.get(pool)):
+            yield Drain(
+                node=node,
+                phase=DrainPhase(notes.state),
+                actors_left=left.actors,
+                snapshots_left=left.snapshots,
+                bytes_left=left.bytes,
+                message=left.obstacle[:MAX_MESSAGE],
+            )
+
+
+def _draining(view: View, pool: Key, drains: Sequence[Drain]) -> Verdict:
+    active = [drain for drain in drains if drain.phase is not DrainPhase.DRAINED]
+    if stuck := next((drain for drain in active if drain.message), None):
+        return Verdict(True, Reason.DRAIN_HELD, f"{stuck.worker or stuck.node} is held. {stuck.message}")
+    if active:
+        return Verdict(True, Reason.DRAINING, f"Draining {listed(d.worker or d.node for d in active)}.")
+    return Verdict(False, Reason.NO_DRAIN)
