@@ -10,22 +10,26 @@ MAX_MESSAGE = 2000
 
 
 class Verdict(NamedTuple):
+    """What a condition is to say, without its times."""
+
     holds: bool
     reason: str
     message: str = ""
 
 
 def moment(now: float) -> datetime:
-    """To the millisecond, so that it reads back the same from the API server."""
+    """A time for a status, rounded to the millisecond so that it reads back the same from the API server."""
     return datetime.fromtimestamp(round(now, 3), UTC)
 
 
 def recorded(status: Status, type_: str) -> Verdict | None:
+    """The verdict that the status has for this condition, if it has one."""
     condition = status.condition(type_)
     return Verdict(condition.holds, condition.reason, condition.message) if condition else None
 
 
 def with_conditions[S: Status](status: S, verdicts: Mapping[str, Verdict], generation: int, now: float) -> S:
+    """The status with these conditions. Each keeps its time unless it changes between true and false."""
     conditions = []
     for type_, (holds, reason, message) in verdicts.items():
         old = status.condition(type_)

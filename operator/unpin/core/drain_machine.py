@@ -1,4 +1,7 @@
-"""The states of a drain, for a node or for one worker, and what moves it on."""
+"""The states of a drain, for a node or for one worker, and what moves it on.
+
+What is done in each state is in `drain/decide.py` for a node, and in `pool/worker_drains.py` for a worker.
+"""
 
 from enum import StrEnum
 
@@ -11,7 +14,7 @@ class DrainState(StrEnum):
 
 
 class DrainEvent(StrEnum):
-    """Each is read off the actual state, so a cancel undoes only what was really done."""
+    """What is found at each look. It is read off the cluster, so a cancel undoes only what was really done."""
 
     OCCUPIED = "leaving, with an actor or an only copy"
     CLEAR = "leaving, with nothing to protect"
@@ -39,6 +42,7 @@ TRANSITIONS: dict[tuple[DrainState, DrainEvent], DrainState] = {
 
 
 def advance(state: DrainState, *, leaving: bool, occupied: bool, to_undo: bool) -> DrainState:
+    """The next state, by the table, for the event that these facts amount to."""
     if leaving:
         event = _E.OCCUPIED if occupied else _E.CLEAR
     else:

@@ -30,7 +30,11 @@ def owned_by(owner: Resource) -> list[Json]:
 
 
 def idle_config_map(pool: WorkerPool, digest: str = "") -> str:
-    """The name goes into a worker's spec, where nobody can change it, and says what the agent must find."""
+    """The name of the ConfigMap with the idle program.
+
+    It contains the program's digest. Nobody can change it in a worker's spec, so it says what the agent must
+    find.
+    """
     return f"unpin-idle-{f'2-{digest}' if digest else 1}-{pool.metadata.uid[:13]}"
 
 
@@ -39,7 +43,7 @@ def template_hash(pool: WorkerPool) -> str:
 
 
 def _times(quantity: object, factor: int) -> str:
-    """One that is malformed is left for the API server to name."""
+    """A resource quantity, multiplied. One that is malformed is left for the API server to name."""
     return re.sub(r"^\+?(\d+\.?\d*|\.\d+)", lambda number: f"{Decimal(number[1]) * factor:f}", str(quantity))
 
 
@@ -54,7 +58,9 @@ def _resources_for(slots: int, resources: object) -> object:
 
 
 def _chooses_istio(template: Json) -> bool:
-    """Our label would override the older annotation, and the choice of a revision."""
+    """Whether the template sets Istio's older annotation or a revision, either of which our label would
+    override.
+    """
     return _ISTIO_INJECT in (template.get("annotations") or {}) or "istio.io/rev" in (
         template.get("labels") or {}
     )
@@ -63,6 +69,7 @@ def _chooses_istio(template: Json) -> bool:
 def worker(
     pool: WorkerPool, revision: Revision, suffix: str, labels: Json, image: str = "", idle_digest: str = ""
 ) -> Create:
+    """A worker pod: the pool's template at a revision, with the idle program in place of the actor's command."""
     spec = pod_spec(pool, revision)
     actor, *sidecars = spec["containers"]
     # The command and the probes are the actor's. The container itself only idles.
@@ -111,7 +118,9 @@ def worker(
 
 
 def guard(node: str, image: str, suffix: str, pull_secrets: Sequence[str] = (), attempt: int = 1) -> Create:
-    """The reconciler adds the owner, which must be a controller and no DaemonSet or Node."""
+    """A guard pod for the node. The caller adds its owner, which must be a controller, and no DaemonSet or
+    Node.
+    """
     key = Key(Kind.POD, names.SYSTEM_NAMESPACE, f"unpin-guard-{node[:40].rstrip('.-')}-{suffix[:6]}")
     metadata = {
         "name": key.name,
@@ -157,6 +166,7 @@ def guard(node: str, image: str, suffix: str, pull_secrets: Sequence[str] = (), 
 
 
 def snapshot(actor: PausedActor, name: str) -> Create:
+    """The Snapshot object for one of the actor's pauses."""
     metadata = {
         "name": name,
         "labels": {names.ACTOR_LABEL: actor.metadata.name, names.POOL_LABEL: actor.spec.pool},

@@ -19,7 +19,7 @@ from unpin.core.cluster.view import NodeNotes, WorkerChanges
 
 @dataclass(frozen=True, slots=True)
 class WriteStatus:
-    """Under the object's resourceVersion."""
+    """Replace an object's status, unless the object has changed since the decision saw it."""
 
     obj: Resource
     status: Status
@@ -27,7 +27,7 @@ class WriteStatus:
 
 @dataclass(frozen=True, slots=True)
 class Patch:
-    """A merge patch of metadata, under the object's resourceVersion."""
+    """Merge this into an object's metadata, unless the object has changed since the decision saw it."""
 
     obj: Object
     metadata: Json
@@ -66,7 +66,7 @@ class ProvideIdleProgram:
 
 @dataclass(frozen=True, slots=True)
 class PostEvent:
-    """A Kubernetes Event. It may be dropped."""
+    """Post a Kubernetes Event. It may be dropped."""
 
     obj: Object
     reason: str
@@ -76,12 +76,16 @@ class PostEvent:
 
 @dataclass(frozen=True, slots=True)
 class NoteNode:
+    """Remember a node's drain state, and what is left on it."""
+
     node: str
     notes: NodeNotes
 
 
 @dataclass(frozen=True, slots=True)
 class NoteUnknown:
+    """Remember which of a node's copies no Snapshot stands for, and their sizes."""
+
     node: str
     copies: frozenset[str]
     sizes: dict[Address, int] = field(default_factory=dict)
@@ -89,6 +93,8 @@ class NoteUnknown:
 
 @dataclass(frozen=True, slots=True)
 class NoteChange:
+    """Remember that one of a pool's workers was found changed."""
+
     pool: Key
     changes: WorkerChanges
 

@@ -1,4 +1,4 @@
-"""The states of an actor, and what moves it on."""
+"""The states of an actor, and what moves it on. What is done in each state is in `actor/states.py`."""
 
 from enum import StrEnum
 
@@ -93,6 +93,9 @@ _STATES = {phase: state for state, phase in PHASES.items()}
 
 
 def state_of(status: ActorStatus) -> State:
+    """The state that a status stands for. Several states share a phase, and the rest of the status tells them
+    apart.
+    """
     if status.phase is ActorPhase.RESUMING:
         return _S.LAUNCHING if status.run and status.run.launched else _S.FETCHING
     if status.phase is ActorPhase.LOST:

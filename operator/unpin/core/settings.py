@@ -10,7 +10,7 @@ SILENT_AFTER = 15.0
 GONE_AFTER = SELF_FENCE_SECONDS + 15.0
 # A guard's image is on its node already, so one that takes longer is stuck.
 GUARD_STARTS_WITHIN = 60.0
-# A slot is held this long for a status write whose answer was lost.
+# A slot stays reserved this long for a status write whose answer was lost.
 RESERVATION_DEADLINE = 60.0
 
 

@@ -29,6 +29,7 @@ _LAUNCH_SETBACKS = (Reason.START_FAILED, Reason.RESTORE_FAILED, Reason.SNAPSHOT_
 
 
 def decide_for_actor(view: View, key: Key, now: float) -> Plan:
+    """Pause, resume or delete one actor. The key may be that of an actor that no longer exists."""
     plan, actor = Plan(), view.actor(key.namespace, key.name)
     orphaned = not view.saw_deletion_of(key) if actor is None else _is_orphaned(actor, actor.status)
     if actor and _is_in_our_care(actor):

@@ -23,6 +23,8 @@ from unpin.core.snapshot import quota
 
 @dataclass
 class ActorFacts:
+    """One actor and what the view knows of it. `status` changes as the machine takes its steps."""
+
     view: View
     actor: PausedActor
     now: float
@@ -40,6 +42,7 @@ class ActorFacts:
 
     @property
     def wants_to_run(self) -> bool:
+        """Whether it should be running: by `spec.state` or, in state Auto, by the requests for it."""
         if self.actor.spec.state is not WantedState.AUTO:
             return self.actor.spec.state is WantedState.RUNNING
         match self.state:
@@ -109,14 +112,14 @@ class ActorFacts:
         return needs_of(origin).but(room_bytes=room.to_resume(self.snapshot.status.size_bytes or 0))
 
     def snapshot_numbered(self, number: int) -> Snapshot | None:
-        """The actor's own. Anyone in the namespace can make another Snapshot of that name."""
+        """The actor's own Snapshot of that number. Anyone in the namespace can make another of that name."""
         snapshot = self.view.snapshot(self.namespace, snapshot_name(self.actor, number))
         own = snapshot and snapshot_id(snapshot) == run_id(self.actor.metadata.uid, number)
         return snapshot if own else None
 
     @property
     def pause_number(self) -> int:
-        """That of the snapshot which ends this run."""
+        """The number of the snapshot that ends this run."""
         handed_over = self.report.handed_over if self.report else None
         return number_of(handed_over) if handed_over else self.run.number
 
@@ -139,7 +142,7 @@ class ActorFacts:
 
     @property
     def worker_is_lost(self) -> bool:
-        """Its grace has ended. That does not prove that the actor has stopped."""
+        """Whether the worker is gone, or its grace period is over. Neither proves that the actor has stopped."""
         return self.worker is None or self.worker.grace_over
 
     @property
@@ -157,7 +160,7 @@ class ActorFacts:
         )
 
     def has_passed(self, deadline: float) -> bool:
-        """If not, the actor is looked at again then."""
+        """Whether the deadline has passed. If it has not, the actor is looked at again when it does."""
         if self.now < deadline:
             self.plan.look_again(deadline)
         return self.now >= deadline

@@ -15,6 +15,7 @@ _MOST_TRIES_ON_A_NODE = 4  # every other node has had its turn by then
 
 
 def has_a_target(facts: ActorFacts) -> bool:
+    """Whether another node is staying, answers, and has room for a snapshot."""
     pool_nodes = facts.view.pool_nodes(pool_key(facts.actor))
     others = (node for node in facts.view.nodes.values() if node.name != facts.run.node and node.connected)
     return any(
@@ -39,7 +40,7 @@ def copy_in_memory(facts: ActorFacts) -> CopyReport | None:
 
 
 def is_on_disk(facts: ActorFacts) -> bool:
-    """Whether the frozen actor's own state is verified on a node that stays, and is held if it can be."""
+    """Whether the frozen actor's snapshot is verified on a node that stays, and that has a guard if it can."""
     snapshot, copy = snapshot_of(facts), copy_in_memory(facts)
     if snapshot is None or copy is None or snapshot.status.digest != copy.digest:
         return False
@@ -55,7 +56,7 @@ def _may_succeed(facts: ActorFacts, copy: Copy, size: int) -> bool:
 
 
 def obstacle(facts: ActorFacts) -> str:
-    """Why it cannot go on. Once the agent may have been told to finish, only the agent can call it off."""
+    """Why the handover cannot go on. Once the agent may have been told to finish, only it can call that off."""
     snapshot = snapshot_of(facts)
     if not facts.run.handover or facts.run.handover.finishing or not snapshot or not snapshot.status.digest:
         return ""

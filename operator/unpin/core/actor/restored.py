@@ -59,6 +59,7 @@ def could_not_be_saved(report: RunReport) -> bool:
 
 
 def why_it_waits(view: View, actor: PausedActor) -> Verdict:
+    """The Ready condition of an actor that waits to be recovered."""
     trouble = ""
     for node, report in earlier_runs(view, actor):
         if not could_not_be_saved(report):

@@ -13,7 +13,7 @@ from unpin.core.resume_machine import State
 
 
 class Rules(NamedTuple):
-    """In both lists, the first entry that applies wins."""
+    """What is done in a state, and the events that end it. In both lists, the first entry that applies wins."""
 
     does: Sequence[Callable[[ActorFacts], bool]]
     until: Sequence[Callable[[ActorFacts], Step | None]]

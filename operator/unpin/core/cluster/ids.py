@@ -27,11 +27,12 @@ def made_by_a_pause(snapshot: Snapshot) -> bool:
 
 
 def is_own(actor: PausedActor, snapshot: str) -> bool:
-    """A fork begins with a snapshot that is not its own."""
+    """Whether one of the actor's pauses made that snapshot. A fork begins with one that is not its own."""
     return snapshot == snapshot_name(actor, number_of(snapshot))
 
 
 def snapshot_id(snapshot: Snapshot) -> str:
+    """The id under which agents keep the Snapshot's copies."""
     if snapshot.status.id:
         return snapshot.status.id
     if made_by_a_pause(snapshot) and (owner := snapshot.metadata.controller(Kind.ACTOR)):

@@ -29,7 +29,9 @@ class Inventory:
         self.pauses: dict[tuple[str, str], tuple[str, ...]] = {}  # ids, by the actor's namespace and name
 
     def apply(self, report: Report) -> Changes | None:
-        """None if the report does not follow from what is known, such as one that was overtaken."""
+        """Take a report in, and return what changed. None means that it was overtaken, or follows one that
+        was missed.
+        """
         known = self.header if self.header and self.header.session == report.session else None
         if known and report.sequence < known.sequence:
             return None

@@ -16,6 +16,10 @@ from unpin.core.cluster.objects import Key, Kind, Object, Pod, Role, key_of, nod
 
 
 class By(Enum):
+    """The indexes. Each finds objects by a pool's or a snapshot's key, or by a node's name, unless it says
+    otherwise.
+    """
+
     WORKERS_OF_POOL = auto()
     WORKERS_ON_NODE = auto()
     GUARDS_ON_NODE = auto()
@@ -162,6 +166,7 @@ class Ledger:
         return self.queues.get(pool, {})
 
     def replace(self, key: Key, old: Object | None, new: Object | None) -> None:
+        """Bring the indexes, the queues and the byte counts up to date with one object's change."""
         before, after = _tags(old), _tags(new)
         for tag in before - after:
             del self.index[tag][key]
@@ -197,22 +202,26 @@ class Ledger:
                 del self.queues[pool_key(actor)]
 
     def tick(self) -> int:
-        """Take one before a live read, to tell later whether the read began after a doubt."""
+        """A number that only grows. A live read takes one first, which shows later when the read began."""
         self._ticks += 1
         return self._ticks
 
     def mark_uncertain(self, key: Key, writer: Subject) -> None:
-        """A write to `key` may or may not have landed. `writer` must read it before deciding again."""
+        """Note that a write to `key` may or may not have landed. `writer` must read it before deciding again."""
         self.uncertain[key] = (self.tick(), writer)
 
     def settle(self, key: Key, read_began: int) -> None:
-        """A read that began before the doubt says nothing about the write, and clears nothing."""
+        """Clear the uncertainty about a write, if the read began after it. An earlier read says nothing of
+        the write.
+        """
         if key in self.uncertain and self.uncertain[key][0] < read_began:
             del self.uncertain[key]
             self.reservations.pop(key, None)
 
     def drop_reservations(self, node: str, node_uid: str, now: float) -> None:
-        """Drop those on this node that are overdue, or were made on a Node that is no more."""
+        """Drop the reservations on this node that are overdue, or were made on a Node that has since been
+        deleted.
+        """
         for actor, reservation in list(self.reservations.items()):
             if reservation.node == node and (reservation.node_uid != node_uid or reservation.deadline <= now):
                 del self.reservations[actor]

@@ -61,7 +61,7 @@ class NodeFacts:
 
     @property
     def leaving(self) -> str:
-        """Why it takes no placements and no copies."""
+        """Why the node is leaving, or nothing if it stays. One that is leaving gets no actors and no copies."""
         return self.signal or ("its guard is evicted" if self.evicted else "")
 
     @property
@@ -78,12 +78,12 @@ class NodeFacts:
         return self.room is None or self.room >= size
 
     def takes_vital(self, size: int) -> bool:
-        """Whether it takes a copy that may pass the watermark."""
+        """Whether it has room for a copy so urgent that it may pass the disk's watermark."""
         return not self.disk_full or (self.room is not None and self.room >= size)
 
     @property
     def awaits_guard(self) -> bool:
-        """Whether it is not held now, and soon will be. A drain under way may never let a guard run."""
+        """Whether no guard runs now, and one soon will. A drain under way may never let a guard run."""
         return not (self.guard_runs or self.guard_trouble or (self.leaving and self.has_guard))
 
 
@@ -173,6 +173,7 @@ def describe(
     now: float,
     guard_refusal: str = "",
 ) -> NodeFacts:
+    """Put together the facts about one node."""
     written_off, terminating, signal = _signals(node, settings)
     guards = [guard for guard in guards if names.FINALIZER in guard.metadata.finalizers]
     reachable = [pod for pod in agents if pod.ip and not pod.finished]

@@ -90,7 +90,7 @@ class Pod:
 
     @property
     def role(self) -> Role | None:
-        """The label counts only in the namespace that no tenant can write to."""
+        """What the pod is to unpin. The role label counts only in the namespace that no tenant can write to."""
         if self.pool_name:
             return Role.WORKER
         label = self.labels.get(names.ROLE_LABEL)
@@ -107,7 +107,7 @@ class Pod:
 
     @property
     def running(self) -> bool:
-        """Unlike `ready`, it stays true while the Node is not ready."""
+        """Whether its container runs. Unlike `ready`, this stays true while the Node is not ready."""
         return bool(self.container_id) and not self.finished
 
     @property
@@ -116,7 +116,7 @@ class Pod:
 
     @property
     def slots(self) -> int:
-        """Fixed when the worker is made, as its resources are."""
+        """How many actors the worker takes. That is fixed when it is made, as its resources are."""
         label = self.labels.get(names.SLOTS_LABEL, "")
         return min(int(label), MAX_ACTORS_PER_WORKER) if label.isascii() and label.isdecimal() else 1
 
@@ -130,7 +130,7 @@ class Pod:
 
     @property
     def going(self) -> bool:
-        """It no longer counts as one of its pool's workers."""
+        """Whether it is on its way out, and so no longer counts as one of its pool's workers."""
         return self.metadata.deleting or self.retiring or bool(self.change)
 
 
@@ -244,7 +244,7 @@ def _idle_digest(spec: Json) -> str:
 
 
 def _changeable_spec(spec: Json) -> str:
-    """Not the whole spec, to which a newer API server may add defaults."""
+    """A hash of the fields that can be edited. A newer API server may add defaults to the rest of the spec."""
     lists = ("initContainers", "containers", "ephemeralContainers")
     containers = [
         (c["name"], c.get("image"), c.get("resources")) for name in lists for c in spec.get(name, ())

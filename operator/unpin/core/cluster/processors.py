@@ -26,7 +26,10 @@ def difference(needed: Machine, present: Machine) -> str:
 
 
 def _xsave_difference(needed: Xsave, present: Xsave) -> str:
-    """CRIU's own rule. A larger area is no better: the C library would overrun the room that it set aside."""
+    """How the areas for saving registers differ, by CRIU's own rule.
+
+    A larger area is no better: the C library would overrun the room that it set aside.
+    """
     if needed.size != present.size:
         return f"saves its registers (xsave) in {present.size} bytes, not {needed.size}"
     if needed.max_size != present.max_size:
@@ -37,7 +40,9 @@ def _xsave_difference(needed: Xsave, present: Xsave) -> str:
 
 
 def least_difference(needed: Machine, machines: Collection[Machine]) -> str:
-    """That of the machine which comes closest. With no node at all, the one that comes may fit."""
+    """How the closest of the machines differs. With no machine at all nothing does, as the one that comes may
+    fit.
+    """
     if needed in machines:
         return ""
     found = ((each.architecture != needed.architecture, difference(needed, each)) for each in machines)

@@ -13,7 +13,11 @@ class Requests:
         self._resting: dict[tuple[str, int], tuple[str, float]] = {}
 
     def follow(self, old: PausedActor, new: PausedActor | None, now: float) -> None:
-        """After any end but a pause that they agreed to, gateways may go on sending to an actor's slot."""
+        """Keep an actor's slot from others for a while, if it stopped serving without the gateways'
+        agreement.
+
+        A gateway whose view lags may go on sending requests to that slot.
+        """
         agreed = new and new.spec.state is WantedState.AUTO and new.status.phase is ActorPhase.PAUSING
         if (run := old.status.run) and _is_served(old) and not (new and _is_served(new)) and not agreed:
             self._resting = {slot: rest for slot, rest in self._resting.items() if now < rest[1]}
@@ -30,7 +34,9 @@ class Requests:
         return until if last == actor.metadata.uid else 0.0
 
     def take(self, gateway: str, report: GatewayReport | None, now: float) -> list[Key]:
-        """Returns the actors with news. None is for a gateway that no longer answers."""
+        """Take a gateway's report in, and return the actors with news. None is for a gateway that no longer
+        answers.
+        """
         old = self.reports.pop(gateway, {})
         new = {Key(Kind.ACTOR, each.namespace, each.actor): each for each in report.actors} if report else {}
         if report:
@@ -49,6 +55,7 @@ class Requests:
         return [found for gateway in self.reports if (found := self.at(gateway, actor))]
 
     def has_waiting(self, actor: PausedActor) -> bool:
+        """Whether a gateway holds a request until the actor runs."""
         return any(each.held for each in self.of(actor))
 
     def in_flight(self, actor: PausedActor) -> bool:

@@ -1,4 +1,4 @@
-"""One view of the cluster. Watches, answers to writes and agents' reports all feed it."""
+"""One view of the cluster, made from watches, answers to writes, and the reports of agents and gateways."""
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
@@ -132,7 +132,7 @@ class View:
         return frozenset(pod.node for pod in workers if pod.node and not pod.going)
 
     def copy_on(self, node: str, namespace: str, id_: str) -> CopyReport | None:
-        """What the node's agent says now. An agent that is not connected says nothing."""
+        """The node's copy, as its agent reports it now. An agent that is not connected reports nothing."""
         return self.inventories[node].copies.get((namespace, id_)) if self.node(node).connected else None
 
     def evidence_for(self, namespace: str, id_: str) -> dict[str, CopyReport]:
@@ -144,7 +144,7 @@ class View:
         return self.inventories[node].jobs.get(address) if self.node(node).connected else None
 
     def gateway_pods(self) -> list[Pod]:
-        """Those that may be serving, which one that is terminating still is."""
+        """The gateways that may be serving requests. One that is terminating still is."""
         return [pod for pod in self.pods(By.GATEWAYS, None) if pod.ip and not pod.finished]
 
     def runs_of(self, actor: Key) -> Iterator[tuple[str, RunReport]]:
@@ -227,6 +227,7 @@ class View:
             del self._nodes_running[actor]
 
     def refresh_node(self, name: str, now: float) -> NodeFacts:
+        """Work out a node's facts again. A node of which nothing is left is forgotten."""
         inventory = self.inventory(name, now)
         agents, guards = self.pods(By.AGENTS_ON_NODE, name), self.pods(By.GUARDS_ON_NODE, name)
         refusal = rejection.message if (rejection := self.rejections.get(node_key(name))) else ""

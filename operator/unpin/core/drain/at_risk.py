@@ -4,13 +4,12 @@ from dataclasses import dataclass, field
 
 from unpin.api.actor import PausedActor
 from unpin.api.agent import Holding, RunState
-from unpin.api.snapshot import CopyState, Snapshot
+from unpin.api.snapshot import Snapshot
 from unpin.core.cluster.ledger import By
 from unpin.core.cluster.nodes import NodeFacts
 from unpin.core.cluster.view import View
 from unpin.core.plan import Plan
-from unpin.core.snapshot import leftovers, object_store, usage
-from unpin.core.snapshot.copies import WHOLE
+from unpin.core.snapshot import leftovers, object_store, only_copy, usage
 
 _LIVE_RUNS = (RunState.STARTING, RunState.RUNNING, RunState.PAUSING)
 _SNAPSHOT_IS_MADE_AGAIN_WITHIN = 60.0
@@ -58,7 +57,7 @@ def what_is_at_risk(view: View, node: NodeFacts, now: float, plan: Plan) -> AtRi
 def _may_have_a_copy(view: View, node: NodeFacts, snapshot: Snapshot) -> bool:
     """Whether the node has a whole copy, or is making the first one."""
     copy = view.copy_on(node.name, snapshot.metadata.namespace, snapshot.status.id or "")
-    recorded = any(c.node == node.name and c.state in WHOLE for c in snapshot.status.copies)
+    recorded = node.name in only_copy.nodes_with_copy(snapshot.status)
     job = snapshot.status.taking
     about_to = job is not None and job.node == node.name and not job.message
     return recorded or about_to or bool(copy and copy.state is Holding.VERIFIED)
@@ -66,9 +65,9 @@ def _may_have_a_copy(view: View, node: NodeFacts, snapshot: Snapshot) -> bool:
 
 def _safe_elsewhere(view: View, node: NodeFacts, snapshot: Snapshot) -> str | None:
     """Another node that is staying and guarded, and whose agent reports a verified copy just now."""
-    for record in snapshot.status.copies:
-        if record.node != node.name and record.state is CopyState.VERIFIED and view.node(record.node).safe:
-            copy = view.copy_on(record.node, snapshot.metadata.namespace, snapshot.status.id or "")
-            if copy and copy.state is Holding.VERIFIED:
-                return record.node
-    return None
+
+    def reliable(other: str) -> bool:
+        copy = view.copy_on(other, snapshot.metadata.namespace, snapshot.status.id or "")
+        return view.node(other).safe and copy is not None and copy.state is Holding.VERIFIED
+
+    return only_copy.other_verified_node(snapshot.status, node.name, reliable)

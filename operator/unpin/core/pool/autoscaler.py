@@ -28,7 +28,10 @@ class Target(NamedTuple):
 def _needed(
     view: View, pool: WorkerPool, rules: Autoscaling, workers: Sequence[Worker], joining: Joining
 ) -> int:
-    """Workers that are starting count as supply. One that misses its deadline is replaced, not added to."""
+    """How many workers the pool's actors need now.
+
+    Workers that are starting count as supply. One that misses its deadline is replaced, not added to.
+    """
     key, size = key_of(pool), pool.spec.actors_per_worker
     barred = [worker for worker in workers if worker.standing is Standing.BARRED and not worker.pod.finished]
     # Actors of different revisions cannot share a worker, so only those of the template's are pooled.
@@ -72,6 +75,7 @@ def _unserved(
 def target(
     view: View, pool: WorkerPool, workers: Sequence[Worker], now: float, joining: Joining = ()
 ) -> Target:
+    """How many workers the pool should have, and when that may next change by itself."""
     rules = pool.spec.autoscaling
     if rules is None:
         return Target(pool.spec.replicas)

@@ -18,7 +18,7 @@ _REPLACED_WITHOUT_WAITING = 3
 
 
 def decide_for_worker(view: View, key: Key, now: float) -> Plan:
-    """It needs no pool, since the pod may have lost its owner."""
+    """Remove the worker if it was changed. This needs no pool, since the pod may have lost its owner."""
     plan, pod = Plan(), view.get(key)
     if isinstance(pod, Pod) and pod.change:
         remove(view, pod, pod.change, now, plan)
@@ -26,6 +26,7 @@ def decide_for_worker(view: View, key: Key, now: float) -> Plan:
 
 
 def remove(view: View, pod: Pod, change: str, now: float, plan: Plan) -> None:
+    """Delete a changed worker once it is empty. Until then mark it, so that its actors move out."""
     is_news = names.CHANGED_LABEL not in pod.labels and not pod.metadata.deleting
     occupied = bool(taken_slots(view, pod, None))
     if not occupied and not pod.metadata.deleting:

@@ -23,7 +23,10 @@ _MOST_STARTS_AT_ONCE = 20
 
 
 def decide_for_pool(view: View, key: Key, now: float) -> Plan:
-    """A deleted pool needs no finalizer: its workers terminate, and that pauses their actors."""
+    """Write a pool's status, and start and remove its workers.
+
+    A deleted pool needs no finalizer: its workers terminate, and that pauses their actors.
+    """
     plan, pool = Plan(), view.pool(key)
     if pool is None or pool.metadata.deleting:
         return plan
@@ -55,6 +58,7 @@ def decide_for_pool(view: View, key: Key, now: float) -> Plan:
 
 
 def _seal_as_they_stand(view: View, pool: WorkerPool, workers: Sequence[Worker], plan: Plan) -> None:
+    """Seal the workers that are from before the present key, on trust."""
     template = pool.spec.template.get("metadata") or {}
     labels, annotations = template.get("labels") or {}, [names.CONTAINER_ANNOTATION]
     for worker in workers:
@@ -89,19 +93,24 @@ def _change_workers(view: View, pool: WorkerPool, workers: Sequence[Worker], now
 
 
 def _removal(worker: Worker) -> Delete | Patch:
-    """A busy worker is emptied first: the end of a grace period would kill an actor that cannot be saved."""
+    """Delete an idle worker, and drain a busy one. The end of a grace period would kill an actor that cannot
+    be saved.
+    """
     if worker.actors and not worker.pod.finished:
         return Patch(worker.pod, {"annotations": {names.DRAIN_ANNOTATION: names.RETIRING}})
     return Delete(worker.pod)
 
 
 def _pinned_image(needs: Needs) -> str:
-    """A tag can move, so ask for the digest, unless the image was side-loaded and has no repository."""
+    """The image by its digest, as a tag can move. It is empty if the image was side-loaded and has no
+    repository.
+    """
     repository, at, _ = needs.image.partition("@")
     return needs.image if at and not repository.rpartition("/")[2].startswith("import-") else ""
 
 
 def _wake_waiters(view: View, pool: WorkerPool, workers: Sequence[Worker], now: float, plan: Plan) -> None:
+    """Wake the waiting actors that can have a slot, and those whose reason for waiting has changed."""
     for needs, queue in view.ledger.waiters(key_of(pool)).items():
         slots = sum(len(worker.free_slots) for worker in placement.open_workers(workers, needs))
         _, reason, message = placement.why_no_slot(view, pool, workers, needs, now)

@@ -20,12 +20,15 @@ _SPARED_AFTER_A_TRY = 10.0
 
 
 def last_used(view: View, actor: PausedActor) -> float:
-    """A new leader counts from its own start, as the gateways may not have reported yet."""
+    """When the actor last had a request. A new leader counts from its own start, as gateways may not have
+    reported.
+    """
     launched = actor.status.run.since.timestamp() if actor.status.run else 0.0
     return max(launched, view.synced_at, view.requests.last_used.get(key_of(actor), 0.0))
 
 
 def idle_at(view: View, pool: WorkerPool, actor: PausedActor) -> float:
+    """When the actor will have been idle for its pool's `idleTimeout`."""
     if view.requests.has_waiting(actor) or view.requests.in_flight(actor):
         return inf
     return last_used(view, actor) + seconds(pool.spec.idle_timeout)

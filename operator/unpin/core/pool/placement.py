@@ -28,6 +28,7 @@ def open_workers(workers: Sequence[Worker], needs: Needs | None) -> list[Worker]
 
 
 def bytes_to_move(view: View, snapshot: Snapshot | None, node: str) -> float:
+    """About how much must be copied before the actor can resume on this node."""
     if snapshot is None:
         return 0
     status = snapshot.status
@@ -56,7 +57,7 @@ def has_turn(view: View, pool: Key, workers: Sequence[Worker], needs: Needs | No
 
 
 def choose(view: View, candidates: Sequence[Worker], snapshot: Snapshot | None, avoid: str) -> Worker:
-    """Locality is only a preference: any candidate will do."""
+    """The best of the candidates. A node that has the snapshot is only preferred: any candidate will do."""
     return min(
         candidates,
         key=lambda worker: (
@@ -108,7 +109,10 @@ def _misfit(worker: Worker, needs: Needs) -> str:
 def why_no_slot(
     view: View, pool: WorkerPool, workers: Sequence[Worker], needs: Needs | None, now: float, joining: int = 0
 ) -> Verdict:
-    """The same for every actor in a queue, so that the queue moving up causes no writes."""
+    """Why an actor with these needs gets no slot, and what to do about it.
+
+    The words are the same for every actor in a queue, so that the queue moving up causes no writes.
+    """
     name = pool.metadata.name
     if needs and (verdict := incompatibility(view, pool, needs)):
         return verdict

@@ -7,13 +7,16 @@ LEAST = 32 << 20
 
 
 def to_resume(snapshot_bytes: int, *, has_copy: bool = False) -> int:
-    """For the next pause, and for a copy of the snapshot. Rounded up, since each figure has its own queue."""
+    """The bytes for a copy of the snapshot and for the next pause. Rounded up, since each figure has its own
+    queue.
+    """
     size = max(LEAST, snapshot_bytes * (1 if has_copy else 2))
     step = 1 << (size.bit_length() - 3)
     return -(-size // step) * step
 
 
 def to_start(pool: WorkerPool) -> int:
+    """The bytes for the first pause of a new actor, judged by the memory that the template asks for."""
     container = pool.spec.template["spec"]["containers"][0]
     try:
         return max(LEAST, parse_bytes(container["resources"]["requests"]["memory"]))

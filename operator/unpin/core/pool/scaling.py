@@ -46,7 +46,11 @@ def _claims(view: View, pool: WorkerPool, workers: Sequence[Worker]) -> tuple[se
 
 
 def _cheapest(view: View, pool: WorkerPool, candidates: Sequence[Worker], count: int) -> list[Worker]:
-    """Not usable, then idle, then the fewest bytes to move, emptying one node before the next."""
+    """The workers whose removal costs least.
+
+    Idle ones go first, and of those the unusable. Then come those with the fewest bytes to move, so that one
+    node is emptied before the next.
+    """
     if count <= 0 or not candidates:
         return []
     peers = Counter(pod.node for pod in view.pods(By.WORKERS_OF_POOL, key_of(pool)) if not pod.going)
@@ -73,6 +77,7 @@ def _cheapest(view: View, pool: WorkerPool, candidates: Sequence[Worker], count:
 
 
 def plan_changes(view: View, pool: WorkerPool, workers: Sequence[Worker], now: float) -> Changes:
+    """Which workers to start, replace and remove now, to reach the pool's size and its current template."""
     wanted = autoscaler.target(view, pool, workers, now).workers
     replaced = {worker.pod.labels.get(names.REPLACES_LABEL) for worker in workers}
     changes = Changes()
@@ -143,7 +148,9 @@ def _roll(
 
 
 def _is_emptying(view: View, pod: Pod) -> bool:
-    """An actor that cannot be saved is on the way to nowhere, and must not hold up the others."""
+    """Whether the worker's actors are moving out. One that cannot be saved is not, and must not hold up the
+    others.
+    """
     actors = view.actors(By.ACTORS_IN_WORKER, pod.metadata.uid) if pod.going else ()
     return any(actor.status.reason("Paused") != Reason.CHECKPOINT_FAILED for actor in actors)
 

@@ -34,7 +34,7 @@ def key_name(view: View) -> str:
 
 
 def _signatures(key: bytes, pod: Pod, seal: Seal) -> dict[str, str]:
-    """Labels and annotations that others add are left out: network plugins and schedulers add their own."""
+    """Sign each part of the pod. Labels and annotations that others add, as network plugins do, are left out."""
     ours = (name for name in pod.labels if name in names.WORKER_LABELS)
     parts = {
         "labels": [(name, pod.labels.get(name)) for name in sorted({*seal.labels, *ours})],
@@ -62,6 +62,7 @@ def sealed(view: View, pod: Pod, labels: Iterable[str], annotations: Iterable[st
 
 
 def broken(pod: Pod) -> Json:
+    """The metadata that breaks the pod's seal for good."""
     return _annotation(Seal(uid=pod.metadata.uid, pool=pod.pool.name))
 
 
@@ -71,6 +72,7 @@ def predates_key(view: View, pool: WorkerPool) -> bool:
 
 
 def difference(view: View, pod: Pod) -> str:
+    """How the pod differs from what was sealed, or nothing if it does not."""
     if pod.seal is None:
         return UNSEALED
     if not pod.seal.signatures:

@@ -48,7 +48,9 @@ class Worker:
         return needs.room_bytes if needs else self.room_to_start
 
     def is_compatible(self, needs: Needs | None) -> bool:
-        """What is not known yet, of a worker that is starting, is taken to fit."""
+        """Whether it could resume such a snapshot. What is not known yet, of a worker that is starting, is
+        taken to fit.
+        """
         if needs is None:
             return self.current
         return self.has_image(needs) and (not self.node.machine or runs_on(needs.machine, self.node.machine))
@@ -70,6 +72,7 @@ def must_empty(pod: Pod, node: NodeFacts) -> str:
 
 
 def standing_of(view: View, pod: Pod, now: float) -> tuple[Standing, tuple[Reason, str] | None]:
+    """Whether the worker can take an actor now and, if it cannot, what is in the way."""
     name, node = pod.metadata.name, view.node(pod.node)
     if pod.metadata.deleting or pod.drain_requested or pod.finished:
         return Standing.BARRED, (Reason.DRAINING, f"worker {name} is being drained or removed")

@@ -14,14 +14,13 @@ from unpin.core.cluster.view import View
 from unpin.core.plan import Plan
 from unpin.core.snapshot import object_store, usage
 
-WHOLE = (CopyState.VERIFIED, CopyState.UNREACHABLE)
 _TRIES_BEFORE_ANOTHER_NODE = 2
 
 
 def assess(
     view: View, status: SnapshotStatus, evidence: Mapping[str, CopyReport], now: float, plan: Plan
 ) -> dict[str, Copy]:
-    """The records, corrected by what the agents say."""
+    """The status's records of the copies, corrected by what the agents report."""
     recorded = {copy.node: copy for copy in status.copies}
     copies = {}
     for node in sorted({*recorded, *evidence}):
@@ -30,7 +29,7 @@ def assess(
             same_disk = record if record and record.disk == node_facts.disk else None
             copy = _as_reported(node_facts, same_disk, evidence.get(node), status.digest)
         else:
-            copy = record and _unheard(view, node_facts, record, now, plan)
+            copy = record and _unreported(view, node_facts, record, now, plan)
         if copy:
             copies[node] = copy
     return copies
@@ -65,13 +64,14 @@ def _as_reported(
     )
 
 
-def _unheard(view: View, node: NodeFacts, record: Copy, now: float, plan: Plan) -> Copy | None:
+def _unreported(view: View, node: NodeFacts, record: Copy, now: float, plan: Plan) -> Copy | None:
+    """What becomes of the record of a copy whose agent is not connected."""
     gone_at = view.gone_at(record.node, record.node_uid)
     if gone_at <= now or record.state is CopyState.IN_MEMORY:
         return None
     plan.look_again(gone_at)
     if record.state is CopyState.TRANSFERRING and (node.link is Link.SILENT or node.uid != record.node_uid):
-        # It never becomes a fact unheard. The record stays so that whatever did arrive is collected.
+        # Only its agent could confirm it. The record stays so that whatever did arrive is collected.
         return record.but(state=CopyState.DELETING, transfer=None, message=None)
     if record.state is CopyState.VERIFIED and node.link is Link.SILENT:
         return record.but(state=CopyState.UNREACHABLE)
@@ -93,7 +93,9 @@ def wanted_copies(view: View, snapshot: Snapshot, status: SnapshotStatus) -> int
 
 
 def _is_endangered(view: View, status: SnapshotStatus, copies: Mapping[str, Copy]) -> bool:
-    """A drain can wait for room. A termination cannot, and nor can a frozen actor."""
+    """Whether every copy is in memory or on a node that is terminating. Unlike a drain, those cannot wait for
+    room.
+    """
     whole = (node for node, copy in copies.items() if copy.state is CopyState.VERIFIED)
     return not object_store.is_stored(status) and all(view.node(node).terminating for node in whole)
 
@@ -117,6 +119,7 @@ def is_failing(copy: Copy) -> bool:
 
 
 def lay_out(view: View, snapshot: Snapshot, status: SnapshotStatus, copies: Mapping[str, Copy]) -> Layout:
+    """Choose the nodes that should have a copy, and say how urgent each copy is."""
     wanted = wanted_copies(view, snapshot, status)
     pool_nodes: Collection[str] = view.pool_nodes(pool_of(snapshot.metadata.namespace, status))
     resuming = [

@@ -21,6 +21,7 @@ _FORKS_SEEN_AFTER = 2.0
 
 
 def decide_for_snapshot(view: View, key: Key, now: float) -> Plan:
+    """Take, migrate or delete one snapshot."""
     plan, snapshot = Plan(), view.snapshot(key.namespace, key.name)
     if snapshot is None:
         return plan
@@ -44,7 +45,11 @@ def decide_for_snapshot(view: View, key: Key, now: float) -> Plan:
 
 
 def _delete(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) -> None:
-    """The object is the record of the deletion, and stays until every holder has confirmed or is gone."""
+    """Delete every copy, and then let the object go.
+
+    The object is the record of the deletion, so it stays until every node with a copy has confirmed or is
+    gone.
+    """
     metadata, status = snapshot.metadata, snapshot.status
     if metadata.deletion_timestamp is None:
         return
@@ -74,6 +79,7 @@ def _delete(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) ->
 
 
 def _migrate(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) -> None:
+    """Bring the copies to where they should be: make the missing ones, and only then drop the unwanted."""
     namespace = snapshot.metadata.namespace
     evidence = view.evidence_for(namespace, id_)
     status = _identified(snapshot.status.but(id=id_), evidence)
@@ -108,6 +114,7 @@ def _migrate(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) -
 
 
 def _identified(status: SnapshotStatus, evidence: Mapping[str, CopyReport]) -> SnapshotStatus:
+    """The status with the digest, size and origin of the first finished copy that an agent reports."""
     finished = (Holding.VERIFIED, Holding.DAMAGED, Holding.IN_MEMORY)
     whole = (report for report in evidence.values() if report.state in finished)
     first = next((report for report in whole if report.digest), None)
@@ -119,6 +126,9 @@ def _identified(status: SnapshotStatus, evidence: Mapping[str, CopyReport]) -> S
 def _drop_unwanted(
     view: View, snapshot: Snapshot, status: SnapshotStatus, copies: dict[str, Copy], layout: Layout
 ) -> None:
+    """Mark for deletion the copies that the layout does not want. A whole one stays until the wanted ones are
+    safe.
+    """
     verified = usage.verified_on(view, snapshot, list(copies.values()))
     complete = len(layout.nodes) >= layout.wanted and all(node in verified for node in layout.nodes)
     has_keeper = status.keeper in layout.nodes and view.node(status.keeper or "").safe

@@ -24,6 +24,7 @@ class _Method(NamedTuple):
 def make(
     view: View, snapshot: Snapshot, status: SnapshotStatus, copies: Mapping[str, Copy], now: float, plan: Plan
 ) -> None:
+    """Have an agent make the first copy, or say in the status what that waits for."""
     namespace, id_, spec = snapshot.metadata.namespace, status.id or "", snapshot.spec
     method = (
         _adoption(view, namespace, spec.source) if spec.source else _of_actor(view, namespace, spec.actor)
@@ -75,6 +76,7 @@ def _adoption(view: View, namespace: str, source: Source) -> _Method | Verdict:
 
 
 def _of_actor(view: View, namespace: str, name: str | None) -> _Method | Verdict:
+    """How to get the actor's state: by a checkpoint if it runs, and by a clone of its snapshot if it is paused."""
     actor = view.actor(namespace, name or "")
     if actor is None or actor.metadata.deleting:
         message = f"There is no PausedActor {name} in namespace {namespace}. Apply it."

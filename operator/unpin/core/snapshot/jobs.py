@@ -29,7 +29,7 @@ def follow(
     now: float,
     plan: Plan,
 ) -> Progress:
-    """`nodes` can do it, and are connected. Each try goes to the next of them."""
+    """Move the job on by one step. `nodes` can do it and are connected, and each try goes to the next of them."""
     if job_record and job_record.node in nodes:
         job = view.job_on(job_record.node, address)
         if job is None or (job.kind, job.attempt) != (kind, job_record.attempt):

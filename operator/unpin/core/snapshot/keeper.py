@@ -5,13 +5,16 @@ from collections.abc import Mapping
 from unpin.api.snapshot import Copy, CopyState, SnapshotStatus
 from unpin.core.cluster.view import View
 from unpin.core.snapshot import object_store
-from unpin.core.snapshot.copies import WHOLE, Layout
+from unpin.core.snapshot.copies import Layout
+from unpin.core.snapshot.only_copy import WHOLE
 
 
 def with_keeper(
     view: View, status: SnapshotStatus, copies: Mapping[str, Copy], layout: Layout
 ) -> SnapshotStatus:
-    """The keeper changes only to a node whose guard is already there."""
+    """The status with its keeper. That changes only to a node whose guard already runs, and `next_keeper`
+    gets it one.
+    """
     if object_store.is_stored(status):
         return status.but(keeper=None, next_keeper=None)
     whole = [node for node, copy in copies.items() if copy.state in WHOLE]

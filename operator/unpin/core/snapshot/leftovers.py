@@ -55,7 +55,9 @@ def is_wanted(view: View, leftover: Leftover) -> bool:
 
 
 def may_be_collected(view: View, leftover: Leftover) -> bool:
-    """Of one that no Snapshot stands for. That alone may be a loss of records, and not a deletion."""
+    """Whether to delete a leftover that no Snapshot stands for. The lack of one may be a loss of records, and
+    no deletion.
+    """
     return not is_wanted(view, leftover) if _living_actor(view, leftover) else leftover.deleted
 
 
@@ -105,7 +107,9 @@ def _leftover(
 
 
 def after_change(view: View, old: Object | None, new: Object, now: float) -> Iterator[Leftover]:
-    """Those on a disk that was given up. A standby hears no agent, and leaves this to the leader."""
+    """The leftovers on disks that the status has just given up. A standby hears no agent, and leaves this to
+    the leader.
+    """
     if not view.is_leading() or not isinstance(old, Snapshot | PausedActor):
         return
     if dropped := _places(old) - _places(new):
@@ -116,7 +120,9 @@ def after_change(view: View, old: Object | None, new: Object, now: float) -> Ite
 
 
 def after_deletion(view: View, obj: Object, now: float) -> Iterator[Leftover]:
-    """Of an object that is known to have been deleted. There are none if the operator saw that through."""
+    """The leftovers of an object that is known to be deleted. There are none if the operator saw the deletion
+    through.
+    """
     if not isinstance(obj, Snapshot | PausedActor):
         return
     if names.FINALIZER in obj.metadata.finalizers and not view.is_leading():
@@ -142,7 +148,7 @@ def _unconfirmed(view: View, obj: Snapshot | PausedActor, now: float) -> Iterato
 
 
 def _in_flight(obj: Snapshot | PausedActor) -> bool:
-    """A command may be on its way to a node that has reported nothing yet."""
+    """Whether a command may still be on its way to a node that has reported nothing yet."""
     return names.FINALIZER not in obj.metadata.finalizers and bool(_places(obj))
 
 
@@ -157,7 +163,7 @@ def _still_stored(view: View, snapshot: Snapshot) -> Stored | None:
 
 
 def add(view: View, new: Leftover) -> None:
-    """When there are too many the oldest is forgotten, and its copies are then merely unknown."""
+    """Note a leftover. When there are too many the oldest is forgotten, and its copies are then merely unknown."""
     if old := view.leftovers.pop((new.namespace, new.id), None):
         disks = tuple(sorted({*old.disks, *new.disks}))
         new = new.but(disks=disks, store=new.store or old.store, deleted=old.deleted or new.deleted)

@@ -33,7 +33,9 @@ def record_if_written(status: SnapshotStatus) -> Stored | None:
 
 
 def read_secret(view: View, namespace: str, store: ObjectStore, now: float, plan: Plan) -> StoreSecret:
-    """What is known of the store's Secret. If that is old, the plan has it read, and is then made again."""
+    """The store's Secret, as last read. If that was long ago, the plan has it read, and the decision is made
+    again.
+    """
     place = namespace, ObjectStore(url=store.url, secret_ref=store.secret_ref)
     keys = view.store_secrets.get(place, StoreSecret())
     due = keys.read_at + (_READ_REFUSED_SECRET_EVERY if keys.refusal else _READ_SECRET_EVERY)
@@ -51,7 +53,9 @@ def left_behind(snapshot: Snapshot, record: Stored, why: str) -> PostEvent:
 
 
 def _placed(view: View, snapshot: Snapshot, status: SnapshotStatus, now: float, plan: Plan) -> Stored | None:
-    """A stored snapshot stays where it is. One that is not there yet follows the pool."""
+    """The record of the store that the snapshot belongs in. One that is stored stays there, and any other
+    follows its pool.
+    """
     namespace = snapshot.metadata.namespace
     record, pool = status.object_store, view.pool(pool_of(namespace, status))
     if pool is None:
@@ -82,6 +86,7 @@ def upload(
     now: float,
     plan: Plan,
 ) -> Upload:
+    """Move the snapshot's upload on by one step, if its pool has an object store."""
     namespace, record = snapshot.metadata.namespace, _placed(view, snapshot, status, now, plan)
     if record is None:
         return Upload(None)
@@ -107,7 +112,7 @@ def upload(
         return Upload(record)
     frees_a_node = all(view.node(node).leaving for node in nodes)
     job = view.job_on(progress.record.node, address)
-    # A drain may begin while the upload is queued or held back.
+    # A drain may begin while the upload is queued or throttled.
     hurry = frees_a_node and job and (job.state, job.priority) == (JobState.WORKING, Priority.BACKGROUND)
     if not (progress.send or hurry):
         return Upload(record)

@@ -10,12 +10,12 @@ from collections.abc import Callable
 from unpin.api.snapshot import CopyState, SnapshotStatus
 from unpin.core.snapshot.object_store import is_stored
 
-_WHOLE = (CopyState.VERIFIED, CopyState.UNREACHABLE)
+WHOLE = (CopyState.VERIFIED, CopyState.UNREACHABLE)
 
 
 def nodes_with_copy(status: SnapshotStatus) -> set[str]:
     """Return the nodes that have a whole copy, whether or not they can be reached."""
-    return {copy.node for copy in status.copies if copy.state in _WHOLE}
+    return {copy.node for copy in status.copies if copy.state in WHOLE}
 
 
 def other_verified_node(status: SnapshotStatus, node: str, reliable: Callable[[str], bool]) -> str | None:

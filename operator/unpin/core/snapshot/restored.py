@@ -30,7 +30,7 @@ def lost_its_record(view: View, snapshot: Snapshot) -> bool:
 
 
 def set_aside(view: View, snapshot: Snapshot, now: float, plan: Plan) -> None:
-    """It gets an id of its own, so that its deletion, as by the garbage collector, reaches no copy."""
+    """Mark the Snapshot as needing recovery. It gets an id of its own, so that its deletion reaches no copy."""
     metadata = snapshot.metadata
     message = (
         "It came back without its status, as from a backup, so it stands for no copy and is not taken again. "

@@ -21,7 +21,7 @@ _NAME_IS_FREED_WITHIN = 60.0
 
 
 def retire(view: View, snapshot: Snapshot) -> Delete | None:
-    """An earlier snapshot goes once its successor is settled."""
+    """Delete an actor's earlier Snapshot, once the one after it is as safe as the cluster allows."""
     successor = usage.successor_of(view, snapshot)
     if snapshot.metadata.deleting or successor is None:
         return None
@@ -33,7 +33,9 @@ def retire(view: View, snapshot: Snapshot) -> Delete | None:
 
 
 def delete_surplus(view: View, snapshot: Snapshot, copies: Sequence[Copy]) -> Iterator[SendCommand]:
-    """Of a live snapshot. These come after the status write that records the deletions."""
+    """Delete the copies that a live snapshot has marked for deletion. Send these after the status that marks
+    them.
+    """
     namespace, id_ = snapshot.metadata.namespace, snapshot_id(snapshot)
     another_is_verified = bool(usage.verified_on(view, snapshot, copies))
     for copy in copies:
@@ -43,7 +45,7 @@ def delete_surplus(view: View, snapshot: Snapshot, copies: Sequence[Copy]) -> It
 
 
 def delete_all(view: View, snapshot: Snapshot, nodes: Sequence[str]) -> Iterator[SendCommand]:
-    """Of a Snapshot that is deleted and no longer in use."""
+    """Delete these nodes' copies of a Snapshot that is deleted and no longer in use."""
     owner = usage.owner_of(view, snapshot)
     lives_on = owner is not None and not owner.metadata.deleting
     command = DeleteCopy(
@@ -53,7 +55,10 @@ def delete_all(view: View, snapshot: Snapshot, nodes: Sequence[str]) -> Iterator
 
 
 def purge(view: View, snapshot: Snapshot, now: float, plan: Plan) -> object_store.Upload:
-    """Of the same, once no node can still be uploading it. No record is returned when that is done."""
+    """Delete a deleted Snapshot from its object store, and return no record once that is done.
+
+    Call it only when no node can still be uploading.
+    """
     metadata, record = snapshot.metadata, object_store.record_if_written(snapshot.status)
     if record is None:
         return object_store.Upload(None)
@@ -86,7 +91,7 @@ def _purge(
 
 
 def discard_unrecorded(view: View, actor: PausedActor) -> Iterator[SendCommand | WriteStatus | Delete]:
-    """Of a deleted actor: its Snapshots, and what a pause under way may have left without one."""
+    """Delete a deleted actor's Snapshots, and any copy that a pause under way has left without one."""
     metadata, run = actor.metadata, actor.status.run
     if "orphan" in metadata.finalizers:
         return
@@ -103,7 +108,7 @@ def discard_unrecorded(view: View, actor: PausedActor) -> Iterator[SendCommand |
 
 
 def discard_handover(view: View, actor: PausedActor, number: int) -> Iterator[Delete]:
-    """Of a handover that was called off. Its actor may have run on, so the snapshot is of no moment."""
+    """Delete the Snapshot of a handover that was called off. Its actor may have run on since."""
     for snapshot in view.snapshots(
         By.SNAPSHOT_WITH_ID, (actor.metadata.namespace, run_id(actor.metadata.uid, number))
     ):
@@ -112,7 +117,9 @@ def discard_handover(view: View, actor: PausedActor, number: int) -> Iterator[De
 
 
 def make_way(view: View, actor: PausedActor, other: Snapshot, now: float, plan: Plan) -> None:
-    """Another Snapshot has the name that a pause needs. It goes or, if it will not, the pause's copy does."""
+    """Delete another Snapshot that has the name which a pause needs. If it will not go, the pause's copy is
+    deleted.
+    """
     run, deleted_at = actor.status.run, other.metadata.deletion_timestamp
     if deleted_at is None:
         plan.add(Delete(other))
@@ -175,7 +182,9 @@ def is_useless_cache(view: View, copy: CopyReport) -> bool:
 
 
 def clear_cache(view: View, actor_uid: str) -> Plan:
-    """Of an actor that is gone. A node that is not connected catches up at its next scan."""
+    """Delete the cached copies of an actor that is gone. A node that is not connected catches up at its next
+    scan.
+    """
     plan = Plan()
     for node, inventory in view.inventories.items():
         for address in inventory.cached.get(actor_uid, ()):
@@ -185,7 +194,7 @@ def clear_cache(view: View, actor_uid: str) -> Plan:
 
 
 def _was_superseded(view: View, copy: CopyReport) -> bool:
-    """Its actor's record names a later snapshot, which is whole: this is what a node that was gone brings back."""
+    """Whether its actor has a later snapshot that is protected. A node that was gone brings such copies back."""
     actor = _actor_of(view, copy)
     current = view.snapshot(copy.namespace, actor.status.snapshot) if actor else None
     if not (actor and current and is_own(actor, current.metadata.name) and current.status.holds("Protected")):

@@ -12,7 +12,8 @@ from unpin.core.conditions import moment
 from unpin.core.plan import Plan, SendCommand
 from unpin.core.settings import backoff
 from unpin.core.snapshot import object_store, usage
-from unpin.core.snapshot.copies import WHOLE, Layout
+from unpin.core.snapshot.copies import Layout
+from unpin.core.snapshot.only_copy import WHOLE
 
 _PRIORITIES = {
     Purpose.RESUME: Priority.RESUME,
@@ -32,6 +33,9 @@ def start(
     now: float,
     plan: Plan,
 ) -> list[SendCommand]:
+    """Record a transfer to each node that lacks its copy, and return the commands to send after that is
+    written.
+    """
     sources = usage.verified_on(view, snapshot, list(copies.values()))
     sources += (node for node, copy in copies.items() if copy.state is CopyState.IN_MEMORY)
     if sources and layout.endangered and not layout.nodes:
@@ -78,7 +82,7 @@ def take_back_deletions(
     evidence: Mapping[str, CopyReport],
     plan: Plan,
 ) -> None:
-    """A copy that was to be deleted may have become the last one."""
+    """Keep a copy that was marked for deletion, if it has become the last one."""
     if usage.verified_on(view, snapshot, list(copies.values())):
         return
     for node, report in evidence.items():
@@ -91,7 +95,9 @@ def take_back_deletions(
 def fail_those_without_a_source(
     view: View, status: SnapshotStatus, copies: dict[str, Copy], evidence: Mapping[str, CopyReport]
 ) -> None:
-    """One that its agent never heard of would otherwise pass for a copy that may be whole, for ever."""
+    """Fail the transfers that never began and now cannot. Each would otherwise pass for a possibly whole copy
+    for ever.
+    """
     if object_store.is_stored(status) or any(
         copy.state in (*WHOLE, CopyState.IN_MEMORY) for copy in copies.values()
     ):

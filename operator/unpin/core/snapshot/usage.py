@@ -36,7 +36,9 @@ def users_of(view: View, snapshot: Snapshot) -> list[PausedActor]:
 
 
 def kept_for(view: View, snapshot: Snapshot) -> list[PausedActor]:
-    """Its users, and the forks that have left it for a snapshot of their own which is not safe yet."""
+    """The actors that use it, and the forks that have left it for a snapshot of their own which is not safe
+    yet.
+    """
     begun = snapshot.status.reason("Ready") == Reason.DELETING
     forks = [] if begun else view.actors(By.FORKS_OF_SNAPSHOT, key_of(snapshot))
     return [*users_of(view, snapshot), *(fork for fork in forks if _may_fall_back(view, fork))]
@@ -48,18 +50,19 @@ def _may_fall_back(view: View, fork: PausedActor) -> bool:
 
 
 def awaits_recovery(snapshot: Snapshot) -> bool:
-    """It was restored without its status, and stands for no copy."""
+    """Whether it was restored without its status, and so stands for no copy."""
     return snapshot.status.reason("Ready") == Reason.RECOVERY_NEEDED
 
 
 def is_live(view: View, snapshot: Snapshot) -> bool:
-    """A deletion waits while the snapshot is needed."""
+    """Whether its copies are still kept. That goes on after its deletion, for as long as an actor needs it."""
     return not snapshot.metadata.deleting or (
         not awaits_recovery(snapshot) and bool(kept_for(view, snapshot))
     )
 
 
 def successor_of(view: View, snapshot: Snapshot) -> Snapshot | None:
+    """Its actor's current snapshot, if that is a later one and nothing needs this one any more."""
     owner = owner_of(view, snapshot)
     if owner is None or users_of(view, snapshot):
         return None

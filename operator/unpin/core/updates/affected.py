@@ -27,7 +27,9 @@ from unpin.core.snapshot import quota, retention
 
 
 class Affected:
-    """Each `by_...` method is asked after the view has taken the news in."""
+    """Answers, for each kind of news, whose decisions to make again. Ask it after the view has taken the news
+    in.
+    """
 
     def __init__(self, view: View) -> None:
         self.view = view
@@ -166,7 +168,7 @@ class Affected:
         yield from self.by_free_slots(key)
 
     def by_free_slots(self, pool: Key) -> Iterator[Key]:
-        """The longest waiters hear of a free slot at once. The pool's own decision wakes the others."""
+        """The pool, and the first actor in each of its queues. The pool's own decision wakes the others."""
         yield from (key for _, key in sorted(queue[0] for queue in self.view.ledger.waiters(pool).values()))
         yield pool
 
@@ -189,7 +191,7 @@ class Affected:
             yield from self._find(By.USERS_OF_SNAPSHOT, snapshot)
 
     def _on_unguardable_nodes(self) -> Iterator[Key]:
-        """These take any better node that turns up, even if they have all their copies."""
+        """The snapshots on nodes where no guard can run. They move to any better node that turns up."""
         for node in self.view.nodes.values():
             if node.guard_trouble:
                 yield from self._find(By.SNAPSHOTS_ON_NODE, node.name)
@@ -202,7 +204,7 @@ class Affected:
 
 
 def _for_snapshots(node: NodeFacts) -> NodeFacts:
-    """Without what no snapshot that has been taken depends on."""
+    """The node's facts, without those on which no finished snapshot depends."""
     return replace(
         node, room=None, guard_runs=False, has_guard=False, guard_trouble=node.guard_trouble and "some"
     )

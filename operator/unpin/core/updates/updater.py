@@ -1,4 +1,4 @@
-"""Puts news into the view, and says whose decisions it may change."""
+"""Puts news into the view, and wakes the objects whose decisions it may change."""
 
 from collections.abc import Callable, Collection, Iterable
 
@@ -39,6 +39,7 @@ class ViewUpdater:
             self._wake(key)
 
     def observe(self, new: Object, now: float) -> None:
+        """Take in a version of an object, unless a later one is known."""
         key, metadata = key_of(new), new.metadata
         if self.view.is_news(key, metadata.uid, metadata.resource_version):
             old = self.view.get(key)
@@ -58,16 +59,22 @@ class ViewUpdater:
                 self._change(pod, checked, now)
 
     def lose_sight_of(self, worker: Key) -> None:
-        """It left the watch, as it does when it is deleted and when it only loses its label."""
+        """Have a worker read live. It has left the watch, as it does both when it is deleted and when it
+        loses its label.
+        """
         self.view.ledger.mark_uncertain(worker, worker)
         self._wake(worker)
 
     def see_deletion(self, obj: Object, now: float) -> None:
-        """Unlike a list that lacks the object, this cannot come from a restore of etcd."""
+        """Note the copies that a deleted object leaves behind.
+
+        Call it only for a deletion that was seen. A list that merely lacks the object may come from a
+        restored etcd.
+        """
         self.add_leftovers(leftovers.after_deletion(self.view, obj, now))
 
     def recall_leftovers(self, saved: Iterable[Leftover], now: float) -> None:
-        """For a new leader. The last one has dealt with all that this one noted, unless that was just now."""
+        """Start a term with the leftovers that the last leader saved, and those that it had no time to see."""
         noted = [
             each for each in self.view.leftovers.values() if now < each.since + leftovers.HANDED_ON_WITHIN
         ]
@@ -97,7 +104,7 @@ class ViewUpdater:
     def prune(
         self, kind: Kind, listed: Collection[Key], resource_version: int, began: int, now: float
     ) -> None:
-        """After a whole list: drop what it lacks, since a watch that starts again reports no deletions."""
+        """Forget the objects that a whole list lacks. A watch that starts again reports no deletions."""
         for key, obj in list(self.view.objects[kind].items()):
             if key not in listed and obj.metadata.resource_version <= resource_version:
                 self.forget(key, obj.metadata.uid, now)
@@ -115,7 +122,11 @@ class ViewUpdater:
             self.wake([node_key(reservation.node), *self._affected.by_free_slots(reservation.pool)])
 
     def report(self, report: Report, now: float, watched: bool) -> None:
-        """Only the watch connects a link: the answer to a command may come from an agent that has since died."""
+        """Take in an agent's report.
+
+        Only one from the watch shows that the agent is connected: the answer to a command may come from one
+        that has since died.
+        """
         changes = self.view.take_report(report, now)
         if changes is None:
             return
@@ -147,7 +158,9 @@ class ViewUpdater:
         self.wake(filter(None, [*old.remaining, *notes.remaining]))
 
     def recall_drains(self) -> None:
-        """A new leader goes on from what the pools show, and not from what it noted in an earlier term."""
+        """Start a term with the drains that the pools show, in place of what this replica noted in an earlier
+        term.
+        """
         notes = self.view.notes = {}
         for key in self.view.objects[Kind.POOL]:
             for drain in pool.status.drains if (pool := self.view.pool(key)) else ():
