@@ -28,5 +28,6 @@ class Model(BaseModel):
     def to_json(self) -> Json:
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
 
-    def but(self, **changes: Any) -> Self:
+    def but(self, **changes: object) -> Self:
+        """A copy with these fields changed. `hack/mypy_but.py` has mypy check their names and types."""
         return self.model_copy(update=changes)

@@ -40,7 +40,6 @@ def complete(facts: ActorFacts) -> ActorStatus:
 
 def deleted(facts: ActorFacts) -> ActorStatus:
     """The status of an actor that has been stopped for good."""
-    cleared = dict.fromkeys(("run", "worker", "node", "address", "snapshot", "waiting", "setback"))
     why = (
         "Another finalizer keeps the object"
         if facts.actor.metadata.deleting
@@ -48,7 +47,16 @@ def deleted(facts: ActorFacts) -> ActorStatus:
     )
     gone = Verdict(False, Reason.DELETING, f"It is stopped for good. {why}.")
     verdicts = dict.fromkeys(("Ready", "Paused", "Resumable", "RolledBack"), gone)
-    status = facts.status.but(phase=ActorPhase.PAUSED, **cleared)
+    status = facts.status.but(
+        phase=ActorPhase.PAUSED,
+        run=None,
+        worker=None,
+        node=None,
+        address=None,
+        snapshot=None,
+        waiting=None,
+        setback=None,
+    )
     return with_conditions(status, verdicts, facts.actor.metadata.generation, facts.now)
 
 

@@ -153,15 +153,15 @@ class View:
             if self.node(node).connected:
                 yield node, self.inventories[node].runs[actor.namespace, id_]
 
-    def gone_at(self, node: str, node_uid: str) -> float:
+    def gone_at(self, name: str, node_uid: str) -> float:
         """When whatever was on that Node counts as stopped and lost, unless its agent speaks."""
-        node_facts = self.node(node)
-        if node_facts.written_off and node_facts.link is Link.SILENT:
+        node = self.node(name)
+        if node.written_off and node.link is Link.SILENT:
             return 0.0
         # A Node that registered again may be the same machine, until its agent shows another disk.
-        if node_facts.uid == node_uid or (node_facts.uid and not node_facts.connected):
+        if node.uid == node_uid or (node.uid and not node.connected):
             return inf
-        return self._departures.get(node, self.synced_at) + GONE_AFTER
+        return self._departures.get(name, self.synced_at) + GONE_AFTER
 
     def is_in_ending_namespace(self, obj: Object) -> bool:
         """Whether its namespace is being deleted. A later namespace of that name does not count."""

@@ -23,15 +23,15 @@ def assess(
     """The status's records of the copies, corrected by what the agents report."""
     recorded = {copy.node: copy for copy in status.copies}
     copies = {}
-    for node in sorted({*recorded, *evidence}):
-        node_facts, record = view.node(node), recorded.get(node)
-        if node_facts.connected:
-            same_disk = record if record and record.disk == node_facts.disk else None
-            copy = _as_reported(node_facts, same_disk, evidence.get(node), status.digest)
+    for name in sorted({*recorded, *evidence}):
+        node, record = view.node(name), recorded.get(name)
+        if node.connected:
+            same_disk = record if record and record.disk == node.disk else None
+            copy = _as_reported(node, same_disk, evidence.get(name), status.digest)
         else:
-            copy = record and _unreported(view, node_facts, record, now, plan)
+            copy = record and _unreported(view, node, record, now, plan)
         if copy:
-            copies[node] = copy
+            copies[name] = copy
     return copies
 
 

@@ -41,22 +41,22 @@ def make(
     else:
         progress = jobs.follow(view, (namespace, id_), JobKind.TAKE, status.taking, method.nodes, now, plan)
         assert progress.record is not None
-        job_record, node_facts = progress.record, view.node(progress.record.node)
+        job_record, node = progress.record, view.node(progress.record.node)
         # On record first, so that a deletion reaches the node, and a drain waits for it.
-        status = status.but(taking=None if progress.done else job_record, next_keeper=node_facts.name)
-        records[node_facts.name] = Copy(
-            node=node_facts.name, state=CopyState.TRANSFERRING, node_uid=node_facts.uid, disk=node_facts.disk
+        status = status.but(taking=None if progress.done else job_record, next_keeper=node.name)
+        records[node.name] = Copy(
+            node=node.name, state=CopyState.TRANSFERRING, node_uid=node.uid, disk=node.disk
         )
-        verdict = Verdict(False, Reason.TAKING, f"Taking it on node {node_facts.name}.")
+        verdict = Verdict(False, Reason.TAKING, f"Taking it on node {node.name}.")
         if job_record.message:
             reason = Reason.ADOPTION_FAILED if spec.source else Reason.CHECKPOINT_FAILED
             verdict = Verdict(False, reason, f"It will be tried again. Cause: {job_record.message}")
-        if progress.send and (not node_facts.awaits_guard or node_facts.written_off or job_record.message):
+        if progress.send and (not node.awaits_guard or node.written_off or job_record.message):
             command = SendCommand(
-                node_facts.name, method.command(namespace=namespace, id=id_, attempt=job_record.attempt)
+                node.name, method.command(namespace=namespace, id=id_, attempt=job_record.attempt)
             )
 
-    status = status.but(copies=tuple(records[node] for node in sorted(records)))
+    status = status.but(copies=tuple(records[name] for name in sorted(records)))
     verdicts = {"Ready": verdict, "Protected": verdict, "Migrating": Verdict(False, Reason.AT_REST)}
     plan.write_status(snapshot, with_conditions(status, verdicts, snapshot.metadata.generation, now))
     if verdict.reason not in (Reason.QUEUED, Reason.TAKING, snapshot.status.reason("Ready")):

@@ -32,11 +32,7 @@ def reporting_disks(view: View) -> set[str]:
 
 
 def may_yet_pause(view: View, address: Address) -> bool:
-    runs = (
-        view.inventories[node].runs.get(address)
-        for node, node_facts in view.nodes.items()
-        if node_facts.connected
-    )
+    runs = (view.inventories[name].runs.get(address) for name, node in view.nodes.items() if node.connected)
     return any(run and not run.is_over for run in runs)
 
 

@@ -45,8 +45,8 @@ def start(
         keys = object_store.read_secret(view, snapshot.metadata.namespace, status.object_store, now, plan)
         store = None if keys.refusal else keys.access
     for node, purpose in layout.nodes.items() if sources or store else ():
-        node_facts, copy, report = view.node(node), copies.get(node), evidence.get(node)
-        if not node_facts.connected or (copy and copy.state in (CopyState.VERIFIED, CopyState.DELETING)):
+        target, copy, report = view.node(node), copies.get(node), evidence.get(node)
+        if not target.connected or (copy and copy.state in (CopyState.VERIFIED, CopyState.DELETING)):
             continue
         transfer = copy.transfer if copy else None
         if transfer is None:
@@ -64,8 +64,8 @@ def start(
         copies[node] = Copy(
             node=node,
             state=CopyState.TRANSFERRING,
-            node_uid=node_facts.uid,
-            disk=node_facts.disk,
+            node_uid=target.uid,
+            disk=target.disk,
             transfer=transfer,
             message=copy.message if copy else None,
         )
@@ -118,8 +118,8 @@ def _fetch(
     vital: bool = False,
 ) -> SendCommand:
     # A leaving node's link is needed for its only copies.
-    nodes = sorted(map(view.node, sources), key=lambda node_facts: bool(node_facts.leaving))
-    hosts = (f"[{node_facts.host}]" if ":" in node_facts.host else node_facts.host for node_facts in nodes)
+    nodes = sorted(map(view.node, sources), key=lambda source: bool(source.leaving))
+    hosts = (f"[{source.host}]" if ":" in source.host else source.host for source in nodes)
     command = FetchCopy(
         namespace=snapshot.metadata.namespace,
         id=status.id or "",
