@@ -2,7 +2,10 @@
 
 import pytest
 
+from tests.sim.harness.api_server import SNAPSHOT
+from tests.sim.harness.faults import Fate
 from tests.sim.harness.stage import ONE_COPY, SLOW_TO_COPY, Stage
+from tests.sim.harness.user import HOME
 from unpin.api.agent import Priority
 
 
@@ -72,3 +75,19 @@ def test_a_kubelet_that_is_shutting_down_is_sent_no_guards():
     stage.machines["node1"].shut_down(ordinary=15)
     stage.run(45)
     assert [(pod.uid, pod.phase) for pod in stage.api.pods("guard")] == [(guard.uid, "Failed")]
+
+
+def test_a_first_copy_that_no_leader_has_seen_keeps_its_guard():
+    stage = Stage()
+    machine = stage.machines["node1"]
+    machine.disk.imports.add((HOME, "vm"))
+    stage.at_next(lambda call: call.verb == "AdoptDirectory", lambda: Fate.CRASH_AFTER)
+    stage.user.apply_snapshot("kept", source={"node": "node1", "path": "vm"})
+    stage.until(lambda: machine.disk.copies)
+    machine.shut_down(ordinary=0.1, critical=0.1)
+    stage.run(100)
+    assert not stage.api.find(SNAPSHOT, HOME, "kept").status.get("digest")
+    assert "node1" in stage.guarded()
+    machine.power_on()
+    stage.converge()
+    assert stage.api.find(SNAPSHOT, HOME, "kept").holds("Protected")

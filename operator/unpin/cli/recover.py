@@ -36,7 +36,7 @@ def recover(
     """Rebuild paused actors from the nodes' disks and the pools' object stores.
 
     Install unpin and apply the pools and their Secrets first, but not the actors. An actor that exists is
-    never changed, so this can be repeated.
+    changed only if it waits with the reason RecoveryNeeded, so this can be repeated.
     """
     import asyncio
     from contextlib import AsyncExitStack

@@ -55,12 +55,14 @@ def what_is_at_risk(view: View, node: NodeFacts, now: float, plan: Plan) -> AtRi
 
 
 def _may_have_a_copy(view: View, node: NodeFacts, snapshot: Snapshot) -> bool:
-    """Whether the node has a whole copy, or is making the first one."""
-    copy = view.copy_on(node.name, snapshot.metadata.namespace, snapshot.status.id or "")
-    recorded = node.name in only_copy.nodes_with_copy(snapshot.status)
-    job = snapshot.status.taking
-    about_to = job is not None and job.node == node.name and not job.message
-    return recorded or about_to or bool(copy and copy.state is Holding.VERIFIED)
+    """Whether the node has a whole copy, is making the first one, or may have finished that unseen."""
+    status, job = snapshot.status, snapshot.status.taking
+    report = view.copy_on(node.name, snapshot.metadata.namespace, status.id or "")
+    whole = node.name in only_copy.nodes_with_copy(status) or bool(
+        report and report.state is Holding.VERIFIED
+    )
+    making_the_first = job is not None and job.node == node.name and not job.message
+    return whole or making_the_first or (not status.digest and not node.connected)
 
 
 def _safe_elsewhere(view: View, node: NodeFacts, snapshot: Snapshot) -> str | None:
