@@ -32,7 +32,7 @@ from benchmarks.report import Figure
 from benchmarks.scale_population import actor_name
 from benchmarks.scale_rig import NAMESPACE, SLOTS, rig_in, until
 from unpin.api import names
-from unpin.controller import head_start
+from unpin.controller import standby_watch
 
 REST_SECONDS = 130
 RESUME_ROUNDS = 2
@@ -110,7 +110,7 @@ async def drain(rig, operator, measured, node):
 async def fail_over(rig, leader):
     standby = rig.start_operator()
     await until(lambda: standby.has_logged("standing by"))
-    if rig.population.size >= head_start.LARGE:
+    if rig.population.size >= standby_watch.LARGE:
         await until(
             lambda: all(standby.has_logged(f"following every {k}") for k in ("PausedActor", "Snapshot"))
         )

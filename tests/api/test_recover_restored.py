@@ -4,9 +4,9 @@ import time
 
 from tests.api.test_recover import ruins  # noqa: F401
 from unpin.api import names
+from unpin.core.actor.decide import decide_for_actor
 from unpin.core.cluster.objects import Key, Kind, parse
 from unpin.core.cluster.view import View
-from unpin.core.decisions import decide
 from unpin.core.plan import WriteStatus
 from unpin.core.settings import Settings
 
@@ -15,7 +15,7 @@ async def reconcile(kube, namespace):
     """Writes the status that the operator would, and returns it."""
     view, body = View(Settings()), await kube.get(Kind.ACTOR, namespace, "alice")
     view.put(parse(Kind.ACTOR, body), time.time())
-    for action in decide(view, Key(Kind.ACTOR, namespace, "alice"), time.time()).actions:
+    for action in decide_for_actor(view, Key(Kind.ACTOR, namespace, "alice"), time.time()).actions:
         if isinstance(action, WriteStatus):
             body = await kube.replace_status(
                 Kind.ACTOR, namespace, "alice", body | {"status": action.status.to_json()}

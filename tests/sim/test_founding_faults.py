@@ -166,7 +166,7 @@ def busy_node():
 def assert_serving_again(stage, machine):
     stage.converge()
     assert stage.drain_phases() == []
-    assert stage.leader.reconciler.view.node(machine.name).safe == bool(stage.api.pods("guard", machine.name))
+    assert stage.leader.context.view.node(machine.name).safe == bool(stage.api.pods("guard", machine.name))
     stage.scale(3)
     stage.resume("alice")
     assert [stage.actor(name).holds("RolledBack") for name in ("alice", "bob")] == [False, False]
@@ -216,7 +216,7 @@ def test_a_node_drain_can_be_cancelled_in_any_state(moment):
 
 def test_a_drain_can_begin_and_be_cancelled_again_while_it_is_cancelling():
     stage, machine = busy_node()
-    notes = stage.leader.reconciler.view.notes
+    notes = stage.leader.context.view.notes
     for state in ("Draining", "Cancelling") * 2:
         if state == "Draining":
             drain = Drain(machine, keep=True)
@@ -277,7 +277,7 @@ def test_only_a_resync_that_began_after_an_uncertain_write_clears_it(point):
     for number in range(10):
         stage.user.apply_actor(f"actor{number}", state="Paused")
     stage.run(5)
-    mirror, watch = stage.leader.reconciler.mirror, stage.leader.watches[Kind.ACTOR]
+    mirror, watch = stage.leader.context.mirror, stage.leader.watches[Kind.ACTOR]
     ledger, pages, points = mirror.view.ledger, mirror._api.pages, iter(AWAITS_OF_A_RESYNC)
 
     def lose_the_answer_and_all_news():

@@ -9,11 +9,10 @@ from tests.sim import test_founding_faults as scenes
 from tests.sim.__main__ import main
 from tests.sim.harness.faults import Fate
 from tests.sim.harness.model import Violation
-from unpin.core import decisions
+from unpin.controller.handlers import nodes
 from unpin.core.actor.facts import ActorFacts
 from unpin.core.cluster.ledger import By, Ledger
 from unpin.core.cluster.nodes import NodeFacts
-from unpin.core.cluster.objects import Kind
 from unpin.core.plan import without_finalizer
 from unpin.core.pool import scaling
 from unpin.core.pool.workers import workers_of
@@ -52,7 +51,7 @@ def write_off_workers_that_are_starting(monkeypatch):
 
 
 def cancel_without_looking(monkeypatch):
-    decide = decisions._FOR_OBJECTS[Kind.NODE]
+    decide = nodes.decide_for_node
 
     def release_a_guard_that_was_never_evicted(view, key, now):
         plan = decide(view, key, now)
@@ -62,7 +61,7 @@ def cancel_without_looking(monkeypatch):
                 plan.actions.insert(0, without_finalizer(evicted))
         return plan
 
-    monkeypatch.setitem(decisions._FOR_OBJECTS, Kind.NODE, release_a_guard_that_was_never_evicted)
+    monkeypatch.setattr(nodes, "decide_for_node", release_a_guard_that_was_never_evicted)
 
 
 def let_any_resync_clear_an_uncertain_write(monkeypatch):

@@ -7,7 +7,7 @@ from contextlib import suppress
 import structlog
 
 from unpin.agentclient import AgentClient, AgentRefused, AgentUnreachable, Deposed
-from unpin.controller.reconciler import Reconciler
+from unpin.controller.context import Context
 from unpin.core.settings import backoff
 
 log = structlog.get_logger(__name__)
@@ -17,10 +17,10 @@ _FIRST_REPORTS_WITHIN = 3.0
 
 
 class AgentLinks:
-    def __init__(self, client: AgentClient, reconciler: Reconciler) -> None:
+    def __init__(self, client: AgentClient, context: Context) -> None:
         self._client = client
-        self._reconciler = reconciler
-        self._view = reconciler.view
+        self._context = context
+        self._view = context.view
         self._tasks: dict[tuple[str, str], asyncio.Task[None]] = {}
         self._tried: set[str] = set()
 
@@ -49,14 +49,14 @@ class AgentLinks:
         return node is not None and (node.ready or node.shutting_down)
 
     async def _follow(self, node: str, host: str) -> None:
-        updater, failures = self._reconciler.updater, 0
+        updater, failures = self._context.updater, 0
         try:
             while True:
                 try:
                     await self._poll(node, host)
                     failures = 0
                 except Deposed:
-                    self._reconciler.on_deposed()
+                    self._context.on_deposed()
                     return
                 except (AgentUnreachable, AgentRefused) as error:
                     failures += 1
@@ -75,7 +75,7 @@ class AgentLinks:
         if not self._view.node(node).connected:
             # After a break, ask for the last change again: that is answered at once, and is still a delta.
             since = since - 1 if since else None
-        report = await self._client.watch(host, self._reconciler.epoch, session, since)
+        report = await self._client.watch(host, self._context.epoch, session, since)
         if report.node != node:
             raise AgentRefused(f"the agent at {host} belongs to node {report.node}")
-        self._reconciler.updater.report(report, time.time(), watched=True)
+        self._context.updater.report(report, time.time(), watched=True)

@@ -28,7 +28,8 @@ class EventPoster:
         self._backlog: deque[Json] = deque(maxlen=_BACKLOG)
         self._pending = asyncio.Event()
 
-    def notify(self, event: PostEvent) -> None:
+    def post(self, event: PostEvent) -> None:
+        """Add an Event to the backlog. If that is full, the oldest is dropped."""
         key, when = key_of(event.obj), datetime.now(UTC).isoformat(timespec="seconds")
         self._backlog.append(
             {

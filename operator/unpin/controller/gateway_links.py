@@ -12,7 +12,7 @@ from yarl import URL
 
 from unpin.api.gateway import REPORT_PATH, SEQUENCE_HEADER, GatewayReport
 from unpin.api.names import GATEWAY_REPORT_PORT
-from unpin.controller.reconciler import Reconciler
+from unpin.controller.context import Context
 from unpin.core.settings import backoff
 from unpin.pki.certificates import GATEWAY
 
@@ -25,9 +25,9 @@ _REST_FACTOR = 4  # so that a replica's reports, however large and frequent, tak
 
 class GatewayLinks:
     def __init__(
-        self, reconciler: Reconciler, tls: Callable[[], ssl.SSLContext], port: int = GATEWAY_REPORT_PORT
+        self, context: Context, tls: Callable[[], ssl.SSLContext], port: int = GATEWAY_REPORT_PORT
     ) -> None:
-        self._reconciler = reconciler
+        self._context = context
         self._tls = tls
         self._port = port
 
@@ -35,9 +35,7 @@ class GatewayLinks:
         tasks: dict[tuple[str, str], asyncio.Task[None]] = {}
         async with aiohttp.ClientSession(timeout=_TIMEOUT) as http, asyncio.TaskGroup() as group:
             while True:
-                wanted = {
-                    (pod.metadata.uid, pod.ip) for pod in self._reconciler.view.gateway_pods() if pod.ip
-                }
+                wanted = {(pod.metadata.uid, pod.ip) for pod in self._context.view.gateway_pods() if pod.ip}
                 for replica in tasks.keys() - wanted:
                     tasks.pop(replica).cancel()
                 for replica in wanted - tasks.keys():
@@ -45,7 +43,7 @@ class GatewayLinks:
                 await asyncio.sleep(_LOOK_FOR_REPLICAS_EVERY)
 
     async def _follow(self, http: aiohttp.ClientSession, uid: str, host: str) -> None:
-        updater, failures, sequence = self._reconciler.updater, 0, ""
+        updater, failures, sequence = self._context.updater, 0, ""
         try:
             while True:
                 try:

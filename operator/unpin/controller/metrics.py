@@ -15,7 +15,7 @@ from prometheus_client.registry import Collector
 from unpin.api.actor import ActorPhase
 from unpin.api.pool import DrainPhase, WorkerPool
 from unpin.api.reasons import Reason
-from unpin.controller.reconciler import Reconciler
+from unpin.controller.context import Context
 from unpin.core.cluster.nodes import Link
 from unpin.core.cluster.objects import Kind
 from unpin.core.cluster.view import View
@@ -47,10 +47,8 @@ class _Drain(NamedTuple):
 
 
 class Metrics(Collector):
-    def __init__(
-        self, reconciler: Reconciler, expiries: Mapping[str, float], clock: Callable[[], float]
-    ) -> None:
-        self._reconciler = reconciler
+    def __init__(self, context: Context, expiries: Mapping[str, float], clock: Callable[[], float]) -> None:
+        self._context = context
         self._expiries = expiries
         self._clock = clock
         self._held_since: dict[_Drain, float] = {}
@@ -82,21 +80,21 @@ class Metrics(Collector):
 
     def _time_drains(self) -> list[_Drain]:
         """No status records since when a drain is held, so a new leader counts from zero."""
-        drains = list(_drains(self._reconciler.view)) if self._reconciler.leading() else []
+        drains = list(_drains(self._context.view)) if self._context.leading() else []
         self._held_since = {each: self._held_since.get(each, self._clock()) for each in drains if each.held}
         return drains
 
     def collect(self) -> Iterator[Gauge]:
-        leading = self._reconciler.leading()
+        leading = self._context.leading()
         yield Gauge("unpin_leader", "1 if this replica leads.", int(leading))
         if not leading:
             return
-        view, now = self._reconciler.view, self._clock()
+        view, now = self._context.view, self._clock()
         yield from _actors(view, now)
         yield from _snapshots(view, now)
         yield from _supply(view)
         yield from self._drain_gauges(view)
-        yield Gauge("unpin_queue_length", "Objects that wait for a decision.", len(self._reconciler.queue))
+        yield Gauge("unpin_queue_length", "Objects that wait for a decision.", len(self._context.queue))
         yield _by(
             "secret",
             "unpin_certificate_expiry_timestamp_seconds",

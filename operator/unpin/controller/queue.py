@@ -1,4 +1,4 @@
-"""The one queue of keys to decide for. It knows no clock, so that it runs on virtual time too."""
+"""The one queue of keys to reconcile. It reads no clock, so that it runs on virtual time too."""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -16,12 +16,15 @@ class Urgency(IntEnum):
 
 
 def _turn_of(key: Subject) -> str:
-    """Each kind of chore takes its turn as if it were a namespace."""
+    """Return the namespace in whose turn the key is taken. Each kind of chore counts as one namespace."""
     return key.kind if isinstance(key, Chore) else key.namespace
 
 
 class _Line:
-    """Namespaces take turns, so that one with many keys does not hold up another. Each is first in, first out."""
+    """The ready keys of one urgency, first in and first out within each namespace.
+
+    Namespaces take turns, so that one with many keys does not delay another.
+    """
 
     def __init__(self) -> None:
         # A plain dict takes ever longer to find its first key as keys are removed from the front.
@@ -29,6 +32,9 @@ class _Line:
 
     def __len__(self) -> int:
         return sum(map(len, self._namespaces.values()))
+
+    def __bool__(self) -> bool:
+        return bool(self._namespaces)
 
     def __contains__(self, key: Subject) -> bool:
         return key in self._namespaces.get(_turn_of(key), ())
@@ -53,12 +59,12 @@ class _Line:
 
 
 class Queue:
-    """A key is in it at most once, and is never handed to two workers at a time."""
+    """The keys that wait for a reconcile. Each is in it once, and is not taken again until it is `done`."""
 
     def __init__(self) -> None:
         self.on_work: Callable[[], None] = lambda: None
         self._ready = [_Line() for _ in Urgency]
-        self._active: dict[Subject, Urgency | None] = {}  # how it was woken meanwhile
+        self._active: dict[Subject, Urgency | None] = {}  # each with the urgency of any wake meanwhile
         self._timers: list[tuple[float, Subject]] = []
         self._due: dict[Subject, tuple[float, Urgency]] = {}
         self._resting: dict[Subject, float] = {}
@@ -71,6 +77,7 @@ class Queue:
         return len(self._active)
 
     def add(self, key: Subject, urgency: Urgency) -> None:
+        """Make a key ready, or more urgent. If it is being reconciled or rests, that happens afterwards."""
         if key in self._active:
             earlier = self._active[key]
             self._active[key] = urgency if earlier is None else min(earlier, urgency)
@@ -83,6 +90,7 @@ class Queue:
             self.on_work()
 
     def add_at(self, key: Subject, at: float, urgency: Urgency) -> None:
+        """Add a key at a later time, unless it is due sooner already."""
         if at < self._due.get(key, (inf,))[0]:
             self._due[key] = at, urgency
             heappush(self._timers, (at, key))
@@ -91,26 +99,47 @@ class Queue:
     def next_timer(self) -> float:
         return self._timers[0][0] if self._timers else inf
 
+    def most_urgent(self, now: float) -> Urgency | None:
+        """Return the urgency of the most urgent key that could be taken now, or None if there is no such key."""
+        self._fire_timers(now)
+        return next((urgency for urgency in Urgency if self._ready[urgency]), None)
+
     def take(self, now: float, least: Urgency = Urgency.BACKGROUND) -> Subject | None:
-        while self._timers and self._timers[0][0] <= now:
-            at, key = heappop(self._timers)
-            if self._resting.get(key, inf) <= now:
-                del self._resting[key]
-            if self._due.get(key, (inf,))[0] == at:
-                self.add(key, self._due.pop(key)[1])
-        return next(filter(None, (self.take_of(urgency) for urgency in Urgency if urgency <= least)), None)
+        """Take the most urgent key, unless it is less urgent than `least`."""
+        urgency = self.most_urgent(now)
+        return self.take_of(urgency) if urgency is not None and urgency <= least else None
 
     def take_of(self, urgency: Urgency) -> Subject | None:
+        """Take the next key that has exactly this urgency."""
         if key := self._ready[urgency].pop():
-            self._active[key] = None
-            self._due.pop(key, None)  # the decision says anew when to look again
+            self._activate(key)
         return key
 
+    def take_key(self, key: Subject, urgency: Urgency) -> bool:
+        """Take this very key if it is ready with this urgency, and return whether it was."""
+        if key not in self._ready[urgency]:
+            return False
+        self._ready[urgency].discard(key)
+        self._activate(key)
+        return True
+
     def done(self, key: Subject, rest_until: float | None = None) -> None:
-        """Until `rest_until`, news of the key waits."""
+        """Give back a key whose reconcile has ended. It cannot be taken again before `rest_until`."""
         woken = self._active.pop(key)
         if rest_until is not None:
             self._resting[key] = rest_until
             heappush(self._timers, (rest_until, key))
         if woken is not None:
             self.add(key, woken)
+
+    def _activate(self, key: Subject) -> None:
+        self._active[key] = None
+        self._due.pop(key, None)  # the decision says anew when to look again
+
+    def _fire_timers(self, now: float) -> None:
+        while self._timers and self._timers[0][0] <= now:
+            at, key = heappop(self._timers)
+            if self._resting.get(key, inf) <= now:
+                del self._resting[key]
+            if self._due.get(key, (inf,))[0] == at:
+                self.add(key, self._due.pop(key)[1])

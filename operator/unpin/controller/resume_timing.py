@@ -1,4 +1,4 @@
-"""Where the time of a resume goes, from the leader's first news of it to the write that says Ready.
+"""Measures where the time of a resume goes, from the leader's first news of it to the write that says Ready.
 
 The stages add up to the whole. A first start is not counted, nor is a resume that is withdrawn, gives up, or
 was begun by another leader.
@@ -12,7 +12,7 @@ from prometheus_client import Histogram
 
 from unpin.api.actor import ActorPhase, ActorStatus, PausedActor
 from unpin.core.cluster.ids import run_id
-from unpin.core.cluster.objects import Key, Kind, key_of
+from unpin.core.cluster.objects import Key, key_of
 from unpin.core.cluster.view import View
 from unpin.core.plan import Plan, WriteStatus
 from unpin.core.resume_machine import State, state_of
@@ -58,24 +58,25 @@ class _Resume:
 
 
 class ResumeTimer:
+    """Times the resumes that are under way."""
+
     def __init__(self, view: View) -> None:
         self._view = view
-        self._heard: dict[Key, float] = {}
+        self._woken_at: dict[Key, float] = {}
         self._resumes: dict[Key, _Resume] = {}
 
-    def heard(self, key: Key, now: float) -> None:
-        if key.kind is Kind.ACTOR:
-            self._heard.setdefault(key, now)
+    def woken(self, key: Key, now: float) -> None:
+        """Note that an actor was queued. A resume is timed from the first wake before its first decision."""
+        self._woken_at.setdefault(key, now)
 
     def forget(self) -> None:
-        """For a new term as leader, since another may have acted meanwhile."""
-        self._heard.clear()
+        """Forget every resume at the start of a term, since another leader may have acted meanwhile."""
+        self._woken_at.clear()
         self._resumes.clear()
 
     def decided(self, key: Key, plan: Plan, began: float) -> None:
-        if key.kind is not Kind.ACTOR:
-            return
-        heard, actor = self._heard.pop(key, began), self._view.actor(key.namespace, key.name)
+        """Start timing a resume that this plan begins, or stop timing one that it withdraws."""
+        woken_at, actor = self._woken_at.pop(key, began), self._view.actor(key.namespace, key.name)
         if actor is None:
             self._resumes.pop(key, None)
             return
@@ -84,10 +85,11 @@ class ResumeTimer:
         if not next_status.snapshot or state_of(next_status) not in _STAGES or _is_over(actor, next_status):
             self._resumes.pop(key, None)
         elif key not in self._resumes and _begins(actor.status, next_status):
-            self._resumes[key] = _Resume(heard)
+            self._resumes[key] = _Resume(woken_at)
             self._resumes[key].enter(Stage.DECIDE, began)
 
     def recorded(self, write: WriteStatus, began: float, ended: float) -> None:
+        """Count a write of the actor's status. If it says Ready, add the resume to the histograms."""
         actor, status = write.obj, write.status
         if not (isinstance(status, ActorStatus) and (resume := self._resumes.get(key := key_of(actor)))):
             return
@@ -106,7 +108,7 @@ def _begins(old: ActorStatus, new: ActorStatus) -> bool:
 
 
 def _is_over(actor: PausedActor, next_status: ActorStatus) -> bool:
-    """Ready already, by a write whose answer was lost."""
+    """Return whether the actor is Ready already, by a write whose answer was lost."""
     return actor.status.holds("Ready") and next_status.holds("Ready")
 
 

@@ -7,7 +7,7 @@ _FACTS = vars(Ledger()).keys() - {"reservations", "uncertain", "_ticks"}
 
 
 def check(replica, fail):
-    view, world = replica.reconciler.view, replica.world
+    view, world = replica.context.view, replica.world
     ledger = view.ledger
     for actor, reservation in ledger.reservations.items():
         node, inventory = view.node_object(reservation.node), view.inventories.get(reservation.node)

@@ -87,7 +87,7 @@ class Chaos:
 
     def _watches(self):
         replica = self._world.leader or self._world.replicas[0]
-        return [self._random.choice(list(replica.watches.values()))] if replica.reconciler else []
+        return [self._random.choice(list(replica.watches.values()))] if replica.context else []
 
     def stall_watch(self):
         for watch in self._watches():

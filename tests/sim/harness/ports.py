@@ -1,4 +1,4 @@
-"""The reconciler's ports. A request travels, lands and is answered, and a fault may strike at each point."""
+"""The controller's ports. A request travels, lands and is answered, and a fault may strike at each point."""
 
 from dataclasses import dataclass
 

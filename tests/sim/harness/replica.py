@@ -1,7 +1,8 @@
-"""Replicas of the operator: the real Reconciler, with stand-ins for its Lease, its lists and its long polls."""
+"""Replicas of the operator: the real handlers and dispatcher, with stand-ins for the Lease, lists and long polls."""
 
 from contextlib import suppress
 from math import inf
+from types import SimpleNamespace
 
 from tests.sim.harness.api_server import stamp
 from tests.sim.harness.clock import Signal, Tasks
@@ -9,7 +10,10 @@ from tests.sim.harness.ports import Ports
 from tests.sim.harness.watch import Watch
 from unpin.agentclient import Deposed
 from unpin.controller import replica as real
-from unpin.controller.reconciler import Reconciler
+from unpin.controller.budget import WriteBudget
+from unpin.controller.context import Context
+from unpin.controller.handlers import RECONCILERS, namespaces
+from unpin.controller.takeover import take_over
 from unpin.core.cluster.objects import Kind
 from unpin.kube.errors import KubeError
 
@@ -32,16 +36,17 @@ class Replica:
     def __init__(self, world, name):
         self.world, self.name = world, name
         self.tasks, self._term = Tasks(), Tasks()
-        self.reconciler, self.leading, self.working = None, False, False
+        self.context, self.leading, self.working = None, False, False
         self._start()
 
     def _start(self):
         world, ports = self.world, Ports(self)
-        reconciler = self.reconciler = Reconciler(
-            ports, ports, ports, world.events.append, world.settings, lambda: world.now
+        budget = WriteBudget(1, lambda: world.now)  # nothing spends it
+        context = self.context = Context(
+            RECONCILERS, ports, ports, ports, world.events.append, world.settings, budget, lambda: world.now
         )
-        reconciler.leading = lambda: self.leading
-        reconciler.on_deposed = lambda: world.clock.after(0, lambda e=reconciler.epoch: self.step_down(e))
+        context.leading = lambda: self.leading
+        context.on_deposed = lambda: world.clock.after(0, lambda e=context.epoch: self.step_down(e))
         self.unconfirmed = {}  # writes that landed, and that it was told may not have
         self.watches = {kind: Watch(self, kind) for kind in Kind}
         self._list_at = {kind: world.now + every for kind, every in real._LIST_EVERY.items()}
@@ -57,25 +62,31 @@ class Replica:
         self.watches[(new or old).kind].tell(old, new)
 
     def tell_of_namespaces(self):
-        for name, since in self.world.api.closed_namespaces.items() if self.reconciler else ():
+        for name, since in self.world.api.closed_namespaces.items() if self.context else ():
             body = {"metadata": {"name": name, "deletionTimestamp": stamp(since)}}
-            self.reconciler.mirror.observe_namespace(body)
+            self.deliver(namespaces.on_namespace_event, "MODIFIED", body)
+
+    def deliver(self, handler, type_, body):
+        """Call one of Kopf's handlers with a watch event, as Kopf does."""
+        event = {"type": type_, "object": body}
+        task = self.tasks.spawn(handler(event=event, memo=SimpleNamespace(context=self.context)))
+        assert task.done, "a handler that waits delays the later events of its object"
 
     def crash(self, gracefully=False):
         world = self.world
-        if not self.reconciler:
+        if not self.context:
             return
         world.say(self.name, "stops" if gracefully else "crashes")
-        self.step_down(self.reconciler.epoch, 0 if gracefully else LEASE_SECONDS)
+        self.step_down(self.context.epoch, 0 if gracefully else LEASE_SECONDS)
         self.tasks.cancel()
         for watch in self.watches.values():
             watch.close()
         world.api.watchers.remove(self._changed)
-        self.reconciler = None
+        self.context = None
         world.clock.after(world.random.uniform(1, 15), self._start)
 
     def step_down(self, epoch, lease_lasts=0):
-        if self.leading and self.reconciler.epoch == epoch:
+        if self.leading and self.context.epoch == epoch:
             self.world.say(self.name, "no longer leads")
             self.leading = self.working = False
             self._term.cancel()
@@ -87,7 +98,7 @@ class Replica:
     def lose_lease_unawares(self, seconds):
         """Its rival takes over while it still acts, as if its clock had stood still."""
         if self.leading:
-            epoch = self.reconciler.epoch
+            epoch = self.context.epoch
             self.world.lease.release(self, epoch)
             self.world.clock.after(seconds, lambda: self.step_down(epoch))
             self.world.model.blur(seconds + 20)
@@ -97,7 +108,7 @@ class Replica:
         self._list_due.fire()
 
     async def _list(self, kind):
-        await self.reconciler.mirror.resync(kind)
+        await self.context.mirror.resync(kind)
         self._list_at[kind] = self.world.now + real._LIST_EVERY[kind]
 
     async def _keep_listing(self):
@@ -118,22 +129,22 @@ class Replica:
             await lease.freed.until(lambda: not lease.holder)
             if not self.leading:
                 lease.holder, lease.epoch = self, lease.epoch + 1
-                self.leading, self.reconciler.epoch = True, lease.epoch
+                self.leading, self.context.epoch = True, lease.epoch
                 self.world.say(self.name, "leads, epoch", lease.epoch)
                 self._term.spawn(self._lead())
 
     async def _lead(self):
-        reconciler, clock = self.reconciler, self.world.clock
-        reconciler.updater.use_seal_key(self.world.install_key, clock.now)
-        reconciler.updater.recall_leftovers(self.world.api.leftovers, clock.now)
+        context, clock = self.context, self.world.clock
+        context.updater.use_seal_key(self.world.install_key, clock.now)
+        context.updater.recall_leftovers(self.world.api.leftovers, clock.now)
         try:
             for kind in Kind:
                 await self._list(kind)
-            await reconciler.mirror.read_workers_of_actors()
+            await context.mirror.read_workers_of_actors()
         except KubeError:
-            self.step_down(reconciler.epoch)
+            self.step_down(context.epoch)
             return
-        reconciler.take_over()
+        take_over(context)
         self._term.spawn(self._find_unlabelled_workers())
         self._links, self._tried = {}, set()
         self._mend_links()
@@ -150,37 +161,32 @@ class Replica:
     async def _find_unlabelled_workers(self):
         while True:
             with suppress(KubeError):
-                await self.reconciler.mirror.find_unlabelled_workers()
+                await self.context.mirror.find_unlabelled_workers()
             await self.world.clock.sleep(real._FIND_UNLABELLED_WORKERS_EVERY)
 
     def _is_ready(self, name):
-        node = self.reconciler.view.node_object(name)
+        node = self.context.view.node_object(name)
         return node is not None and node.ready
 
     async def _work(self):
-        queue, news, clock = self.reconciler.queue, Signal(self.world.clock), self.world.clock
-        queue.on_work = news.fire
+        context, news, clock = self.context, Signal(self.world.clock), self.world.clock
+        context.queue.on_work = news.fire
+        with context.dispatcher.term(lambda reconcile: self._term.spawn(self._reconcile(reconcile))):
+            while True:
+                self._mend_links()  # any news of an agent's address wakes its node
+                if wait := context.dispatcher.start_next():
+                    await news.wait(None if wait == inf else wait + 1e-4)
+                else:
+                    await clock.sleep(1e-4)
 
-        async def reconcile(key):
-            self.world.decisions += 1
-            await self.reconciler.reconcile(key)
-            if self.world.leader is self:
-                self.world.api.leftovers = tuple(self.reconciler.view.leftovers.values())
-            if len(queue) > queue.active:
-                news.fire()
-
-        while True:
-            self._mend_links()  # any news of an agent's address wakes its node
-            open_to = [urgency for urgency, places in real._PLACES.items() if queue.active < places]
-            if open_to and (key := queue.take(clock.now, least=max(open_to))):
-                self._term.spawn(reconcile(key))
-                await clock.sleep(1e-4)
-            else:
-                due = queue.next_timer() if open_to else inf
-                await news.wait(None if due == inf else due - clock.now + 1e-4)
+    async def _reconcile(self, reconcile):
+        self.world.decisions += 1
+        await reconcile
+        if self.world.leader is self:
+            self.world.api.leftovers = tuple(self.context.view.leftovers.values())
 
     def _mend_links(self):
-        wanted = [(node.name, node.host) for node in self.reconciler.view.nodes.values() if node.host]
+        wanted = [(node.name, node.host) for node in self.context.view.nodes.values() if node.host]
         for address in [address for address in self._links if address not in wanted]:
             self._links.pop(address).cancel()
         for address in wanted:
@@ -188,7 +194,7 @@ class Replica:
                 self._links[address] = self._term.spawn(self._follow(*address))
 
     async def _follow(self, node, host):
-        reconciler, world = self.reconciler, self.world
+        context, world = self.context, self.world
         machine = world.machines[node]
 
         def reachable():
@@ -202,16 +208,16 @@ class Replica:
                     if not machine.online:
                         await machine.changed.until(reachable, POLL_TIMEOUT)
                     if not (agent and agent is reachable()):
-                        reconciler.updater.lose_agent(node, world.now)
+                        context.updater.lose_agent(node, world.now)
                         self._tried.add(node)
                         await machine.changed.until(reachable)
                         await world.clock.sleep(world.random.uniform(0.1, 1))
-            reconciler.on_deposed()
+            context.on_deposed()
         finally:
-            reconciler.updater.lose_agent(node, world.now)
+            context.updater.lose_agent(node, world.now)
 
     async def _follow_gateway(self, uid, gateway):
-        updater, world = self.reconciler.updater, self.world
+        updater, world = self.context.updater, self.world
         try:
             while True:
                 await gateway.changed.until(lambda: gateway.reachable)
@@ -225,25 +231,25 @@ class Replica:
             updater.lose_gateway(uid, world.now)
 
     async def _poll(self, agent):
-        reconciler, world, machine = self.reconciler, self.world, agent.machine
-        header = reconciler.view.inventory(machine.name, world.now).header
-        follows = header and reconciler.view.node(machine.name).connected and header.session == agent.session
+        context, world, machine = self.context, self.world, agent.machine
+        header = context.view.inventory(machine.name, world.now).header
+        follows = header and context.view.node(machine.name).connected and header.session == agent.session
         since = header.sequence if follows else None
 
         def broken():
             return machine.agent is not agent or not machine.online
 
-        agent.admit_epoch(reconciler.epoch)
+        agent.admit_epoch(context.epoch)
         await machine.changed.until(
-            lambda: broken() or agent.sequence != since or agent.disk.epoch > reconciler.epoch
+            lambda: broken() or agent.sequence != since or agent.disk.epoch > context.epoch
         )
         if broken():
             return False
-        agent.admit_epoch(reconciler.epoch)
+        agent.admit_epoch(context.epoch)
         report, delay = agent.report(since), world.random.uniform(0.001, 0.01)
         if world.faults.strikes("stale event"):
             delay = world.random.uniform(0.1, 4)
             world.model.blur(delay)
         await world.clock.sleep(delay)
-        reconciler.updater.report(report, world.now, watched=True)
+        context.updater.report(report, world.now, watched=True)
         return True

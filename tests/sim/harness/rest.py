@@ -19,7 +19,7 @@ def check(world):
 
 
 def _view(world):
-    view = world.leader.reconciler.view
+    view = world.leader.context.view
     if view.ledger.reservations or view.ledger.uncertain:
         yield 7, f"the ledger holds assumptions: {[*view.ledger.reservations, *view.ledger.uncertain]}"
     for kind in KINDS:
@@ -209,7 +209,7 @@ def _nodes(world):
 def _tenants(world):
     for pod in world.model.tenants.left_over():
         yield 11, f"{pod.name} is left over, and is not as the operator made it"
-    counted = +world.leader.reconciler.view.unclaimed.bytes
+    counted = +world.leader.context.view.unclaimed.bytes
     if counted != (unclaimed := _unclaimed_bytes(world)):
         yield 11, f"copies that no Snapshot stands for take {unclaimed}, and {counted} is counted"
 

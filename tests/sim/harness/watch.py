@@ -2,7 +2,17 @@
 
 from collections import deque
 
+from unpin.controller.handlers import actors, nodes, pools, snapshots, workers
 from unpin.controller.mirror import SELECTORS
+from unpin.core.cluster.objects import Kind
+
+HANDLERS = {
+    Kind.POOL: pools.on_pool_event,
+    Kind.ACTOR: actors.on_actor_event,
+    Kind.SNAPSHOT: snapshots.on_snapshot_event,
+    Kind.NODE: nodes.on_node_event,
+    Kind.POD: workers.on_pod_event,
+}
 
 
 class Watch:
@@ -19,11 +29,11 @@ class Watch:
         old, new = (obj if obj and obj.matches(self._selector) else None for obj in (old, new))
         if self._broken or not (obj := new or old):
             return
-        world, deleted = self._world, new is None
+        world, type_ = self._world, "DELETED" if new is None else "MODIFIED" if old else "ADDED"
         if world.faults.strikes("stale event"):
             self.stall(world.random.uniform(0.1, 5))
-        self._send(obj, deleted)
-        self._past.append((obj, deleted))
+        self._send(obj, type_)
+        self._past.append((obj, type_))
         if world.faults.strikes("repeated event"):
             self._send(*world.random.choice(self._past))
 
@@ -52,14 +62,14 @@ class Watch:
         self._broken = False
         for obj in self._world.api.all(self._kind):
             if obj.matches(self._selector):
-                self._send(obj, False)
+                self._send(obj, None)  # Kopf gives the objects of a listing no type
 
-    def _send(self, obj, deleted):
+    def _send(self, obj, type_):
         world = self._world
         self._due_at = max(self._due_at + 1e-5, world.now + world.random.uniform(0.001, 0.02))
 
         def deliver():
             self._pending.popleft()
-            self._replica.reconciler.mirror.observe(self._kind, obj, deleted)
+            self._replica.deliver(HANDLERS[self._kind], type_, obj)
 
         self._pending.append(world.clock.after(self._due_at - world.now, deliver))

@@ -18,7 +18,7 @@ from tests.sim.harness.object_store import ObjectStore
 from tests.sim.harness.replica import Lease, Replica
 from tests.sim.harness.tenant import Tenant
 from tests.sim.harness.user import HOME, User
-from unpin.controller import reconciler
+from unpin.controller import context, executor
 from unpin.core.settings import Settings
 
 # Longer than any timer of the operator that ends in a write.
@@ -28,7 +28,7 @@ MOST_STEPS_TO_SETTLE = 60_000
 
 
 class _Log(structlog.make_filtering_bound_logger(logging.CRITICAL)):
-    """The reconciler survives any error, so its log is where an unexpected one shows."""
+    """A reconcile survives any error, so its log is where an unexpected one shows."""
 
     def __init__(self, world):
         self._world = world
@@ -104,7 +104,7 @@ class World:
     def run(self, seconds, until=None, most_steps=None):
         """Whether `until` came true in that time. Every invariant is checked after every step."""
         limit, last_step = self.now + seconds, self.steps + (most_steps or MOST_STEPS_TO_SETTLE * 10)
-        log, reconciler.log = reconciler.log, self._log
+        logs, context.log, executor.log = (context.log, executor.log), self._log, self._log
         try:
             while not (until and until()):
                 if not self.clock.step(limit):
@@ -115,7 +115,7 @@ class World:
                     raise Violation(7, f"no end of work; the last: {self.model.last_effect}")
             return True
         finally:
-            reconciler.log = log
+            context.log, executor.log = logs
 
     def until(self, condition, within=120):
         assert self.run(within, condition), f"not within {within} s:\n{narration.summary(self)}"

@@ -6,7 +6,8 @@ import time
 from tests.support.agents import HOST, eventually, loopback_nodes
 from unpin.agentclient import AgentUnreachable
 from unpin.controller.agent_links import AgentLinks
-from unpin.controller.reconciler import Reconciler
+from unpin.controller.context import Context
+from unpin.controller.handlers import RECONCILERS
 from unpin.core.settings import Settings
 
 
@@ -28,10 +29,10 @@ async def test_after_a_break_only_what_changed_meanwhile_is_sent(tmp_path):
     async with loopback_nodes(tmp_path) as new_node:
         node = await new_node().up()
         name, line = node.report.node, Line(node.client)
-        reconciler = Reconciler(None, None, None, None, Settings(), time.time)
-        reconciler.epoch, view = node.epoch, reconciler.view
+        context = Context(RECONCILERS, None, None, None, None, Settings(), None, time.time)
+        context.epoch, view = node.epoch, context.view
         await node.snapshot(id="before")
-        following = asyncio.create_task(AgentLinks(line, reconciler)._follow(name, HOST))
+        following = asyncio.create_task(AgentLinks(line, context)._follow(name, HOST))
         try:
             await eventually(lambda: view.node(name).connected)
             line.cut = True

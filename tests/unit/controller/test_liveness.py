@@ -12,7 +12,7 @@ import aiohttp
 import kopf
 import pytest
 from aiohttp.test_utils import unused_port
-from kopf._core.engines.probing import health_reporter
+from kopf._core.engines.probing import health_reporter  # noqa: TID251 (it has no public name)
 
 from unpin.controller import handlers, replica
 from unpin.core.cluster.objects import Kind
@@ -22,7 +22,7 @@ from unpin.core.settings import Settings
 @pytest.mark.parametrize("stalled", [None, *Kind])
 async def test_liveness_fails_while_any_kind_has_not_been_listed_for_too_long(stalled, monkeypatch):
     operator = replica.Operator(Mock(), "one", Settings(), Path("idle"), write_rate=100)
-    monkeypatch.setattr(operator.reconciler.mirror, "resync", AsyncMock())
+    monkeypatch.setattr(operator.context.mirror, "resync", AsyncMock())
     for kind in Kind:
         await operator._list(kind)
     monkeypatch.setattr(replica, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 700))
@@ -34,7 +34,7 @@ async def test_liveness_fails_while_any_kind_has_not_been_listed_for_too_long(st
         url,
         memo=kopf.Memo(operator=operator),
         indices={},
-        registry=handlers.registry(),
+        registry=handlers.REGISTRY,
         settings=kopf.OperatorSettings(),
         ready_flag=listening,
     )

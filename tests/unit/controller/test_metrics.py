@@ -1,4 +1,4 @@
-"""The operator's metrics, over the real reconciler in a simulated cluster."""
+"""The operator's metrics, over the real reconciles in a simulated cluster."""
 
 import pytest
 from prometheus_client import generate_latest
@@ -14,7 +14,7 @@ from unpin.core.cluster.totals import Totals
 
 def scraper(world, replica=None):
     world.until(lambda: world.leader)
-    metrics = Metrics((replica or world.leader).reconciler, {}, lambda: world.now)
+    metrics = Metrics((replica or world.leader).context, {}, lambda: world.now)
     return lambda: Scrape(generate_latest(metrics).decode())
 
 
@@ -44,7 +44,7 @@ def test_100_actors_that_wait_for_5_workers_show_as_100_by_cause():
     assert 50 < seen.total("unpin_longest_wait_seconds") <= 60
 
     # It finds the same with the actors and snapshots out of its sight.
-    objects = world.leader.reconciler.view.objects
+    objects = world.leader.context.view.objects
     with pytest.MonkeyPatch.context() as patch:
         patch.delitem(objects, Kind.ACTOR)
         patch.delitem(objects, Kind.SNAPSHOT)
@@ -108,7 +108,7 @@ def test_through_random_work_the_totals_always_equal_a_recount():
     for move in world.random.choices(list(workload.moves), list(workload.moves.values()), k=60):
         move()
         world.run(world.random.choice((0.1, 0.5, 3)))
-        view, recount = world.leader.reconciler.view, Totals()
+        view, recount = world.leader.context.view, Totals()
         for kind in Kind:
             for each in view.objects[kind].values():
                 recount.replace(None, each)

@@ -12,14 +12,30 @@ import pytest
 import unpin.core
 from tests.sim.harness.world import World
 from unpin.api.agent import Holding, Machine
+from unpin.controller.handlers.chores import decide_for_chore
+from unpin.core.actor.decide import decide_for_actor
 from unpin.core.cluster.ledger import By
 from unpin.core.cluster.objects import Key, Kind, key_of
 from unpin.core.cluster.revisions import current_revision
-from unpin.core.decisions import decide
+from unpin.core.drain.decide import decide_for_node
+from unpin.core.pool.changed_workers import decide_for_worker
+from unpin.core.pool.decide import decide_for_pool
+from unpin.core.snapshot.decide import decide_for_snapshot
 from unpin.core.updates.updater import ViewUpdater
 
 CORE = str(Path(unpin.core.__file__).parent)
 POOL = Key(Kind.POOL, "default", "pool")
+DECISIONS = {
+    Kind.ACTOR: decide_for_actor,
+    Kind.SNAPSHOT: decide_for_snapshot,
+    Kind.POOL: decide_for_pool,
+    Kind.POD: decide_for_worker,
+    Kind.NODE: decide_for_node,
+}
+
+
+def decide(view, key, now):
+    return DECISIONS.get(key.kind, decide_for_chore)(view, key, now)
 
 
 class Crowd:
@@ -32,7 +48,7 @@ class Crowd:
         world.until(lambda: world.actor("alice").phase == "Running")
         world.user.change(world.actor("alice"), state="Paused")
         world.settle()
-        self.view, self.now, self.woken = world.leader.reconciler.view, world.now, {}
+        self.view, self.now, self.woken = world.leader.context.view, world.now, {}
         self.updater = ViewUpdater(self.view, self.woken.setdefault)
         self.alice = self.view.actor("default", "alice")
         self.snapshot = self.view.snapshot("default", self.alice.status.snapshot)

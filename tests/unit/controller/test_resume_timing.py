@@ -1,4 +1,4 @@
-"""The real reconciler, on the simulator's clock."""
+"""The timing of resumes, over the real reconciles and on the simulator's clock."""
 
 from collections import Counter
 
@@ -78,7 +78,7 @@ def test_a_wait_for_a_slot_counts_unless_the_resume_was_withdrawn(world, withdra
 
 
 def test_the_agents_times_are_taken_out_of_ready(world, monkeypatch):
-    inventories = world.leader.reconciler.view.inventories
+    inventories = world.leader.context.view.inventories
     for inventory in inventories.values():
 
         def apply(report, apply=inventory.apply):

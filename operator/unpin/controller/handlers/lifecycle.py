@@ -1,16 +1,17 @@
-"""Login, start-up, the liveness probe and shutdown."""
+"""Kopf's settings, and the handlers for login, start-up, the liveness probe and shutdown."""
 
 from typing import Any
 
 import kopf
 
+from unpin.controller.handlers.registry import REGISTRY
 from unpin.controller.mirror import SELECTORS
 from unpin.core.cluster.objects import Kind
 from unpin.kube import config
 
 
 class _NoDiffs(kopf.DiffBaseStorage):
-    """Kopf would copy each event's whole object for a diff, which no handler here reads."""
+    """Stores nothing. Otherwise Kopf would copy each event's whole object for a diff that no handler reads."""
 
     def build(self, **_: Any) -> kopf.BodyEssence:
         return {}
@@ -27,7 +28,7 @@ def settings() -> kopf.OperatorSettings:
     chosen.posting.enabled = False  # Events come from decisions, not from log lines
     chosen.scanning.disabled = True  # it would need the right to list CRDs and namespaces
     chosen.persistence.diffbase_storage = _NoDiffs()
-    chosen.queueing.idle_timeout = 0.05  # each object's task holds its last event for this long
+    chosen.queueing.idle_timeout = 0.05  # each object's task keeps its last event for this long
     chosen.networking.connect_timeout = 5
     chosen.networking.request_timeout = 60
     chosen.watching.chunk_size = 500
@@ -39,7 +40,10 @@ def settings() -> kopf.OperatorSettings:
 
 
 async def credentials() -> kopf.ConnectionInfo:
-    """Those that the operator writes with. Kopf's own login would put a pod's account before KUBECONFIG."""
+    """Return the credentials that the operator writes with, for Kopf's watches.
+
+    Kopf's own login would put a pod's service account before KUBECONFIG.
+    """
     found = await config.load(None)
     scheme, _, token = (await found.get_api_key_with_prefix("BearerToken") or "").rpartition(" ")
     return kopf.ConnectionInfo(
@@ -54,21 +58,23 @@ async def credentials() -> kopf.ConnectionInfo:
     )
 
 
-def register(registry: kopf.OperatorRegistry) -> None:
-    @kopf.on.login(registry=registry)
-    async def login(**_: Any) -> kopf.ConnectionInfo:
-        return await credentials()
+@kopf.on.login(registry=REGISTRY)
+async def login(**_: Any) -> kopf.ConnectionInfo:
+    return await credentials()
 
-    @kopf.on.startup(registry=registry, backoff=2)
-    async def start(memo: kopf.Memo, **_: Any) -> None:
-        await memo.operator.start()
 
-    @kopf.on.probe(id="view", registry=registry, errors=kopf.ErrorsMode.PERMANENT)
-    async def view_advances(memo: kopf.Memo, **_: Any) -> str:
-        if trouble := memo.operator.trouble():
-            raise kopf.PermanentError(trouble)
-        return "advancing"
+@kopf.on.startup(registry=REGISTRY, backoff=2)
+async def start(memo: kopf.Memo, **_: Any) -> None:
+    await memo.operator.start()
 
-    @kopf.on.cleanup(registry=registry)
-    async def stop(memo: kopf.Memo, **_: Any) -> None:
-        await memo.operator.stop()
+
+@kopf.on.probe(id="view", registry=REGISTRY, errors=kopf.ErrorsMode.PERMANENT)
+async def view_advances(memo: kopf.Memo, **_: Any) -> str:
+    if reason := memo.operator.reason_to_restart():
+        raise kopf.PermanentError(reason)
+    return "advancing"
+
+
+@kopf.on.cleanup(registry=REGISTRY)
+async def stop(memo: kopf.Memo, **_: Any) -> None:
+    await memo.operator.stop()

@@ -1,11 +1,15 @@
-"""Namespaces, which are only read. What is in one that is being deleted need not be saved."""
+"""Notes which Namespaces are being deleted, since the actors in those need not be saved."""
 
-from typing import Any
+from typing import Any, cast
 
 import kopf
 
+from unpin.api.model import Json
+from unpin.controller.context import Context
+from unpin.controller.handlers.registry import REGISTRY
 
-def register(registry: kopf.OperatorRegistry) -> None:
-    @kopf.on.event("", "v1", "namespaces", registry=registry)
-    async def namespace_changed(event: kopf.RawEvent, memo: kopf.Memo, **_: Any) -> None:
-        memo.operator.reconciler.mirror.observe_namespace(event["object"], event["type"] == "DELETED")
+
+@kopf.on.event("", "v1", "namespaces", registry=REGISTRY)
+async def on_namespace_event(event: kopf.RawEvent, memo: kopf.Memo, **_: Any) -> None:
+    context: Context = memo.context
+    context.mirror.observe_namespace(cast(Json, event["object"]), deleted=event["type"] == "DELETED")
