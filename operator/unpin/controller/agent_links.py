@@ -1,4 +1,4 @@
-"""One long poll to each agent, feeding its reports into the view."""
+"""Keeps one long poll to each agent, and puts its reports into the view."""
 
 import asyncio
 import time
@@ -37,8 +37,11 @@ class AgentLinks:
                     self._tasks[address] = group.create_task(self._follow(*address))
                 await asyncio.sleep(_LOOK_FOR_AGENTS_EVERY)
 
-    async def first_reports(self) -> None:
-        """So that a new leader does not begin by dropping every reservation."""
+    async def wait_for_first_reports(self) -> None:
+        """Wait briefly until the agent of each ready node has been polled once.
+
+        Otherwise a new leader would begin by dropping every reservation.
+        """
         with suppress(TimeoutError):
             async with asyncio.timeout(_FIRST_REPORTS_WITHIN):
                 while {node for node, _ in self._wanted() if self._is_ready(node)} - self._tried:  # noqa: ASYNC110

@@ -1,4 +1,4 @@
-"""The limit on the rate of writes to the API server."""
+"""Limits the rate of writes to the API server."""
 
 import asyncio
 import time
@@ -11,9 +11,9 @@ _RESERVED = {Urgency.NORMAL: 0.25, Urgency.BACKGROUND: 0.5}
 
 
 class WriteBudget:
-    """A token bucket that holds one second of writes.
+    """A token bucket with room for one second of writes.
 
-    Less urgent work is held back before it is decided, not between its writes, so that its plan is fresh.
+    Less urgent work waits before it is decided, and not between its writes, so that its plan is fresh.
     """
 
     def __init__(self, per_second: float, clock: Callable[[], float] = time.monotonic) -> None:
@@ -22,7 +22,7 @@ class WriteBudget:
         self._full_at = clock()
 
     def closed_for(self, urgency: Urgency) -> float:
-        """The seconds until work of this urgency should begin."""
+        """Return the seconds until work of this urgency may begin."""
         if urgency is Urgency.RESUME:
             return 0.0
         return max(0.0, self._full_at - self._clock() - (1 - _RESERVED[urgency]))
@@ -34,5 +34,6 @@ class WriteBudget:
         return max(0.0, self._full_at - now - 1)
 
     async def spend(self) -> None:
+        """Take a token, and wait until it is due."""
         if wait := self.book():
             await asyncio.sleep(wait)

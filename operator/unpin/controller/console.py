@@ -45,7 +45,7 @@ class Console:
 
     @asynccontextmanager
     async def serving(self, port: int, host: str | None = None) -> AsyncIterator[None]:
-        """Port 0 turns it off."""
+        """Serve the console on this port, unless it is 0."""
         if not port:
             yield
             return
@@ -131,7 +131,7 @@ class Console:
         return newest.ip if newest else ""
 
     async def _secret(self, name: str) -> dict[str, bytes]:
-        """Read each time, since only the leader keeps the certificates at hand."""
+        """Read one of unpin's Secrets. It is read each time, since only the leader keeps the certificates."""
         secret = await self._kube.get("Secret", names.SYSTEM_NAMESPACE, name)
         return {key: b64decode(value) for key, value in secret.get("data", {}).items()}
 
@@ -140,7 +140,7 @@ async def _relay(caller: web.WebSocketResponse, agent: ClientWebSocketResponse) 
     async def inwards() -> None:
         async for message in caller:
             if message.type is WSMsgType.BINARY:
-                with suppress(ConnectionError):  # the agent's last words may still be on their way
+                with suppress(ConnectionError):  # the agent's last messages may still be on their way
                     await agent.send_bytes(message.data)
 
     async def outwards() -> None:
@@ -158,7 +158,7 @@ async def _relay(caller: web.WebSocketResponse, agent: ClientWebSocketResponse) 
 
 
 def _throwaway_tls() -> ssl.SSLContext:
-    """The API server's proxy encrypts, and checks no certificate."""
+    """Make a certificate that nobody trusts. The API server's proxy encrypts, but checks no certificate."""
     now = datetime.now(UTC)
     pair = certificates.issue_ca(console.SERVICE, now)
     pair = certificates.issue_leaf(pair, certificates.Role(console.SERVICE, certificates.AGENT.usages), now)

@@ -1,4 +1,4 @@
-"""Who may use the console: whoever the API server has allowed to create a ticket."""
+"""Checks who may use the console: whoever the API server has allowed to create a ticket."""
 
 import asyncio
 from contextlib import suppress
@@ -27,7 +27,7 @@ _CANARY = {
 
 
 class Refused(Exception):
-    """Its text is for the caller."""
+    """The caller may not use the console. The text is shown to the caller."""
 
 
 class Tickets:
@@ -36,7 +36,7 @@ class Tickets:
         self._reading = asyncio.Semaphore(_CONCURRENT_READS)
 
     async def redeem(self, header: str) -> tuple[str, Ticket]:
-        """The ticket's namespace and content. It works once."""
+        """Use up the ticket that the header names, and return its namespace and content."""
         namespace, _, secret = header.partition("/")
         try:
             async with self._reading:
@@ -50,7 +50,7 @@ class Tickets:
         return namespace, Ticket.model_validate(body["spec"])
 
     async def _check_policy(self, namespace: str) -> None:
-        """Without the policy anyone could have made the ticket."""
+        """Raise Refused unless the admission policy is in force. Without it anyone could have made the ticket."""
         try:
             await self._delete(await self._kube.create(KIND, namespace, _CANARY))
         except Rejected as error:
@@ -63,6 +63,7 @@ class Tickets:
         )
 
     async def sweep(self) -> None:
+        """Delete the tickets that expired unused."""
         async for tickets, _ in self._kube.pages(KIND):
             for body in filter(_has_expired, tickets):
                 with suppress(NotFound, Conflict):

@@ -1,4 +1,4 @@
-"""One long poll to each replica of the gateway, feeding its reports into the view."""
+"""Keeps one long poll to each replica of the gateway, and puts its reports into the view."""
 
 import asyncio
 import ssl

@@ -1,4 +1,4 @@
-"""What the operator provides for itself: its namespace, certificates, the guards' owner and the idle program."""
+"""Provides what the operator needs: its namespace, certificates, the guards' owner and the idle program."""
 
 import hashlib
 import ssl
@@ -27,26 +27,30 @@ log = structlog.get_logger(__name__)
 _HOME = names.SYSTEM_NAMESPACE
 
 
+async def find_own(kube: Kube, kind: str, name: str) -> Json | None:
+    """Read an object in unpin's own namespace, or return None if there is none."""
+    try:
+        return await kube.get(kind, _HOME, name)
+    except NotFound:
+        return None
+
+
 class Installation:
+    """Creates and reads the Secrets and ConfigMaps that the reconciles rely on."""
+
     def __init__(self, kube: Kube, idle_program: Path, store_endpoints: Sequence[str]) -> None:
         self._kube = kube
         self._store_endpoints = store_endpoints
-        self._idle_program = idle_program
-        program = idle_program.read_bytes() if idle_program.exists() else b""
+        self._idle_path = idle_program
+        program = self._idle_program = idle_program.read_bytes() if idle_program.exists() else None
         self.idle_digest = hashlib.sha256(program).hexdigest()[:32] if program else ""
         self.install_key = b""
         self._tls: ssl.SSLContext | None = None
         self.expiries: dict[str, float] = {}  # of the certificate in each Secret
 
-    async def _find(self, kind: str, name: str) -> Json | None:
-        try:
-            return await self._kube.get(kind, _HOME, name)
-        except NotFound:
-            return None
-
     async def prepare(self) -> None:
-        """On the very first start there is no earlier leader to wait out, so begin with a free Lease."""
-        if await self._find("Secret", pki.AUTHORITY_SECRET):
+        """On the very first start, create the namespace and a free Lease. There is no leader to wait out."""
+        if await find_own(self._kube, "Secret", pki.AUTHORITY_SECRET):
             return
         # In a cluster the namespace exists, and the operator has no right to make one.
         with suppress(Conflict, Rejected):
@@ -55,7 +59,8 @@ class Installation:
             await self._kube.create("Lease", _HOME, {"metadata": {"name": names.LEASE}, "spec": {}})
 
     async def renew_certificates(self) -> None:
-        secrets = {name: await self._find("Secret", name) for name in pki.SECRETS}
+        """Issue the certificates that are missing or due, and load the operator's own."""
+        secrets = {name: await find_own(self._kube, "Secret", name) for name in pki.SECRETS}
         present = {
             name: {key: b64decode(value) for key, value in secret.get("data", {}).items()}
             for name, secret in secrets.items()
@@ -86,6 +91,7 @@ class Installation:
         return self._tls
 
     async def store_access(self, namespace: str, store: ObjectStore) -> StoreAccess:
+        """Read an object store's Secret, and return the access that it gives."""
         secret = await self._kube.get("Secret", namespace, store.secret_ref.name)
         data = {key: b64decode(value) for key, value in secret.get("data", {}).items()}
         try:
@@ -94,22 +100,24 @@ class Installation:
             raise Rejected(str(error)) from error
 
     async def guard_owner(self) -> Json:
+        """Return the owner reference for a new guard, and create that owner if it is missing."""
         # Read each time: a guard whose owner is gone would be collected at once.
-        owner = await self._find("ConfigMap", names.GUARD_OWNER) or await self._kube.create(
+        owner = await find_own(self._kube, "ConfigMap", names.GUARD_OWNER) or await self._kube.create(
             "ConfigMap", _HOME, {"metadata": {"name": names.GUARD_OWNER}}
         )
         reference = {"apiVersion": "v1", "kind": "ConfigMap", "name": names.GUARD_OWNER}
         return reference | {"uid": owner["metadata"]["uid"], "controller": True}
 
     async def provide_idle_program(self, pool: WorkerPool) -> None:
+        """Create the pool's ConfigMap with the idle program. Replace one that has other content."""
         name = manifests.idle_config_map(pool, self.idle_digest)
-        if not self._idle_program.exists():
-            log.warning("workers cannot start without --idle-program", missing=str(self._idle_program))
+        if self._idle_program is None:
+            log.warning("workers cannot start without --idle-program", missing=str(self._idle_path))
             return
         body = {
             "metadata": {"name": name, "ownerReferences": manifests.owned_by(pool)},
             "immutable": True,
-            "binaryData": {manifests.IDLE_FILE: b64encode(self._idle_program.read_bytes()).decode()},
+            "binaryData": {manifests.IDLE_FILE: b64encode(self._idle_program).decode()},
         }
         namespace = pool.metadata.namespace
         try:

@@ -7,11 +7,10 @@ import structlog
 
 from unpin.api import names
 from unpin.api.leftovers import Leftover, LeftoverRecord
-from unpin.api.model import Json
+from unpin.controller.install import find_own
 from unpin.core.cluster.view import View
 from unpin.core.manifests import NO_BACKUP
 from unpin.kube.client import Kube
-from unpin.kube.errors import NotFound
 
 log = structlog.get_logger(__name__)
 
@@ -25,8 +24,10 @@ class LeftoverStore:
         self._saved: tuple[Leftover, ...] = ()
 
     async def load(self) -> tuple[Leftover, ...]:
+        """Return the saved leftovers. A record that was copied from another ConfigMap counts as empty."""
         self._saved = ()
-        if (found := await self._find()) and (encoded := found.get("binaryData", {}).get(_FILE)):
+        found = await find_own(self._kube, "ConfigMap", names.LEFTOVERS)
+        if found and (encoded := found.get("binaryData", {}).get(_FILE)):
             try:
                 record = LeftoverRecord.model_validate_json(zlib.decompress(b64decode(encoded)))
             except (ValueError, zlib.error) as error:
@@ -36,9 +37,10 @@ class LeftoverStore:
         return self._saved
 
     async def save(self) -> None:
+        """Write the view's leftovers if they have changed. If they do not all fit, leave out the first ones."""
         if (leftovers := tuple(self._view.leftovers.values())) == self._saved:
             return
-        found = await self._find() or await self._kube.create(
+        found = await find_own(self._kube, "ConfigMap", names.LEFTOVERS) or await self._kube.create(
             "ConfigMap", names.SYSTEM_NAMESPACE, {"metadata": {"name": names.LEFTOVERS, "labels": NO_BACKUP}}
         )
         record = LeftoverRecord(uid=found["metadata"]["uid"], leftovers=leftovers)
@@ -47,9 +49,3 @@ class LeftoverStore:
         body = found | {"binaryData": {_FILE: b64encode(packed).decode()}}
         await self._kube.replace("ConfigMap", names.SYSTEM_NAMESPACE, names.LEFTOVERS, body)
         self._saved = leftovers
-
-    async def _find(self) -> Json | None:
-        try:
-            return await self._kube.get("ConfigMap", names.SYSTEM_NAMESPACE, names.LEFTOVERS)
-        except NotFound:
-            return None

@@ -1,4 +1,4 @@
-"""What the operator tells Prometheus. No label names a tenant, and a scrape looks at no actor or snapshot."""
+"""Serves the operator's metrics. No label names a tenant, and a scrape looks at no actor or snapshot."""
 
 import asyncio
 from collections import Counter
@@ -55,7 +55,7 @@ class Metrics(Collector):
 
     @asynccontextmanager
     async def serving(self, port: int) -> AsyncIterator[None]:
-        """On the operator's own loop, so a scrape never sees the view in mid-change."""
+        """Serve /metrics, unless the port is 0. It runs on the operator's loop, so no scrape sees half a change."""
         if not port:
             yield
             return
@@ -79,7 +79,10 @@ class Metrics(Collector):
             await asyncio.sleep(_LOOK_AT_DRAINS_EVERY)
 
     def _time_drains(self) -> list[_Drain]:
-        """No status records since when a drain is held, so a new leader counts from zero."""
+        """Note since when each drain has been held (DrainHeld), and return all unfinished drains.
+
+        No status records that time, so a new leader counts from zero.
+        """
         drains = list(_drains(self._context.view)) if self._context.leading() else []
         self._held_since = {each: self._held_since.get(each, self._clock()) for each in drains if each.held}
         return drains
@@ -143,11 +146,11 @@ def _actors(view: View, now: float) -> Iterator[Gauge]:
         totals.waiting,
         _WHY_WAITING,
     )
-    heads = (queue[0][0] for queues in view.ledger.queues.values() for queue in queues.values())
+    waiting_since = (queue[0][0] for queues in view.ledger.queues.values() for queue in queues.values())
     yield Gauge(
         "unpin_longest_wait_seconds",
         "The longest present wait for a slot.",
-        _age(min(heads, default=None), now),
+        _age(min(waiting_since, default=None), now),
     )
     yield Gauge(
         "unpin_rolled_back_actors", "Actors that lost state since their last pause.", totals.rolled_back

@@ -28,6 +28,7 @@ class Mirror:
         self._clock = clock
 
     def observe(self, kind: Kind, body: Json, deleted: bool = False) -> Key:
+        """Put an object, or its deletion, into the view, and return its key. An older version is ignored."""
         metadata = body["metadata"]
         key = Key(kind, metadata.get("namespace", ""), metadata["name"])
         finalized = _is_finalized(kind, metadata)
@@ -61,6 +62,7 @@ class Mirror:
         return isinstance(pod, Pod) and pod.role is Role.WORKER and uid in ("", pod.metadata.uid)
 
     async def read(self, key: Key) -> Json | None:
+        """Read an object live into the view, which settles an earlier uncertain write to it."""
         began, known = self.view.ledger.tick(), self.view.get(key)
         try:
             body = await self._api.get(*key)
@@ -74,7 +76,7 @@ class Mirror:
         return body
 
     async def resync(self, kind: Kind) -> int:
-        """Returns the resourceVersion of the list."""
+        """List a kind into the view, drop what the list lacks, and return the list's resourceVersion."""
         began, version = self.view.ledger.tick(), 0
         listed: set[Key] = set()
         async for items, version in self._api.pages(kind, selector=SELECTORS.get(kind, "")):  # noqa: B007
@@ -87,7 +89,7 @@ class Mirror:
         return version
 
     async def read_workers_of_actors(self) -> None:
-        """Those that lost their label before this process saw them."""
+        """Read the workers that actors run in but the view lacks. They may have lost their label unseen."""
         for pool in list(self.view.objects[Kind.POOL]):
             for actor in self.view.actors(By.PLACED_IN_POOL, pool):
                 if (run := actor.status.run) and not self.view.get(
@@ -96,7 +98,7 @@ class Mirror:
                     await self.read(key)
 
     async def find_unlabelled_workers(self) -> None:
-        """The idle ones, by a list of the other pods in each namespace that has a pool."""
+        """Find idle workers that lost their label, by listing the other pods in each namespace with a pool."""
         for namespace in dict.fromkeys(pool.namespace for pool in self.view.objects[Kind.POOL]):
             async for items, _ in self._api.pages(
                 Kind.POD, namespace=namespace, selector=f"!{names.ROLE_LABEL}"
@@ -107,6 +109,6 @@ class Mirror:
 
 
 def _is_finalized(kind: Kind, metadata: Json) -> bool:
-    """The answer to the removal of a last finalizer is the object that has just ceased to be."""
+    """Return whether the object is gone already, as in the answer to the removal of its last finalizer."""
     graceful = kind is Kind.POD and metadata.get("deletionGracePeriodSeconds") != 0
     return "deletionTimestamp" in metadata and not metadata.get("finalizers") and not graceful

@@ -1,4 +1,4 @@
-"""What the reconciler needs of the world. The simulator stands in for exactly this."""
+"""What a reconcile needs from outside the process. The simulator stands in for exactly this."""
 
 from collections.abc import AsyncIterator
 from typing import Protocol
@@ -37,4 +37,4 @@ class Install(Protocol):
     async def provide_idle_program(self, pool: WorkerPool) -> None: ...
 
     async def store_access(self, namespace: str, store: ObjectStore) -> StoreAccess:
-        """Raises NotFound if there is no Secret, and Rejected if it is refused."""
+        """Read a store's Secret. Raise NotFound if there is none, and Rejected if it is refused."""

@@ -164,7 +164,7 @@ class Operator:
             group.create_task(_repeat(mirror.find_unlabelled_workers, _FIND_UNLABELLED_WORKERS_EVERY))
             group.create_task(GatewayLinks(self.context, self._installation.tls).run())
             group.create_task(_repeat(self._renew_keys, _RENEW_CERTIFICATES_EVERY))
-            await links.first_reports()
+            await links.wait_for_first_reports()
             log.info("reconciling")
             await self.context.dispatcher.run()
 
