@@ -26,8 +26,8 @@ from unpin.agent.jobs import Jobs
 from unpin.agent.limits import MIB, Limits
 from unpin.agent.metrics import Metrics
 from unpin.agent.runs.records import Records
+from unpin.agent.runs.run import NodeParts
 from unpin.agent.runs.runs import Runs
-from unpin.agent.runs.supervisor import Node
 from unpin.agent.scheduling.scheduler import Scheduler
 from unpin.agent.server.commands import Server
 from unpin.agent.server.console import Console
@@ -131,7 +131,7 @@ class Agent:
         await asyncio.to_thread(memory.clear)
         dumping, key = asyncio.Semaphore(limits.concurrent_checkpoints), self.identity.install_key
         self.runs = Runs(
-            Node(
+            NodeParts(
                 engine=self._engine,
                 copies=copies,
                 records=records,

@@ -10,7 +10,6 @@ import structlog
 from unpin.agent.disk.reserve import Reserve
 from unpin.agent.runs.records import Record, Records
 from unpin.agent.runs.runs import Runs
-from unpin.api.agent import RunState
 from unpin.sandbox.engine import Engine
 
 log = structlog.get_logger(__name__)
@@ -55,7 +54,7 @@ class Takeover:
         records = await asyncio.to_thread(Records, self._directory, self._reserve)
 
         async def kill(record: Record) -> None:
-            if record.report.state not in (RunState.PAUSED, RunState.ENDED):
+            if not record.report.is_over:
                 if process := await self._engine.find(records.home(record.key)):
                     await self._engine.kill(process)
                 await records.try_to_save(record.but(killed_because=reason))

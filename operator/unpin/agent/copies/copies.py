@@ -87,7 +87,7 @@ class Copies:
         copy = self._store.get(*key)
         return copy is not None and copy.state is Holding.VERIFIED
 
-    def holds(self, key: Key) -> bool:
+    def has(self, key: Key) -> bool:
         return self._store.get(*key) is not None
 
     def is_in_memory(self, key: Key) -> bool:
@@ -147,7 +147,7 @@ class Copies:
     async def abandon(self, key: Key) -> None:
         """Remove what a failed pause left."""
         await asyncio.to_thread(self._store.discard, *key)
-        if self.holds(key):
+        if self.has(key):
             await asyncio.to_thread(self._store.delete, *key)
             self.publish(key)
 

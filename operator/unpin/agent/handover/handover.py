@@ -146,7 +146,7 @@ class Handovers:
             wanted = None
         self._memory.settle(claim)
         handover.check()
-        if self._copies.holds(handover.key) or self._copies.is_in_memory(handover.key):
+        if self._copies.has(handover.key) or self._copies.is_in_memory(handover.key):
             raise RefusedError(f"this node already has a snapshot {handover.key[1]}")
         handover.holdings.enter_context(self._transfers.offering(store, copy, handover.note_reading))
         handover.holdings.enter_context(

@@ -1,70 +1,106 @@
-"""The checks that come before a start or a restore."""
+"""The step that starts an actor, or restores it from a snapshot."""
 
+import asyncio
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-from pydantic import ValidationError
-
-from unpin.agent.copies.copies import Copies
-from unpin.agent.runs.container import Container
-from unpin.api.agent import EndCause, Machine, Origin, StartRun
-from unpin.core.cluster.processors import difference, lacking_features
-from unpin.sandbox.engine import Launch
-from unpin.store import StoreError
+from unpin.agent.runs import checks
+from unpin.agent.runs.run import ActiveRun
+from unpin.api.agent import EndCause, RunState
+from unpin.sandbox.engine import Launch, Run, SandboxError, WorkerRefused, WorkerUnusable
+from unpin.store.errors import DiskFullError
 
 
-class CannotLaunch(Exception):
-    def __init__(self, cause: EndCause, message: str) -> None:
-        super().__init__(message)
-        self.cause = cause
-
-
-def plan(command: StartRun, home: Path, default_storage_limit: int) -> Launch:
+async def launch(run: ActiveRun, clearing: Sequence[asyncio.Task[None]]) -> None:
+    """Start or restore the actor. If that fails, end the run with the cause."""
+    command, engine = run.command, run.node.engine
+    run.stage_began = time.monotonic()
     try:
-        container = Container.model_validate(command.container)
-    except ValidationError as error:
-        first = error.errors()[0]
-        field = ".".join(["container", *map(str, first["loc"])])
-        raise CannotLaunch(EndCause.LAUNCH_FAILED, f"{field}: {first['msg']}") from error
-    return Launch(
-        run_id=command.id,
-        actor=command.origin.actor,
-        container_id=command.container_id,
-        slot=command.slot,
-        argv=container.command + container.args,
-        home=home,
-        port=container.first_port,
-        slots=command.slots,
-        memory_limit=container.resources.limits.memory or None,
-        storage_limit=container.resources.limits.ephemeral_storage or default_storage_limit,
-        idle_digest=command.idle_digest,
-    )
+        plan = checks.plan(command, run.home, run.node.limits.default_storage_limit)
+        if command.snapshot:
+            with run.node.copies.in_use((command.namespace, command.snapshot)):
+                run.process = await _restore(run, plan, clearing)
+        else:
+            await _create_record(run, clearing)
+            await _sync_record(run)
+            _commit_to_launch(run)
+            run.process = await engine.start(plan)
+            run.end_stage("start")
+    except checks.CannotLaunch as error:
+        return await run.end(error.cause, str(error))
+    except WorkerUnusable as error:
+        refused = isinstance(error, WorkerRefused)
+        return await run.end(EndCause.WORKER_UNUSABLE, str(error), ran=False, worker_refused=refused)
+    except SandboxError as error:
+        ran = await engine.find(run.home) is not None
+        return await run.end(EndCause.LAUNCH_FAILED, str(error), ran=ran)
+    return report_launched(run, run.process)
 
 
-async def restorable_files(command: StartRun, copies: Copies, machine: Machine) -> Path:
-    """A CRIU image is as good as root, so every byte is checked first."""
-    assert command.snapshot
-    name = f"snapshot {command.snapshot}"
+def report_launched(run: ActiveRun, process: Run) -> None:
+    """Report the run as Running, or as Pausing if a pause was asked for during the launch."""
+    state = RunState.PAUSING if run.record.pause_when_launched else RunState.RUNNING
+    run.record = run.record.but(launched_at=time.time(), pause_when_launched=False)
+    run.update(run.report.but(state=state, ran=True, port=process.port, message=""))
+    run.keep_room(process)
+    run.log.info("run launched", snapshot=run.command.snapshot)
+
+
+async def _restore(run: ActiveRun, plan: Launch, clearing: Sequence[asyncio.Task[None]]) -> Run:
+    """Restore the actor from this node's copy.
+
+    To save time, the copy is checked while the engine prepares the worker, and the record is synced
+    while CRIU works.
+    """
+    engine = run.node.engine
+    checking = asyncio.create_task(checks.restorable_files(run.command, run.node.copies, engine.machine()))
+
+    async def checked() -> Path:
+        files = await checking
+        run.end_stage("verify")
+        _commit_to_launch(run)
+        return files
+
     try:
-        copy = await copies.verify((command.namespace, command.snapshot), command.digest)
-    except (StoreError, OSError) as error:
-        raise CannotLaunch(EndCause.COPY_UNUSABLE, f"{name} cannot be restored: {error}") from error
-    if copy.origin is None:
-        raise CannotLaunch(EndCause.COPY_UNUSABLE, f"{name} is not an actor's")
-    if reason := _misfit(copy.origin, command.origin, machine):
-        raise CannotLaunch(EndCause.LAUNCH_FAILED, f"{name} {reason}")
-    return copy.path
+        await _create_record(run, clearing)
+        process = await engine.restore(plan, checked(), lambda: _sync_record(run))
+    finally:
+        await asyncio.gather(checking, return_exceptions=True)
+    run.end_stage("restore")
+    run.delay_unready_reports()
+    return process
 
 
-def _misfit(taken: Origin, worker: Origin, machine: Machine) -> str:
-    for what, needed, present in (
-        ("revision", taken.revision, worker.revision),
-        ("image", taken.image.rpartition("@")[2], worker.image.rpartition("@")[2]),
-        ("architecture", taken.machine.architecture, machine.architecture),
-    ):
-        if needed != present:
-            return f"needs {what} {needed}, and this worker has {present}"
-    if lacking := lacking_features(taken.machine, machine):
-        return f"needs CPU features that this node lacks: {' '.join(lacking)}"
-    if differs := difference(taken.machine, machine):
-        return f"was taken on another kind of processor, and this node's {differs}"
-    return ""
+async def _create_record(run: ActiveRun, clearing: Sequence[asyncio.Task[None]]) -> None:
+    """Write the record before the run has a home, so that the next agent knows whose that home is."""
+    if clearing:
+        await asyncio.wait(clearing)
+    with _blaming_the_worker():
+        await run.node.room.require_floor()  # the operator's view may lag
+        await run.node.records.create_unsynced(run.record)
+
+
+async def _sync_record(run: ActiveRun) -> None:
+    """Sync the record before the actor's code runs, or a power cut could hide that it had."""
+    with _blaming_the_worker():
+        await run.node.records.sync(run.record.key)
+
+
+def _commit_to_launch(run: ActiveRun) -> None:
+    """Give up if the run has been stopped. Otherwise note that the actor's code may run from now on."""
+    if run.stop_request:
+        raise checks.CannotLaunch(*run.stop_request)
+    run.note(run.report.but(ran=True))
+
+
+@contextmanager
+def _blaming_the_worker() -> Iterator[None]:
+    """Raise the disk's errors as WorkerUnusable, so that the actor goes to another worker."""
+    try:
+        yield
+    except DiskFullError as error:
+        raise WorkerUnusable(str(error)) from error
+    except OSError as error:
+        raise WorkerUnusable(f"cannot record the run: {error}") from error

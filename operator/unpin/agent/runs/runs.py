@@ -9,7 +9,8 @@ import structlog
 
 from unpin.agent.inventory import Key
 from unpin.agent.runs.records import Record
-from unpin.agent.runs.supervisor import Node, Supervisor
+from unpin.agent.runs.run import ActiveRun, NodeParts
+from unpin.agent.runs.supervisor import Supervisor
 from unpin.api.agent import (
     CancelRun,
     CheckpointRun,
@@ -36,17 +37,17 @@ class StillRunning(Exception):
 
 
 class Runs:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: NodeParts) -> None:
         self._node = node
         self._known: set[Key] = set()
-        self._supervised: dict[Key, tuple[Supervisor, asyncio.Task[None]]] = {}
+        self._supervised: dict[Key, tuple[ActiveRun, asyncio.Task[None]]] = {}
         self._fenced = ""
 
     async def load(self) -> None:
         """Take over an earlier agent's runs."""
         for record in await asyncio.to_thread(self._node.records.load):
             self._known.add(record.key)
-            if record.report.state in (RunState.PAUSED, RunState.ENDED):
+            if record.report.is_over:
                 self._node.inventory.set_run(record.key, record.report)
                 await self._discard_home(record.key)
             else:
@@ -124,7 +125,7 @@ class Runs:
     async def fence(self, reason: str, pause_seconds: float) -> None:
         """Pause every actor, kill those that take too long, and start none while it is barred."""
 
-        async def pause(run: Supervisor) -> None:
+        async def pause(run: ActiveRun) -> None:
             await run.known.wait()  # or its recovery would take this pause for an interrupted one
             run.pause_or_stop(reason)
             await run.over.wait()
@@ -151,7 +152,7 @@ class Runs:
     def _obstacle(self, command: StartRun) -> str:
         if reason := self._fenced or self._node.inventory.unfit:
             return reason
-        if self._node.copies.holds((command.namespace, command.id)):
+        if self._node.copies.has((command.namespace, command.id)):
             return f"run {command.id} has already left a snapshot"
         for run in self._live():
             if _same_slot(run.report, command):
@@ -161,7 +162,7 @@ class Runs:
         return ""
 
     def _supervise(self, record: Record, *, is_new: bool) -> None:
-        run = Supervisor(self._node, record)
+        run = ActiveRun(self._node, record)
         clearing = [
             task
             for other, task in self._supervised.values()
@@ -170,7 +171,7 @@ class Runs:
 
         async def supervise() -> None:
             try:
-                await run.supervise(is_new=is_new, clearing=clearing)
+                await Supervisor(run).supervise(is_new=is_new, clearing=clearing)
             finally:
                 del self._supervised[record.key]
 
@@ -191,10 +192,10 @@ class Runs:
         except Exception:
             log.exception("cannot remove a run's files", path=str(home))
 
-    def _live(self) -> list[Supervisor]:
+    def _live(self) -> list[ActiveRun]:
         return [run for run, _ in self._supervised.values() if not run.over.is_set()]
 
-    def _find(self, key: Key) -> Supervisor | None:
+    def _find(self, key: Key) -> ActiveRun | None:
         run, _ = self._supervised.get(key, (None, None))
         return run if run and not run.over.is_set() else None
 

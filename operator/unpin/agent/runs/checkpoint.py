@@ -1,0 +1,56 @@
+"""The step that writes an actor's state and lets it run on. A pause writes the state in the same way."""
+
+import time
+from contextlib import nullcontext
+from pathlib import Path
+
+from unpin.agent.runs.run import ActiveRun
+from unpin.sandbox.engine import SandboxError
+from unpin.store import StoreError
+
+
+async def checkpoint(run: ActiveRun) -> None:
+    """Take the oldest checkpoint that was asked for.
+
+    The state stays Running and no probe is made, so `ready` does not change.
+    """
+    async with run.node.dumping:
+        if run.is_interrupted or not run.checkpoints:
+            return
+        request = run.checkpoints.pop(0)
+        run.record = run.record.but(may_be_frozen=True)
+        try:
+            failure = ""
+            try:
+                await dump_to_disk(run, request.into, vital=False)
+            except (SandboxError, StoreError, OSError) as error:
+                failure = str(error)
+            await thaw(run)
+            request.failure = failure
+        finally:
+            request.over.set()
+
+
+async def thaw(run: ActiveRun) -> None:
+    """Let the actor go on after a checkpoint, and record that it is no longer frozen."""
+    assert run.process
+    await run.node.engine.thaw(run.process)
+    run.record = run.record.but(may_be_frozen=False)
+    await run.try_to_save()
+
+
+async def dump_to_disk(run: ActiveRun, into: Path, *, vital: bool) -> None:
+    """Reserve space, save the record, and write the actor's state. A pause is `vital`."""
+    assert run.process
+    room, key = run.node.room, run.record.key
+    with await room.reserve(key, run.process, vital=vital), room.pausing(key) if vital else nullcontext():
+        await run.node.records.save(run.record)
+        await dump(run, into)
+
+
+async def dump(run: ActiveRun, into: Path) -> None:
+    """Write the actor's state and leave it frozen. Save the record first, so that the next agent thaws it."""
+    assert run.process
+    began = time.monotonic()
+    await run.node.engine.checkpoint(run.process, into)
+    run.node.metrics.checkpoint_seconds.observe(time.monotonic() - began)
