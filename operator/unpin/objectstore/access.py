@@ -4,6 +4,9 @@ import base64
 import json
 import re
 from collections.abc import Mapping, Sequence
+from typing import Annotated
+
+import msgspec
 
 from unpin.api.object_store import ObjectStore, StoreAccess
 
@@ -21,6 +24,14 @@ _LABEL = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
 class AccessRefused(Exception):
     """The message names the cause, holds no secret, and is fit for a status."""
+
+
+class _ServiceAccountKey(msgspec.Struct):
+    """The fields of Google's key that are passed on. The others can name URLs, files and commands."""
+
+    client_email: Annotated[str, msgspec.Meta(min_length=1)]
+    private_key: Annotated[str, msgspec.Meta(min_length=1)]
+    private_key_id: Annotated[str, msgspec.Meta(min_length=1)]
 
 
 def resolve(ref: ObjectStore, secret: Mapping[str, bytes], allowed_endpoints: Sequence[str]) -> StoreAccess:
@@ -150,14 +161,11 @@ def _gcs(settings: _Settings) -> dict[str, str]:
         what=what,
     )
     try:
-        given = json.loads(text)
-    except (ValueError, RecursionError):
-        given = {}
-    # The other fields can name URLs, files and commands.
-    key = {field: given.get(field) for field in ("client_email", "private_key", "private_key_id")}
-    if not all(value and isinstance(value, str) for value in key.values()):
-        raise settings.refusal(f"does not hold {what}, with {', '.join(key)}")
-    return {"endpoint": endpoint, "service_account_key": json.dumps(key)}
+        key = msgspec.json.decode(text, type=_ServiceAccountKey)
+    except (msgspec.DecodeError, RecursionError):
+        fields = ", ".join(_ServiceAccountKey.__struct_fields__)
+        raise settings.refusal(f"does not hold {what}, with {fields}") from None
+    return {"endpoint": endpoint, "service_account_key": json.dumps(msgspec.to_builtins(key))}
 
 
 def _azure(settings: _Settings) -> dict[str, str]:

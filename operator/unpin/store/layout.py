@@ -1,9 +1,10 @@
 """The store's directories, and the moves between them."""
 
-import json
 import re
 import uuid
 from pathlib import Path
+
+import msgspec
 
 from unpin.store import disk
 from unpin.store.errors import DamagedError, RefusedError, UnreadableError, is_lack_of_room
@@ -11,6 +12,16 @@ from unpin.store.errors import DamagedError, RefusedError, UnreadableError, is_l
 VERSION = 1
 
 _NAME = re.compile(r"([a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?)\.([a-z0-9][-a-z0-9]{0,62})")
+
+
+class _Versioned(msgspec.Struct):
+    """The part of store.json that every release has."""
+
+    version: object
+
+
+class _Identity(_Versioned):
+    disk: str
 
 
 def name_of(namespace: str, id: str) -> str:
@@ -67,13 +78,14 @@ class Layout:
     def _identify(self) -> str:
         path = self.top / "store.json"
         if not path.exists():
-            disk.write_synced(path, json.dumps({"version": VERSION, "disk": str(uuid.uuid4())}).encode())
+            identity = msgspec.json.encode(_Identity(VERSION, str(uuid.uuid4())))
+            disk.write_synced(path, msgspec.json.format(identity, indent=0))
+        encoded = path.read_bytes()
         try:
-            record = json.loads(path.read_bytes())
-            if (version := record["version"]) != VERSION:
+            if (version := msgspec.json.decode(encoded, type=_Versioned).version) != VERSION:
                 raise UnreadableError(
                     f"{path} has layout version {version!r}, and this release reads version {VERSION}"
                 )
-            return str(record["disk"])
-        except (ValueError, KeyError, TypeError) as error:
+            return msgspec.json.decode(encoded, type=_Identity).disk
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise DamagedError(f"{path} is damaged: {error!r}") from error

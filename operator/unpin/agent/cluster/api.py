@@ -1,13 +1,12 @@
 """The two things that an agent reads from the API server: its Secret and its Node."""
 
 import asyncio
-import base64
 import ssl
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import aiohttp
+import msgspec
 
 from unpin.api.names import SYSTEM_NAMESPACE
 from unpin.pki import AGENT_SECRET
@@ -23,6 +22,15 @@ class ClusterError(Exception):
     """The API server gave no usable answer."""
 
 
+class _Secret(msgspec.Struct):
+    data: dict[str, bytes]  # msgspec decodes the base64, and its errors quote no value
+
+
+class _Status(msgspec.Struct):
+    reason: str = ""
+    message: str | None = None
+
+
 @dataclass(frozen=True)
 class Cluster:
     http: aiohttp.ClientSession
@@ -36,14 +44,15 @@ class Cluster:
         if secret is None:
             raise ClusterError(f"{name} does not exist: the operator makes it")
         try:
-            return AgentIdentity.load({key: base64.b64decode(text) for key, text in secret["data"].items()})
-        except (KeyError, ValueError, ssl.SSLError) as error:
+            return AgentIdentity.load(msgspec.convert(secret, _Secret).data)
+        except (KeyError, ValueError, msgspec.ValidationError, ssl.SSLError) as error:
             raise ClusterError(f"{name} is incomplete or damaged: {error}") from error
 
     async def has_node(self, name: str) -> bool:
         return await self._get(f"nodes/{name}", _METADATA_ONLY) is not None
 
-    async def _get(self, path: str, accept: str) -> Any:
+    async def _get(self, path: str, accept: str) -> object:
+        """Return an object's JSON, or None if the API server says that it does not exist."""
         try:
             token = (await asyncio.to_thread(self.token.read_text)).strip()
             async with self.http.get(
@@ -57,8 +66,11 @@ class Cluster:
             raise ClusterError(f"cannot read {path}: {str(error) or 'timed out'}") from error
         if response.ok:
             return body
+        try:
+            status = msgspec.convert(body, _Status)
+        except msgspec.ValidationError:
+            status = _Status()
         # Only the API server's own word counts, and not a 404 from a proxy in front of it.
-        status = body if isinstance(body, dict) else {}
-        if response.status == 404 and status.get("reason") == "NotFound":
+        if response.status == 404 and status.reason == "NotFound":
             return None
-        raise ClusterError(f"cannot read {path}: {response.status} {status.get('message', response.reason)}")
+        raise ClusterError(f"cannot read {path}: {response.status} {status.message or response.reason}")

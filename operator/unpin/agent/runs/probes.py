@@ -51,7 +51,10 @@ class Prober:
             return str(error) or type(error).__name__
 
     async def _get(self, action: HttpGet, port: int) -> str:
-        # No HTTP client takes a socket from another network namespace, and only the status is needed.
+        # This does not use aiohttp, which gives the status only after it has parsed every header. It fails an
+        # actor whose headers are slow, malformed or over 8 KiB long, all of which pass here. It also needs a
+        # connector built on its internals to take a socket from the actor's network namespace, and then a
+        # probe of a server on loopback took 0.86 ms of processor time in place of 0.69 ms (aiohttp 3.14).
         secure = action.scheme == "HTTPS"
         reader, writer = await asyncio.open_connection(
             sock=await self.engine.connect(self.run, port),

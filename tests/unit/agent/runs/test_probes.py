@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import closing, suppress
 
 import pytest
 from aiohttp import web
@@ -76,6 +77,34 @@ async def test_a_silent_or_babbling_actor_is_not_ready(node, answer, failure):
         await node.send(start_run(container=container(readinessProbe=probe)))
         await node.until(lambda: failure in node.runs["one"].message)
         assert not node.runs["one"].ready
+        await node.down()
+
+
+@pytest.mark.parametrize(
+    ("start", "repeated", "failure"),
+    [
+        pytest.param(b"HTTP/1.1 200 OK\r\n", b"", "", id="headers that never come"),
+        pytest.param(b"HTTP/1.1 200 OK\r\n", b"More: yes\r\n", "", id="endless headers"),
+        pytest.param(b"HTTP/1.1 200 OK\r\n\r\n", b"body", "", id="an endless body"),
+        pytest.param(b"HTTP/1.1 200 OK\r\nno colon\r\n\r\n", b"", "", id="a malformed header"),
+        pytest.param(b"", b"HTTP/1.1 100 Continue\r\n\r\n", "not HTTP", id="endless interim answers"),
+    ],
+)
+async def test_only_the_status_line_decides_an_http_probe(node, start, repeated, failure):
+    async def reply(reader, writer):
+        with suppress(ConnectionError), closing(writer):
+            writer.write(start)
+            while repeated:
+                writer.write(repeated * 100)
+                await writer.drain()
+                await asyncio.sleep(0.001)
+            await reader.read()
+
+    async with await asyncio.start_server(reply, HOST, 0) as server:
+        probe = {"httpGet": {"port": server.sockets[0].getsockname()[1]}}
+        await node.send(start_run(container=container(readinessProbe=probe)))
+        await node.until(lambda: failure in node.runs["one"].message if failure else node.runs["one"].ready)
+        assert node.runs["one"].ready == (not failure)
         await node.down()
 
 
