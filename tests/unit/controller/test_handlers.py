@@ -12,7 +12,7 @@ from tests.support.agents import eventually
 from unpin.api.names import API_VERSION
 from unpin.controller.budget import WriteBudget
 from unpin.controller.context import Context, Reconciler
-from unpin.controller.dispatch import PLACES
+from unpin.controller.dispatch import OUT_OF_TURN_EVERY, PLACES
 from unpin.controller.handlers import RECONCILERS, actors, nodes, pools, snapshots, workers
 from unpin.controller.queue import Urgency
 from unpin.core.cluster.objects import Key, Kind
@@ -149,6 +149,14 @@ async def test_a_burst_of_events_starts_one_task_and_a_resume_at_its_end_goes_ne
     assert len(asyncio.all_tasks()) == tasks + 1
     runs = await leader.all_runs()
     assert (runs[:2], len(runs)) == ([("actor0", "handler"), ("resume", "queue")], 201)
+
+
+async def test_an_endless_run_of_handlers_leaves_background_work_its_share(leader):
+    leader.context.wake(key("background"))
+    for _ in range(3 * OUT_OF_TURN_EVERY):
+        await leader.event("resume")
+        await asyncio.sleep(0)
+    assert ("background", "queue") in leader.runs[:OUT_OF_TURN_EVERY]
 
 
 async def test_with_the_budget_spent_a_handler_starts_only_a_resume(leader):
