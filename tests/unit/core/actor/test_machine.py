@@ -1,0 +1,58 @@
+"""Every row of the resume machine, and the proof that each row decides."""
+
+import pytest
+
+from tests.unit.core.actor.scenes import SCENES
+from unpin.core.resume_machine import TRANSITIONS, State
+
+each_row = pytest.mark.parametrize(("state", "event", "target"), SCENES)
+
+# The changes of a row that alter no behaviour. Only `test_every_row_has_a_scene` fails for these.
+#
+# A status records the phase, and the rest of it tells the states of one phase apart. So the table's choice
+# among those is not used.
+SAME_PHASE = [{"Fetching", "Launching"}, {"Held", "Stranded", "Orphaned"}]
+# From these wrong targets the same decision goes on to the right one, and nothing is done on the way.
+LEADS_BACK = {
+    # The wrong target has the same event.
+    ("Paused", "snapshot lost"): {"Waiting"},
+    ("Waiting", "snapshot lost"): {"Paused"},
+    ("Waiting", "pause wanted"): {"Failed"},
+    ("Failed", "pause wanted"): {"Waiting"},
+    # The actor's spec.state chooses between Paused and Waiting at once.
+    **{(state, "retry changed"): {"Paused"} for state in ("Failed", "Held", "Stranded", "Orphaned")},
+    ("Orphaned", "recovered"): {"Waiting"},
+    # The same. And in phase Lost, an actor with a snapshot and no run is Stranded, and finds its snapshot.
+    **{
+        (state, "snapshot recorded"): {"Waiting", "Held", "Stranded", "Orphaned"}
+        for state in ("Launching", "Running", "Pausing", "Held")
+    },
+}
+
+
+def passes(scene):
+    try:
+        return scene.played() == scene
+    except AssertionError:  # the core's own, in a state that lacks its run
+        return False
+
+
+def test_every_row_has_a_scene():
+    rows = {(state, event, target) for state, row in TRANSITIONS.items() for event, target in row.items()}
+    assert rows == SCENES.keys()
+
+
+@each_row
+def test_a_row(state, event, target):
+    scenes = SCENES[state, event, target]
+    assert scenes[0].ends_in == target
+    for scene in scenes:
+        assert scene.played() == scene
+
+
+@each_row
+def test_any_other_target_fails_a_scene_of_the_row(monkeypatch, state, event, target):
+    alike = next((states for states in SAME_PHASE if target in states), {target})
+    for wrong in set(State) - alike - LEADS_BACK.get((state, event), set()):
+        monkeypatch.setitem(TRANSITIONS[state], event, wrong)
+        assert not all(map(passes, SCENES[state, event, target])), wrong
