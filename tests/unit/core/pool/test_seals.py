@@ -1,0 +1,96 @@
+"""How a worker that was changed is told from one that was not, and what is done about it."""
+
+from tests.unit.core.deciding import for_pool
+from tests.unit.core.news import BASE, NAMESPACE, NOW, POOL, Cluster, actor, condition, pool, silent, worker
+from tests.unit.core.plans import effects, table
+from unpin.core.cluster.objects import Key, Kind
+from unpin.core.cluster.view import WorkerChanges
+from unpin.core.pool import seals
+from unpin.core.pool.changed_workers import decide_for_worker
+
+W1 = Key(Kind.POD, NAMESPACE, "w1")
+
+
+def edited(*path, **changes):
+    def edit(body):
+        for step in path:
+            body = body[step]
+        body.update(changes)
+
+    return worker("w1", edit=edit)
+
+
+NEW_IMAGE = edited("spec", "containers", 0, image="other")
+
+
+@table(
+    "news, part",
+    {
+        "nothing in an untouched worker": ([], None),
+        "its image": (NEW_IMAGE, "spec"),
+        "its resources": (edited("spec", "containers", 0, resources={"limits": {"cpu": "9"}}), "spec"),
+        "an ephemeral container": (edited("spec", ephemeralContainers=[{"name": "debug"}]), "spec"),
+        "a toleration": (edited("spec", tolerations=[{"operator": "Exists"}]), "spec"),
+        "not a default that a newer API server adds": (edited("spec", newField=True), None),
+        "one of unpin's labels": (edited("metadata", "labels", **{"unpin.dev/slots": "9"}), "labels"),
+        "its role": (edited("metadata", "labels", **{"unpin.dev/role": "guard"}), "labels"),
+        "not a label that another tool adds": (edited("metadata", "labels", team="blue"), None),
+        "an annotation that it was made with": (
+            edited("metadata", "annotations", **{"unpin.dev/container": "other"}),
+            "annotations",
+        ),
+        "not the drain annotation": (worker("w1", drain="true"), None),
+        "its owner": (edited("metadata", ownerReferences=[]), "owner"),
+    },
+)
+def test_what_counts_as_a_change(news, part):
+    assert Cluster(BASE, news).view.get(W1).change == (
+        f"its {part} changed after it was made" if part else ""
+    )
+
+
+@table(
+    "news, expected",
+    {
+        "an unchanged worker is left alone": ([], []),
+        "an empty one is deleted at once": ([NEW_IMAGE], ["confirm w1", "delete w1 in 2 s"]),
+        "with its full grace if it may have a process": (
+            [NEW_IMAGE, silent("a")],
+            ["confirm w1", "delete w1"],
+        ),
+        "a busy one is marked, so that its actors move": ([actor("Running"), NEW_IMAGE], ["mark w1 changed"]),
+        "undoing the change does not save it": (
+            [edited("metadata", "labels", **{"unpin.dev/changed": "true"})],
+            ["confirm w1", "delete w1 in 2 s"],
+        ),
+    },
+)
+def test_what_is_done_with_a_changed_worker(news, expected):
+    assert effects(decide_for_worker(Cluster(BASE, news).view, W1, NOW)) == expected
+
+
+@table(
+    "key, expected",
+    {
+        "is replaced": (seals.key_name(Cluster().view), ["confirm w1", "delete w1 in 2 s", "create worker"]),
+        "is sealed as it stands if its pool is from before seals": (None, ["write seal of w1"]),
+    },
+)
+def test_a_worker_without_a_seal(key, expected):
+    status = {"seal_key": key, "conditions": [condition("Ready", "WorkersReady", True)]}
+    assert effects(for_pool(pool(status=status), worker("w1", sealed=False)).plan) == expected
+
+
+@table(
+    "in_a_row, expected, reason",
+    {
+        "three are replaced at once": (3, ["create worker"], "WorkersStarting"),
+        "the fourth waits": (4, [], "WorkerChanged"),
+    },
+)
+def test_when_every_new_worker_is_changed(in_a_row, expected, reason):
+    def note(cluster):
+        cluster.view.worker_changes[POOL] = WorkerChanges(in_a_row, NOW, "")
+
+    plan, status = for_pool(pool(), note)
+    assert (effects(plan), status.reason("Ready")) == (expected, reason)
