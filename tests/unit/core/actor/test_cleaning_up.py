@@ -1,8 +1,8 @@
 """What is stopped and deleted with an actor, and what becomes of runs that are not its current one."""
 
 from tests.unit.core.deciding import for_actor
-from tests.unit.core.news import FIRST, actor, dead, gone, process, silent, snapshot
-from tests.unit.core.plans import effects, table
+from tests.unit.core.news import FIRST, HOUR, NAMESPACE, NOW, actor, dead, gone, process, silent, snapshot
+from tests.unit.core.plans import effects, steps, table
 from unpin.core.cluster.objects import Kind
 
 DELETED, RELEASE = {"deleted": 1}, "remove finalizer of alice"
@@ -64,3 +64,14 @@ def test_an_actor_that_another_finalizer_keeps_gives_up_its_slot():
 )
 def test_stray_runs(news, expected):
     assert effects(for_actor(news).plan) == expected
+
+
+@table(
+    "deleted, stopped",
+    {"stops its actors": (1, True), "but not those of a later namespace of that name": (2 * HOUR, False)},
+)
+def test_deleting_a_namespace(deleted, stopped):
+    plan = for_actor(
+        actor("Running"), process(), lambda cluster: cluster.updater.namespace_ends(NAMESPACE, NOW - deleted)
+    ).plan
+    assert ("StopRun alice-2 on a" in steps(plan)) == stopped

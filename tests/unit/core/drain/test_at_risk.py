@@ -101,6 +101,10 @@ CANNOT_PAUSE = [
         "a drain that is only slow is not": (snapshot(protected="Copying"), ""),
         "no node to copy to": (snapshot(protected="NotEnoughNodes"), f"Snapshot {FIRST}"),
         "a copy that fails": (snapshot(protected="CopyFailed"), f"Snapshot {FIRST}"),
+        "a next keeper where no guard can run": (
+            [snapshot(on="ab", next_keeper="b"), guard("b", "Failed")],
+            f"Snapshot {FIRST}: its copy on node b",
+        ),
         "a silent agent": ([snapshot(protected="Copying"), silent("a")], "Its agent does not answer"),
         "an actor that cannot be paused": ([CANNOT_PAUSE, guard("a", evicted=True)], "Actor alice: ouch"),
         "which a cordon alone does not ask for": (CANNOT_PAUSE, ""),

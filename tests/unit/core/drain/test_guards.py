@@ -21,6 +21,8 @@ RELEASE = ["remove finalizer of guard-a", "delete guard-a in 0 s"]
         "one is enough": ([worker("w1")], []),
         "one that is not needed is retired first": ([], ["mark guard-a Retired"]),
         "and released after that": ([guard("a", mark="Retired")], RELEASE),
+        "a stuck one stays for 10 minutes, as a warning to snapshots": ([guard("a", "Failed", age=599)], []),
+        "and no longer": ([guard("a", "Failed", age=600)], RELEASE),
         "one that cannot pull its image is retired for a newer agent's": (
             [worker("w1"), guard("a", "ErrImagePull"), agent("a", age=1)],
             ["mark guard-a Retired"],

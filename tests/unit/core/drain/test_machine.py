@@ -3,8 +3,8 @@
 import pytest
 
 from tests.unit.core.deciding import for_node, for_pool
-from tests.unit.core.news import HOUR, actor, drain_state, guard, node, pool, snapshot, worker
-from tests.unit.core.plans import effects
+from tests.unit.core.news import HOUR, POOL, actor, drain_state, guard, node, pool, snapshot, worker
+from tests.unit.core.plans import effects, events
 from unpin.api.pool import Drain
 from unpin.core.drain_machine import TRANSITIONS, DrainState
 
@@ -104,3 +104,9 @@ def test_any_other_target_fails_the_scene_of_a_worker(monkeypatch, before, event
     for wrong in set(DrainState) - {after}:
         monkeypatch.setitem(TRANSITIONS, (before, event), wrong)
         assert play_for_a_worker(before, event) != (after, WORKER_SCENES[event][1]), wrong
+
+
+def test_a_new_leader_goes_on_with_the_drain_that_the_pools_show():
+    shown = pool(status={"drains": [Drain(node="a", phase="Draining", snapshots_left=1)]})
+    plan, notes = for_node(shown, lambda cluster: cluster.updater.recall_drains(), node("a", cordoned=True))
+    assert (notes.state, notes.remaining[POOL].snapshots, events(plan)) == ("Drained", 0, ["Drained"])

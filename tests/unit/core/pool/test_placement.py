@@ -167,6 +167,11 @@ def test_a_reserved_slot_is_given_to_no_one_else():
             "NoCompatibleWorker",
             "arm64",
         ),
+        "it has another revision, and the pool has no room for one more": (
+            [pool("v2", older=["v1"], replicas=0), worker("w1", image="v2"), snapshot(), RESUMING],
+            "NoCompatibleWorker",
+            "revision",
+        ),
         "no node has its processor": (
             [snapshot(origin=origin(machine=ARM)), RESUMING],
             "NoCompatibleWorker",

@@ -78,6 +78,10 @@ def test_which_worker_goes(news, expected):
             ],
             [CREATE],
         ),
+        "an old worker that never started goes at once": (
+            [worker("w1", state="Starting", age=600)],
+            ["delete w1", CREATE],
+        ),
         "a worker whose actor needs the old revision stays": ([ONE, IN_W1], []),
         "so does one that a waiting actor needs": ([ONE, queued("alice", needs=needs("v1"))], []),
     },

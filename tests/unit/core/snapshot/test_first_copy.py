@@ -54,6 +54,11 @@ CHECKPOINT = ["CheckpointRun golden-s on a"]
             "Taking",
             [],
         ),
+        "which follows its first status": (
+            [applied(metadata={"finalizers": []}), RUNNING],
+            "",
+            ["add finalizer of golden"],
+        ),
         "a paused actor's snapshot is cloned": (
             [applied(), actor("Paused", snapshot=FIRST), snapshot(on="b")],
             "Taking",

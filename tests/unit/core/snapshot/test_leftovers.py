@@ -43,6 +43,19 @@ UNFINALIZED = snapshot(metadata={"deleted": 1, "finalizers": []})
             [UNFINALIZED, gone(Kind.SNAPSHOT, FIRST)],
             [(("disk-a",), True)],
         ),
+        "the pause that a run on such a node may have made": (
+            [actor("Running"), dead("a"), actor("Waiting")],
+            [(("disk-a",), False)],
+        ),
+        "and that its actor was deleted": (
+            [
+                actor("Running"),
+                dead("a"),
+                actor("Waiting", metadata={"deleted": 1}),
+                gone(Kind.ACTOR, "alice"),
+            ],
+            [(("disk-a",), True)],
+        ),
         "not those of one that is merely missing": ([snapshot(), gone(Kind.SNAPSHOT, FIRST)], []),
         "nor those of a deletion that was seen through": (
             [snapshot(metadata={"deleted": 1}), no_copy("a"), gone(Kind.SNAPSHOT, FIRST)],

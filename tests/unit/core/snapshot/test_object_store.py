@@ -1,7 +1,7 @@
 """How a snapshot gets into its pool's object store, comes back from it, and is removed from it."""
 
 from tests.unit.core.deciding import for_snapshot
-from tests.unit.core.news import FIRST, STORE, job, node, pool, secret, silent, snapshot, stored
+from tests.unit.core.news import FIRST, STORE, copy, job, node, pool, secret, silent, snapshot, stored
 from tests.unit.core.plans import commands, effects, table
 
 WITH_STORE = pool(durability={"copies": 1, "object_store": STORE})
@@ -51,6 +51,21 @@ def uploading(on="a", age=0):
         ),
         "but not its word about another try": (
             [uploading(), job("a", "Upload", "Done", attempt=7)],
+            UPLOAD,
+            "Uploading",
+            "Uploading",
+        ),
+        "one that the store turns out to lack is no longer counted": (
+            [
+                snapshot(on="", object_store=stored()),
+                copy("a", "Failed", store_lacks_it=True, message="ouch"),
+            ],
+            [],
+            "Uploading",
+            "SnapshotLost",
+        ),
+        "an upload is seen through when its pool drops the store": (
+            [uploading(), pool(durability={"copies": 1})],
             UPLOAD,
             "Uploading",
             "Uploading",

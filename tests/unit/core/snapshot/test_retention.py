@@ -67,6 +67,7 @@ UPLOADING = {"protected": "UploadFailed", "object_store": stored("Uploading")}
             False,
         ),
         "stays while a fork needs it": ([successor(), actor("Paused", name="fork", snapshot=FIRST)], False),
+        "goes once the successor is in the object store": (successor("", object_store=stored()), True),
         "goes while the object store is down": (successor(**UPLOADING), True),
         "unless it is the last that reached the store": (
             [successor(**UPLOADING), snapshot(on="ab", object_store=stored())],
@@ -93,6 +94,7 @@ BOTH = [DROP, "DeleteCopy alice-1 on b"]
         "stays until every holder has confirmed": ([silent("b")], [DROP]),
         "or is gone": ([dead("b")], [DROP, RELEASE]),
         "keeps its copies while an actor needs them": ([actor("Paused", snapshot=FIRST)], []),
+        "or is being paused into it": ([actor("Pausing", run={"number": 1})], []),
         "or a fork may fall back on them": (fork("Copying"), []),
         "which ends once the fork's own snapshot is safe": (fork("Protected"), [*BOTH, RELEASE]),
     },
@@ -112,3 +114,14 @@ def test_a_snapshot_that_came_back_without_its_status_stands_for_no_copy():
     assert (status.reason("Ready"), status.copies, commands(plan)) == ("RecoveryNeeded", (), [])
     restored = snapshot(on="", ready=None, metadata=DELETED, **dict(status))
     assert effects(for_snapshot(restored, copy("a")).plan) == [RELEASE]
+
+
+@table(
+    "seconds, expected",
+    {"for 2 s": (1, []), "and no longer": (2, ["DeleteCopy golden-s on a", "remove finalizer of golden"])},
+)
+def test_a_deleted_snapshot_that_a_user_applied_waits_for_news_of_forks(seconds, expected):
+    assert (
+        effects(for_snapshot(snapshot(name="golden", metadata={"deleted": seconds}), name="golden").plan)
+        == expected
+    )

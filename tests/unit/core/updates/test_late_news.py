@@ -42,3 +42,10 @@ def test_the_answer_to_a_command_does_not_show_that_an_agent_is_connected():
         Report(node="a", disk="disk-a", session="s", sequence=9, machine=AMD), NOW, watched=False
     )
     assert not cluster.view.node("a").connected
+
+
+@table("listed_at, kept", {"is forgotten": (100, False), "unless it is newer than the list": (99, True)})
+def test_an_object_that_a_whole_list_lacks(listed_at, kept):
+    cluster = Cluster(actor("Paused", metadata={"resourceVersion": 100}))
+    cluster.updater.prune(Kind.ACTOR, [], listed_at, cluster.view.ledger.tick(), NOW)
+    assert (cluster.view.actor(NAMESPACE, "alice") is not None) == kept
