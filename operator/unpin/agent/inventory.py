@@ -13,6 +13,8 @@ REMEMBERED_REMOVALS = 10_000
 
 
 class _Table[T]:
+    """The reports of one kind, each with the sequence number of its last change."""
+
     def __init__(self) -> None:
         # Both are in the order of their last change.
         self._present: OrderedDict[Key, tuple[int, T]] = OrderedDict()
@@ -52,6 +54,8 @@ class _Table[T]:
 
 
 class Inventory:
+    """The agent's report of its runs, copies, jobs and disk. Each change raises its sequence number."""
+
     def __init__(self, node: str, disk: str, machine: Machine) -> None:
         self.session = uuid.uuid4().hex
         self._header = Report(node=node, disk=disk, session=self.session, sequence=0, machine=machine)
@@ -92,7 +96,7 @@ class Inventory:
             self._advance()
 
     def report(self, since: int | None) -> Report:
-        """The changes after `since`, or everything if they are not all known."""
+        """Return the changes after `since`, or everything if they are not all known."""
         oldest = max(self._runs.complete_since, self._copies.complete_since, self._jobs.complete_since)
         if since is not None and not oldest <= since <= self._sequence:
             since = None

@@ -1,4 +1,4 @@
-"""Jobs: taking a snapshot without a pause, uploading one, and purging one. Each snapshot has one at a time."""
+"""Jobs take a snapshot without a pause, upload one, or purge one. Each snapshot has one job at a time."""
 
 import asyncio
 from dataclasses import dataclass
@@ -53,7 +53,7 @@ class _Job:
 
 
 class Jobs:
-    """The caller gives it one command at a time for each snapshot."""
+    """Runs the node's jobs and reports them. The caller gives it one command at a time for each snapshot."""
 
     def __init__(self, inventory: Inventory, runs: Runs, copies: Copies) -> None:
         self._inventory, self._runs, self._copies = inventory, runs, copies
@@ -63,6 +63,7 @@ class Jobs:
         self._purging = WeakValueDictionary[str, asyncio.Semaphore]()
 
     async def start(self, command: JobCommand) -> None:
+        """Start a job in place of the snapshot's last one. A repeated command only changes the priority."""
         key, kind = (command.namespace, command.id), _kind(command)
         priority = command.priority if isinstance(command, UploadCopy) else None
         if last := self._jobs.get(key):
@@ -79,7 +80,7 @@ class Jobs:
             priority=priority,
         )
         job = self._jobs[key] = _Job(report, Ticket(Priority.BACKGROUND if priority is None else priority))
-        job.task = asyncio.create_task(self._see_through(key, job, command))
+        job.task = asyncio.create_task(self._run(key, job, command))
         return self._inventory.set_job(key, report)
 
     async def release(self, key: Key) -> None:
@@ -110,7 +111,8 @@ class Jobs:
         if job.report.state is JobState.WORKING:
             self._finish(key, job, JobState.FAILED, reason)
 
-    async def _see_through(self, key: Key, job: _Job, command: JobCommand) -> None:
+    async def _run(self, key: Key, job: _Job, command: JobCommand) -> None:
+        """Do a job, and report how it ended."""
         about = log.bind(job=job.report.kind, namespace=command.namespace, snapshot=command.id)
         try:
             await self._do(key, job, command)

@@ -11,7 +11,10 @@ BESIDE_A_KUBELET = {"keep_free_percent": 17, "keep_free_bytes": 1 << 63}
 
 @dataclass(frozen=True)
 class Limits:
-    """Rates are in bytes a second. A bandwidth of 0 is no limit, and a scrub rate of 0 is no scrub."""
+    """The values of the agent's flags.
+
+    Rates are in bytes a second. A bandwidth of 0 is no limit, and a scrub rate of 0 is no scrub.
+    """
 
     default_storage_limit: int = 10 * GIB
     cache_bytes: int = 2 * GIB

@@ -39,6 +39,7 @@ THREADS = 64
 
 
 async def run_in_pod(settings: Settings, engine: Engine, api_url: str, health_port: int) -> None:
+    """Run the agent with its pod's service account, until SIGTERM or SIGINT."""
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
     loop.set_default_executor(ThreadPoolExecutor(THREADS))
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -53,6 +54,7 @@ async def run_in_pod(settings: Settings, engine: Engine, api_url: str, health_po
 async def serve(
     settings: Settings, engine: Engine, cluster: Cluster, health_port: int, stopping: asyncio.Event
 ) -> None:
+    """Start an agent and serve until `stopping` is set or the install key changes."""
     metrics, takeover = Metrics(), Takeover(engine, settings.runs, settings.reserve)
     fence = SelfFence(takeover, partial(cluster.has_node, settings.node), Timing())
     waiting_for = "the agents' Secret"
@@ -80,6 +82,7 @@ async def serve(
 
 
 async def _first_identity(cluster: Cluster) -> AgentIdentity:
+    """Wait until the agents' Secret can be read, and return the identity in it."""
     logged, began = "", time.monotonic()
     while True:
         try:
@@ -93,7 +96,10 @@ async def _first_identity(cluster: Cluster) -> AgentIdentity:
 
 
 async def _until_store_is_made(settings: Settings) -> None:
-    """A store that exists opens on a full disk. For a new one, an exit would mean minutes of CrashLoopBackOff."""
+    """Make the store's directories, and wait for room if the disk is full.
+
+    A store that exists opens on a full disk. For a new one, an exit would mean minutes of CrashLoopBackOff.
+    """
     failures = 0
     while True:
         try:
@@ -108,7 +114,10 @@ async def _until_store_is_made(settings: Settings) -> None:
 
 
 async def _follow_renewals(cluster: Cluster, agent: Agent) -> None:
-    """Returns if the install key changes: the store must then be opened again, by a new process."""
+    """Give the agent each renewed certificate, and return if the install key changes.
+
+    The store must then be opened again, by a new process.
+    """
     while True:
         await asyncio.sleep(SECRET_POLL_SECONDS)
         try:
@@ -123,6 +132,7 @@ async def _follow_renewals(cluster: Cluster, agent: Agent) -> None:
 
 
 async def _until_first(*work: Coroutine[Any, Any, object]) -> None:
+    """Run these together until one ends, then cancel the others."""
     done, pending = await asyncio.wait(map(asyncio.create_task, work), return_when=asyncio.FIRST_COMPLETED)
     for task in pending:
         task.cancel()

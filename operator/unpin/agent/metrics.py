@@ -42,7 +42,7 @@ class Metrics:
             self.sent.inc(size)
 
     def watch(self, store: Store, tickets: Collection[Ticket], unfit: Callable[[], bool]) -> None:
-        """These are read at each scrape."""
+        """Register the gauges, whose values are read at each scrape."""
 
         def count(priority: Priority, active: bool) -> int:
             return sum((ticket.priority, ticket.active) == (priority, active) for ticket in tickets)

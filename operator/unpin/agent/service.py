@@ -70,7 +70,10 @@ class Settings:
 
 
 class Agent:
-    """Serves while entered. On exit it finishes the pauses under way, and leaves actors running."""
+    """A node's agent, which serves while it is entered.
+
+    On exit it finishes the pauses that are under way, and leaves actors running.
+    """
 
     runs: Runs
     port: int
@@ -84,7 +87,7 @@ class Agent:
         metrics: Metrics | None = None,
         takeover: Takeover | None = None,
     ) -> None:
-        """A process makes the last two itself, since it needs them before it has an identity."""
+        """Take `metrics` and `takeover` from the caller, if it needed them before it had an identity."""
         self.identity = identity
         self.metrics = metrics or Metrics()
         self._takeover = takeover or Takeover(engine, settings.runs, settings.reserve)
@@ -107,6 +110,7 @@ class Agent:
         await self._stack.aclose()
 
     async def _open(self, stack: AsyncExitStack) -> None:
+        """Make the agent's parts, take over the runs on disk, and begin to listen."""
         settings, loop = self._settings, asyncio.get_running_loop()
         limits, metrics, scheduler = settings.limits, self.metrics, Scheduler(settings.limits)
         records = await asyncio.to_thread(Records, settings.runs, settings.reserve)
@@ -183,7 +187,10 @@ class Agent:
         self._inventory.wake_watchers()
 
     def _listening_context(self) -> ssl.SSLContext:
-        """A listener keeps its context for life, so this one hands each connection to the current one."""
+        """Make a TLS context that passes each connection on to the current identity's context.
+
+        A listener keeps its context for life, so it could not otherwise use a renewed certificate.
+        """
 
         def hand_over(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
             connection.context = self.identity.server
@@ -196,6 +203,7 @@ class Agent:
         return context
 
     async def _test_until_fit(self, tested: asyncio.Event, store: Store) -> None:
+        """Repeat the engine's self-test until it passes. Until then the node is reported as unfit."""
         for failures in itertools.count(1):
             room = SELF_TEST_BYTES
             try:

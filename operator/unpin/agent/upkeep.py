@@ -1,4 +1,4 @@
-"""The agent's chores. Each goes on for ever, whatever fails."""
+"""The agent's periodic chores. Each goes on for ever, whatever fails."""
 
 import asyncio
 import random
@@ -26,6 +26,8 @@ FIRST_SCRUB_SECONDS = 600.0  # an agent that has just started has better things 
 
 
 async def keep_up(store: Store, copies: Copies, room: Room, records: Records, limits: Limits) -> None:
+    """Tidy the store, keep the reported room and the reserve current, and scrub, until cancelled."""
+
     async def measure_all() -> None:
         await room.measure(everything=True)
 
@@ -48,6 +50,7 @@ async def keep_up(store: Store, copies: Copies, room: Room, records: Records, li
 
 
 async def _repeat(chore: Callable[[], Awaitable[None]], first: float, rest: float) -> None:
+    """Do a chore after `first` seconds and then every `rest` seconds, but less often while it fails."""
     await asyncio.sleep(first)
     failures = 0
     while True:
@@ -56,6 +59,7 @@ async def _repeat(chore: Callable[[], Awaitable[None]], first: float, rest: floa
 
 
 async def _after_each(event: asyncio.Event, chore: Callable[[], Awaitable[None]]) -> None:
+    """Do a chore shortly after each time that the event is set."""
     while True:
         await event.wait()
         await asyncio.sleep(SETTLE_SECONDS)
@@ -64,6 +68,7 @@ async def _after_each(event: asyncio.Event, chore: Callable[[], Awaitable[None]]
 
 
 async def attempt(chore: Callable[[], Awaitable[None]]) -> bool:
+    """Do a chore, log any error, and return whether it worked."""
     try:
         await chore()
     except Exception:
@@ -73,9 +78,9 @@ async def attempt(chore: Callable[[], Awaitable[None]]) -> bool:
 
 
 async def _scrub(store: Store, copies: Copies, rate: int) -> None:
-    held = store.copies()
-    random.shuffle(held)  # so that restarts do not keep the same copies from their turn
-    for copy in held:
+    stored = store.copies()
+    random.shuffle(stored)  # so that restarts do not keep the same copies from their turn
+    for copy in stored:
         if copy.state is Holding.VERIFIED:
             await _scrub_one(store, copy, rate)
             copies.publish((copy.namespace, copy.id))

@@ -41,7 +41,7 @@ def _limit[F: Callable[..., Any]](name: str, kind: Any, help: str) -> Callable[[
 
 
 def _chosen(flags: dict[str, Any]) -> Limits:
-    """Either flag of the watermark replaces the whole of the one that suits a kubelet."""
+    """Make the limits from the flags. Either flag of the watermark replaces both defaults that suit a kubelet."""
     given = {name: value for name, value in flags.items() if value is not None}
     return Limits(**(given if given.keys() & BESIDE_A_KUBELET.keys() else given | BESIDE_A_KUBELET))
 

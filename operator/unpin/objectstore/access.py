@@ -23,7 +23,7 @@ _LABEL = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
 
 class AccessRefused(Exception):
-    """The message names the cause, holds no secret, and is fit for a status."""
+    """A Secret cannot be used. The message names the cause, holds no secret, and is fit for a status."""
 
 
 class _ServiceAccountKey(msgspec.Struct):
@@ -35,7 +35,9 @@ class _ServiceAccountKey(msgspec.Struct):
 
 
 def resolve(ref: ObjectStore, secret: Mapping[str, bytes], allowed_endpoints: Sequence[str]) -> StoreAccess:
-    """`secret` is the Secret's data, decoded. It must have keys, or ask for the agents' identity.
+    """Turn a Secret into access to an object store, or raise AccessRefused.
+
+    `secret` is the Secret's data, decoded. It must have keys, or ask for the agents' identity.
 
     Each agent decides for itself whether the namespace may have that: see `grants`.
     """
@@ -47,7 +49,7 @@ def resolve(ref: ObjectStore, secret: Mapping[str, bytes], allowed_endpoints: Se
 
 
 def canonical_endpoint(text: str) -> str | None:
-    """One spelling for each endpoint, or None if the text is not a plain http or https URL."""
+    """Return an endpoint in its one standard spelling, or None if it is not a plain http or https URL."""
     if not (match := _ENDPOINT.fullmatch(text)) or len(text) > 512:
         return None
     scheme = match["scheme"].lower()
@@ -62,7 +64,7 @@ def aws_endpoint(service: str, region: str) -> str:
 
 
 def under(label: str, endpoint: str) -> str:
-    """The endpoint with a bucket in front of its host."""
+    """Return the endpoint with a bucket in front of its host."""
     return endpoint.replace("://", f"://{label}.", 1)
 
 
@@ -104,7 +106,10 @@ class _Settings:
         return endpoint
 
     def _check_virtual_host(self, endpoint: str) -> None:
-        """The tenant chooses the bucket, so an allowed host does not vouch for the hosts under it."""
+        """Refuse an endpoint unless it is allowed with the bucket in front of its host.
+
+        The tenant chooses the bucket, so an allowed host does not vouch for the hosts under it.
+        """
         if re.match(r"https?://(\[|[0-9.]+([:/]|$))", endpoint):
             raise self.refusal("asks for virtual-hosted addresses, but its endpoint is an IP address")
         reached = under(self.bucket, endpoint)

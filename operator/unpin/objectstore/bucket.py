@@ -34,11 +34,11 @@ class Bucket:
 
     @classmethod
     async def open(cls, access: StoreAccess, namespace: str = "") -> Self:
-        """With no namespace, the agents' identity is never used."""
+        """Make a client for a namespace's objects. With no namespace, the agents' identity is never used."""
         return cls(access.url, await on_thread(lambda _: connect(access, namespace)))
 
     async def keys(self, prefix: str) -> AsyncIterator[list[str]]:
-        """Those in the directory and below, in pages."""
+        """Yield the keys under a prefix, at any depth, in pages."""
         pages = self._client.list(prefix, chunk_size=_PAGE_KEYS)
         while True:
             async with self._request("list"):
@@ -48,7 +48,7 @@ class Bucket:
             yield [each["path"] for each in page]
 
     async def get(self, key: str, limit: int, *, start_only: bool = False) -> bytes:
-        """Raises NotStored if it is missing, or longer than the limit and wanted whole."""
+        """Read an object. Raise NotStored if it is missing, or if it exceeds `limit` without `start_only`."""
         pieces, size = [], 0
         async with self._request("read") as deadline:
             # An endpoint's word on the size is not relied on.
@@ -62,7 +62,10 @@ class Bucket:
         return b"".join(pieces)
 
     async def put(self, key: str, content: bytes) -> None:
-        """One request, which lands whole or not at all: an unfinished multipart upload would be left behind."""
+        """Write an object in one request, which lands whole or not at all.
+
+        A multipart upload that is not finished would be left behind.
+        """
 
         async def send() -> None:
             async with self._request("write to", len(content)):
@@ -101,7 +104,10 @@ class Bucket:
 
 
 def _explain(text: str) -> tuple[str, str]:
-    """obstore quotes URLs and answers, which can hold keys. So only codes are taken from it."""
+    """Return the HTTP status and a safe wording of an error from obstore.
+
+    obstore quotes URLs and answers, which can hold keys. So only codes are taken from its text.
+    """
     if status := re.search(r"status code: (\d{3})", text):
         code = re.search(r"<Code>([A-Za-z]{1,40})</Code>", text)
         cause = f"it answers {status[1]}{f' {code[1]}' if code else ''}"

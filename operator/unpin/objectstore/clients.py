@@ -26,7 +26,10 @@ _environment_lock = threading.Lock()
 
 
 def connect(access: StoreAccess, namespace: str = "") -> Client:
-    """For one namespace's objects. It reads certificates and may ask for keys, so call it on a thread."""
+    """Make a client for one namespace's objects.
+
+    It reads certificates and may ask for keys, so call it on a thread.
+    """
     scheme, _, rest = access.url.partition("://")
     bucket, _, prefix = rest.rstrip("/").partition("/")
     given = access.options
@@ -97,7 +100,10 @@ def _azure(given: dict[str, str], _bucket: str) -> _Recipe:
 
 @contextmanager
 def _without_ambient_settings() -> Iterator[None]:
-    """obstore fills gaps from the environment, where a cloud's webhook may have put the pod's own identity."""
+    """Hide the clouds' environment variables while a client is made.
+
+    obstore fills gaps from the environment, where a cloud's webhook may have put the pod's own identity.
+    """
     with _environment_lock:
         hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith(_AMBIENT)}
         try:

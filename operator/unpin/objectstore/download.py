@@ -10,7 +10,7 @@ from unpin.api.object_store import StoreAccess
 from unpin.objectstore import packs
 from unpin.objectstore.bucket import Bucket
 from unpin.objectstore.errors import NotStored
-from unpin.objectstore.layout import Place
+from unpin.objectstore.layout import Location
 from unpin.objectstore.tasks import Throttle, blaming_this_node, each, pace
 from unpin.store import Copy, DamagedError, Store, StoreError, UnreadableError
 from unpin.store.directory import CopyDirectory
@@ -42,34 +42,35 @@ async def download(
     done, on the event loop, at most once a second. What arrived is kept for the next fetch, from any source.
     A `vital` copy may pass the high watermark.
     """
-    job = _Download(store, Place(namespace, id, digest), (id, *bases), throttle, vital)
+    job = _Download(store, Location(namespace, id, digest), (id, *bases), throttle, vital)
     with blaming_this_node("store the copy"):
         return await on_thread(job.reuse) or await job.run(await Bucket.open(access, namespace), progress)
 
 
 class _Download:
     def __init__(
-        self, store: Store, place: Place, bases: Sequence[str], throttle: Throttle | None, vital: bool
+        self, store: Store, location: Location, bases: Sequence[str], throttle: Throttle | None, vital: bool
     ) -> None:
-        self._store, self._place, self._bases, self._throttle = store, place, bases, throttle
+        self._store, self._location, self._bases, self._throttle = store, location, bases, throttle
         self._vital = vital
 
     def reuse(self, _: Check) -> Copy | None:
+        """Return this node's own copy if it has one that checks, cached or not."""
         try:
-            return self._store.promote(*self._place)
+            return self._store.promote(*self._location)
         except StoreError:
-            copy = self._store.get(self._place.namespace, self._place.id)
+            copy = self._store.get(self._location.namespace, self._location.id)
             if copy and copy.state is Holding.VERIFIED:
                 raise  # another snapshot under this id, which is not ours to replace
             return None
 
     async def run(self, bucket: Bucket, progress: Callable[[int], None] | None) -> Copy:
-        encoded = await bucket.get(self._place.manifest, MAX_MANIFEST_BYTES)
+        encoded = await bucket.get(self._location.manifest, MAX_MANIFEST_BYTES)
         reported = time.monotonic()
 
         async def fetch(number: int) -> None:
             nonlocal reported
-            pack = await bucket.get(self._place.pack(number), packs.MAX_PACK_BYTES)
+            pack = await bucket.get(self._location.pack(number), packs.MAX_PACK_BYTES)
             await on_thread(lambda check: self._unpack(partial, pack, wanted[number], missing, check))
             if progress and time.monotonic() - reported >= PROGRESS_SECONDS:
                 reported = time.monotonic()
@@ -90,24 +91,25 @@ class _Download:
     def _begin(self, encoded: bytes, stack: ExitStack, check: Check) -> Partial:
         pace(self._throttle, len(encoded), check)
         try:
-            partial = stack.enter_context(self._store.receive(*self._place, encoded, vital=self._vital))
+            partial = stack.enter_context(self._store.receive(*self._location, encoded, vital=self._vital))
         except UnreadableError:
             raise  # the right key or release may yet read it
         except DamagedError as error:
             raise NotStored(f"the object store's copy is damaged: {error}") from error
-        with self._discarding_if_spoilt():
+        with self._discarding_on_error():
             partial.prepare(check)
             with partial.open_files() as files:
                 for chunk in partial.missing():
                     if partial.manifest.hash_of(chunk) == ZERO_CHUNK_HASH:  # no pack has these
                         partial.accept(files, chunk, ZEROS, hints_of(ZEROS))
-                copies = (self._store.get(self._place.namespace, id) for id in dict.fromkeys(self._bases))
+                copies = (self._store.get(self._location.namespace, id) for id in dict.fromkeys(self._bases))
                 for base in [copy for copy in copies if copy][:MAX_BASES]:
                     with suppress(StoreError, OSError):  # a base only saves time
                         self._take_from(base, partial, files, check)
         return partial
 
     def _take_from(self, base: Copy, partial: Partial, files: PageFiles, check: Check) -> None:
+        """Fill in the missing chunks that a local copy has."""
         manifest = self._store.read_manifest(base)
         has = {manifest.hash_of(chunk): chunk for chunk in range(manifest.pages.chunk_count)}
         with PageFiles(CopyDirectory(base.path.parent).root, manifest.pages) as source:
@@ -128,17 +130,17 @@ class _Download:
         pace(self._throttle, len(pack), check)
 
     def _commit(self, partial: Partial, check: Check) -> Copy:
-        with self._discarding_if_spoilt():
+        with self._discarding_on_error():
             partial.finish(check)
         check()
         return self._store.commit_received(partial)
 
     def _discard(self) -> None:
-        self._store.discard(self._place.namespace, self._place.id)
+        self._store.discard(self._location.namespace, self._location.id)
 
     @contextmanager
-    def _discarding_if_spoilt(self) -> Iterator[None]:
-        """Start afresh next time: a failed sync may have lost pages."""
+    def _discarding_on_error(self) -> Iterator[None]:
+        """Discard the partial copy after damage or a disk error, since a failed sync may have lost pages."""
         try:
             yield
         except (DamagedError, OSError):

@@ -1,4 +1,4 @@
-"""Each message names the cause, holds no secret, and is fit for a status."""
+"""The errors of object stores. Each message names the cause, holds no secret, and is fit for a status."""
 
 
 class ObjectStoreError(Exception):

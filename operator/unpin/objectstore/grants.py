@@ -25,7 +25,7 @@ class Grant(NamedTuple):
 
 
 def parse(text: str) -> list[Grant]:
-    """Grants are separated by spaces. Raises ValueError."""
+    """Read grants that are separated by spaces. Raise ValueError if one is malformed."""
     return [_parse_one(word) for word in text.split()]
 
 

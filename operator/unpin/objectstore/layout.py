@@ -22,8 +22,11 @@ def snapshot_prefix(namespace: str, id: str) -> str:
     return f"{ROOT}/{namespace}/{id}"
 
 
-class Place(NamedTuple):
-    """The digest is in every key, so two writers of one key always write the same pages."""
+class Location(NamedTuple):
+    """Where one snapshot's objects are.
+
+    The digest is in every key, so two writers of one key always write the same pages.
+    """
 
     namespace: str
     id: str
@@ -43,8 +46,8 @@ class Place(NamedTuple):
         return f"{self.prefix}/pack-{number:06}"
 
 
-def place_of_manifest(key: str) -> Place | None:
+def location_of_manifest(key: str) -> Location | None:
     match = _MANIFEST_KEY.fullmatch(key)
     if not (match and parse_name(f"{match[1]}.{match[2]}")):
         return None
-    return Place(match[1], match[2], f"blake3:{match[3]}")
+    return Location(match[1], match[2], f"blake3:{match[3]}")

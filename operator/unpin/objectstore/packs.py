@@ -23,7 +23,7 @@ _RECORD = struct.Struct(f">{CHUNK_PAGES // 8}sI")
 
 
 def plan(manifest: Manifest) -> list[tuple[int, ...]]:
-    """The chunks of each pack."""
+    """Return the chunks of each pack. Chunks that are all zeros are in none."""
     chunks = range(manifest.pages.chunk_count)
     return list(batched((n for n in chunks if manifest.hash_of(n) != ZERO_CHUNK_HASH), PACK_CHUNKS))
 
@@ -36,7 +36,7 @@ def encode_chunk(data: memoryview, compressor: zstandard.ZstdCompressor) -> byte
 
 
 def decode(pack: bytes, manifest: Manifest, chunks: Sequence[int]) -> Iterator[tuple[int, memoryview]]:
-    """Each chunk with its bytes, which are not yet checked against the manifest."""
+    """Yield each chunk with its bytes, which are not yet checked against the manifest."""
     if not pack.startswith(GREETING):
         raise damaged("it does not begin as a pack of version 1")
     decompressor, at = zstandard.ZstdDecompressor(), len(GREETING)

@@ -11,7 +11,7 @@ _ROUNDS = 3
 
 
 async def purge(access: StoreAccess, namespace: str, id: str) -> None:
-    """On return, a listing has shown that nothing of the snapshot is left, whole or partial."""
+    """Delete a snapshot's objects, whole or partial. Return only once a listing has shown that none is left."""
     prefix, bucket = snapshot_prefix(namespace, id), await Bucket.open(access, namespace)
     for _ in range(_ROUNDS):
         # Manifests go first, so that what an interruption leaves is never taken for a whole copy.
@@ -22,7 +22,7 @@ async def purge(access: StoreAccess, namespace: str, id: str) -> None:
 
 
 async def _delete(bucket: Bucket, prefix: str, ending: str) -> bool:
-    """Whether there was any object, with that ending or not."""
+    """Delete the objects whose keys have an ending. Return whether there was any object at all."""
     found = False
     try:
         async for page in bucket.keys(prefix):

@@ -16,7 +16,7 @@ type Throttle = Callable[[int], None]
 
 
 async def each[T](items: Iterable[T], step: Callable[[T], Awaitable[None]]) -> None:
-    """A few at a time. The first error stops the rest."""
+    """Run `step` for every item, a few at a time. The first error stops the rest."""
     shared = iter(items)
 
     async def stream() -> None:
@@ -32,7 +32,7 @@ async def each[T](items: Iterable[T], step: Callable[[T], Awaitable[None]]) -> N
 
 
 def pace(throttle: Throttle | None, size: int, check: Check) -> None:
-    """In small steps, so that a low rate does not hold up a cancellation."""
+    """Pass so many bytes through the throttle, in small steps so that a low rate holds up no cancellation."""
     step = 256 << 10
     for done in range(0, size, step):
         check()
@@ -42,6 +42,7 @@ def pace(throttle: Throttle | None, size: int, check: Check) -> None:
 
 @contextmanager
 def blaming_this_node(action: str) -> Iterator[None]:
+    """Raise the errors of the local store and disk as an ObjectStoreError that names this node."""
     try:
         yield
     except StoreError as error:

@@ -9,7 +9,7 @@ from unpin.api.object_store import StoreAccess
 from unpin.objectstore import packs
 from unpin.objectstore.bucket import Bucket
 from unpin.objectstore.errors import NotStored, ObjectStoreError
-from unpin.objectstore.layout import Place
+from unpin.objectstore.layout import Location
 from unpin.objectstore.tasks import Throttle, blaming_this_node, each, pace
 from unpin.store import Copy, Store
 from unpin.store.directory import read_verified
@@ -21,7 +21,7 @@ from unpin.threads import Check, on_thread
 async def upload(
     store: Store, access: StoreAccess, namespace: str, id: str, *, throttle: Throttle | None = None
 ) -> None:
-    """On return the object store has a whole copy. Otherwise raises ObjectStoreError.
+    """Make sure that the object store has a whole copy, or raise ObjectStoreError.
 
     What is there already is read back, and written only if it is wrong. So a repeat writes nothing,
     continues an interrupted upload, or repairs a damaged one. A local copy found damaged is marked.
@@ -49,14 +49,14 @@ class _Upload:
     ) -> None:
         self._store, self._copy, self._manifest = store, copy, manifest
         self._bucket, self._throttle = bucket, throttle
-        self._place = Place(copy.namespace, copy.id, copy.digest)
+        self._location = Location(copy.namespace, copy.id, copy.digest)
 
     async def run(self, encoded: bytes) -> None:
         plan = await on_thread(lambda _: packs.plan(self._manifest))
-        chunks = {self._place.pack(number): chunks for number, chunks in enumerate(plan)}
-        wanted = {*chunks, self._place.manifest}
+        chunks = {self._location.pack(number): chunks for number, chunks in enumerate(plan)}
+        wanted = {*chunks, self._location.manifest}
         present = {
-            key async for page in self._bucket.keys(self._place.prefix) for key in page if key in wanted
+            key async for page in self._bucket.keys(self._location.prefix) for key in page if key in wanted
         }
 
         async def store_pack(key: str) -> None:
@@ -64,9 +64,9 @@ class _Upload:
                 await self._bucket.put(key, await on_thread(lambda check: self._pack(chunks[key], check)))
 
         await each(chunks, store_pack)
-        if not (self._place.manifest in present and await self._has_manifest(encoded)):
+        if not (self._location.manifest in present and await self._has_manifest(encoded)):
             await on_thread(lambda check: pace(self._throttle, len(encoded), check))
-            await self._bucket.put(self._place.manifest, encoded)
+            await self._bucket.put(self._location.manifest, encoded)
             # The last node may go on this word, and keys that can write may not be able to read.
             if not await self._has_manifest(encoded):
                 raise ObjectStoreError(f"{self._bucket.url} took the manifest, and does not give it back")
@@ -93,6 +93,6 @@ class _Upload:
 
     async def _has_manifest(self, encoded: bytes) -> bool:
         try:
-            return await self._bucket.get(self._place.manifest, len(encoded)) == encoded
+            return await self._bucket.get(self._location.manifest, len(encoded)) == encoded
         except NotStored:
             return False

@@ -33,7 +33,7 @@ _MAX_ANSWER_BYTES = 64 << 10
 
 @dataclass(frozen=True)
 class Session:
-    """Calling it gives its keys, from an earlier call while those last. That may block."""
+    """A source of temporary keys. A call returns the last ones while they are good, or blocks to get more."""
 
     sts: str
     token: Path
@@ -43,22 +43,25 @@ class Session:
 
     def __call__(self) -> "S3Credential":
         with _lock:
-            for session in [each for each, keys in _held.items() if _is_due(keys)]:
-                del _held[session]
-            if keys := _held.get(self):
+            for session in [each for each, keys in _keys_by_session.items() if _is_due(keys)]:
+                del _keys_by_session[session]
+            if keys := _keys_by_session.get(self):
                 return keys
         keys = _assume_role(self)
         with _lock:
-            _held[self] = keys
+            _keys_by_session[self] = keys
         return keys
 
 
-_held: "dict[Session, S3Credential]" = {}
+_keys_by_session: "dict[Session, S3Credential]" = {}
 _lock = threading.Lock()
 
 
 def session_for(access: StoreAccess, namespace: str, environment: Mapping[str, str]) -> Session:
-    """The role, the token and where it is sent all come from the agent's environment, never from a tenant."""
+    """Return the session that a namespace is granted for a store, or raise ObjectStoreError.
+
+    The role, the token and where it is sent all come from the agent's environment, never from a tenant.
+    """
     url, endpoint = access.url.rstrip("/"), access.options.get("endpoint", "")
     try:
         granted = grants.parse(environment.get(grants.VARIABLE, ""))
@@ -94,7 +97,7 @@ def _sts(role: str, environment: Mapping[str, str]) -> str:
 
 
 def _policy(role: str, path: str, namespace: str) -> str:
-    """The keys can do only what both this and the role allow."""
+    """Write the policy that confines keys to one namespace. They can do only what both it and the role allow."""
     arn = f"arn:{role.split(':')[1] if _is_aws(role) else 'aws'}:s3:::"
     allowed = {
         f"{arn}{path}/{ROOT}/{namespace}/*": ["s3:GetObject", "s3:PutObject", "s3:DeleteObject"],

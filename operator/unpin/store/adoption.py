@@ -42,6 +42,7 @@ def adopt(
 
 @contextmanager
 def _open_source(imports: Path, namespace: str, path: str) -> Iterator[int]:
+    """Open a directory under the namespace's imports, without following any symlink."""
     relative = PurePosixPath(path)
     if relative.is_absolute() or not relative.parts or ".." in relative.parts or "\0" in path:
         raise RefusedError(
@@ -66,7 +67,7 @@ def _open_source(imports: Path, namespace: str, path: str) -> Iterator[int]:
 
 
 class _Source:
-    """`check_cancelled` is called often, and ends the work by raising."""
+    """The directory that is being adopted. `check_cancelled` is called often, and ends the work by raising."""
 
     def __init__(self, root: int, check_cancelled: Callable[[], None]) -> None:
         self.size_bytes = 0
@@ -129,7 +130,7 @@ class _Source:
         return min(self._copied / max(self.disk_bytes, 1), 1)
 
     def _walk(self, parent: int, name: bytes, path: bytes) -> Iterator[tuple[int, bytes, bytes]]:
-        """Each entry's directory, name and path, with parents first and siblings in order."""
+        """Yield each entry's directory, name and path, with parents first and siblings in order."""
         self._check_cancelled()
         yield parent, name, path
         if not stat.S_ISDIR(self._found[path][0].mode):
@@ -164,7 +165,7 @@ class _Source:
 
 
 def _data(fd: int, size: int) -> Iterator[tuple[int, int]]:
-    """The start and end of each piece that is no hole."""
+    """Yield the start and end of each piece of a file that is not a hole."""
     end = 0
     while end < size:
         try:
@@ -183,7 +184,10 @@ def _named(fd: int) -> bytes:
 
 
 def _stamp(status: os.stat_result) -> tuple[int, ...]:
-    """No writer can set the change time, and any write, link or rename moves it."""
+    """Return what shows that a file has changed.
+
+    No writer can set the change time, and any write, link or rename moves it.
+    """
     return status.st_dev, status.st_ino, status.st_mode, status.st_nlink, status.st_size, status.st_ctime_ns
 
 

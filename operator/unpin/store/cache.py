@@ -12,7 +12,7 @@ MAX_COPIES_OF_AN_ACTOR = 2  # older ones share few pages with its next snapshot
 
 
 def surplus(copies: Iterable[Copy], keep_bytes: int) -> list[Copy]:
-    """The cached copies to evict, so that the newest fit."""
+    """Return the cached copies to evict, so that the newest fit."""
     cached = sorted((copy for copy in copies if copy.state is Holding.CACHED), key=_cached_at, reverse=True)
     evicted, kept, room = [], Counter[str](), MAX_COPIES
     for copy in cached:
@@ -27,7 +27,7 @@ def surplus(copies: Iterable[Copy], keep_bytes: int) -> list[Copy]:
 
 
 def evictable_bytes(copies: Iterable[Copy]) -> int:
-    """What emptying the cache would free. A clone shares its files with its original, so neither counts."""
+    """Return what emptying the cache would free. A clone and its original share files, so neither counts."""
     return sum(copy.data_bytes for copy in copies if copy.state is Holding.CACHED and _stands_alone(copy))
 
 

@@ -34,7 +34,10 @@ def clone(store: Store, namespace: str, id: str, original: str, check_cancelled:
 def _link_tree(
     source: bytes, root: bytes, entries: Sequence[Entry], check_cancelled: Callable[[], None]
 ) -> None:
-    """Entries with no content are made anew: whiteouts are all one inode, and would run out of links."""
+    """Make a tree whose files are hard links to those of `source`.
+
+    Entries with no content are made anew: whiteouts are all one inode, and would run out of links.
+    """
     for entry in entries[1:]:
         check_cancelled()
         if entry.size:

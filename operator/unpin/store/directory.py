@@ -54,7 +54,7 @@ class CopyDirectory:
             return stream.read(min(os.fstat(stream.fileno()).st_size, MAX_MANIFEST_BYTES + 1))
 
     def read_hints(self, first_page: int, count: int) -> Hints:
-        """Hints that are lost read as zeros, which only makes a transfer slower."""
+        """Read the hints of some pages. Lost ones read as zeros, which only makes a transfer slower."""
         hints = np.zeros(count, HINT)
         with suppress(FileNotFoundError), disk.opened(self.hints) as fd:
             os.preadv(fd, [hints.data], first_page * HINT.itemsize)
@@ -101,6 +101,7 @@ class CopyDirectory:
 
 
 def read_verified(files: PageFiles, manifest: Manifest, chunk: int) -> memoryview:
+    """Read a chunk, and raise DamagedError unless it matches the manifest."""
     data, found = files.read_chunk(chunk)
     if found != manifest.hash_of(chunk):
         raise DamagedError(f"the content of {manifest.pages.describe(chunk)} does not match the manifest")

@@ -40,6 +40,7 @@ def sync_file_system(path: bytes) -> None:
 
 
 def sync_tree(root: bytes, entries: Sequence[Entry]) -> None:
+    """Sync a tree's files and directories, or the whole file system if there are many."""
     if len(entries) > MAX_SINGLE_SYNCS:
         sync_file_system(root)
         return
@@ -52,7 +53,7 @@ def sync_tree(root: bytes, entries: Sequence[Entry]) -> None:
 
 
 def start_writeback(fd: int) -> None:
-    """Let the disk work while more arrives. The sync at the end reports any error."""
+    """Start writing a file to disk while more of it arrives. The sync at the end reports any error."""
     _libc.sync_file_range(fd, ctypes.c_int64(0), ctypes.c_int64(0), _SYNC_FILE_RANGE_WRITE)
 
 
@@ -66,7 +67,7 @@ def write_synced(path: Path, data: bytes) -> None:
 
 
 def usage(path: Path) -> int:
-    """The bytes that a tree takes on disk."""
+    """Return the bytes that a tree's files take on disk."""
     return sum((top / name).lstat().st_blocks * 512 for top, _, names in path.walk() for name in names)
 
 

@@ -1,4 +1,4 @@
-"""What can be wrong with a copy. Each message names the cause, and is fit for a status."""
+"""The store's errors. Each message names the cause, and is fit for a status."""
 
 import errno
 
@@ -32,6 +32,6 @@ class TooLargeError(DiskFullError):
 
 
 def is_lack_of_room(error: BaseException) -> bool:
-    """Whether an error means that space, inodes or a quota have run out."""
+    """Say whether an error means that space, inodes or a quota have run out."""
     full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
     return full or isinstance(error, DiskFullError)

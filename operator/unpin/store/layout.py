@@ -37,7 +37,10 @@ def parse_name(name: str) -> tuple[str, str] | None:
 
 
 def _remove_in_place(path: Path) -> None:
-    """The manifest goes first, so that what a crash leaves is never taken for a whole copy."""
+    """Remove a directory without moving it to the trash.
+
+    The manifest goes first, so that what a crash leaves is never taken for a whole copy.
+    """
     if path.is_dir():
         (path / "manifest").unlink(missing_ok=True)
         disk.sync(path)
@@ -76,6 +79,7 @@ class Layout:
         return moved
 
     def _identify(self) -> str:
+        """Return the disk's id from store.json, which is written if the store is new."""
         path = self.top / "store.json"
         if not path.exists():
             identity = msgspec.json.encode(_Identity(VERSION, str(uuid.uuid4())))

@@ -65,7 +65,7 @@ class Contents:
 
 
 def key_id_of(key: bytes) -> str:
-    """Names an install key without giving it away."""
+    """Return a name for an install key that does not give the key away."""
     return hmac.digest(key, b"unpin key id", "sha256")[:8].hex()
 
 
@@ -96,7 +96,7 @@ class Keyring:
         return encoded
 
     def read_header(self, stream: BinaryIO, namespace: str, id: str) -> tuple[Header, str]:
-        """The header and the snapshot's digest, without reading the body."""
+        """Check the signature, and return the header and the snapshot's digest. The body is not read."""
         signature = stream.readline(256)
         fields = signature.split()
         if len(fields) < 2 or fields[0] != _MAGIC:

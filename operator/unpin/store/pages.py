@@ -35,7 +35,7 @@ type Hints = NDArray[np.uint64]
 
 
 def rows(data: bytes | memoryview) -> NDArray[np.uint64]:
-    """The same memory, with one row for each page."""
+    """View the same memory with one row for each page."""
     return np.frombuffer(data, np.uint64).reshape(-1, PAGE // 8)
 
 
@@ -47,7 +47,7 @@ def hints_of(data: memoryview) -> Hints:
 
 
 def runs(mask: Mask) -> list[list[int]]:
-    """The start and end of each run of true values."""
+    """Return the start and end of each run of true values."""
     bounded = np.zeros(len(mask) + 2, np.bool_)
     bounded[1:-1] = mask
     edges = (bounded[1:] != bounded[:-1]).nonzero()[0]
@@ -56,7 +56,7 @@ def runs(mask: Mask) -> list[list[int]]:
 
 
 class PageMap:
-    """Which file each page belongs to."""
+    """Says which file each page belongs to."""
 
     def __init__(self, entries: Sequence[Entry]) -> None:
         self._files = [entry for entry in entries if entry.size]
@@ -68,7 +68,7 @@ class PageMap:
         return min(CHUNK_PAGES, self.page_count - chunk * CHUNK_PAGES)
 
     def spans(self, page: int, length: int) -> Iterator[tuple[Entry, int, int, int]]:
-        """For each file in these bytes: its offset there, and the lengths of its content and its padding."""
+        """Yield each file in these bytes, the offset in it, and the lengths of its content and its padding."""
         position, end = page * PAGE, page * PAGE + length
         index = bisect_right(self._starts, position) - 1
         while position < end:
@@ -113,7 +113,7 @@ class PageFiles:
             into[at - padding : at] = ZEROS[:padding]
 
     def read_chunk(self, chunk: int) -> tuple[memoryview, bytes]:
-        """A chunk's bytes, which are good until the next read, and their hash."""
+        """Return a chunk's bytes, which are good until the next read, and their hash."""
         if self._is_hole(chunk):
             return ZEROS, ZERO_CHUNK_HASH
         data = self._buffer[: self._pages.pages_in(chunk) * PAGE]
@@ -121,7 +121,7 @@ class PageFiles:
         return data, blake3(data).digest()
 
     def read_some(self, chunk: int, wanted: Mask) -> memoryview:
-        """Some of a chunk's pages, end to end, which are good until the next read."""
+        """Return some of a chunk's pages, end to end. They are good until the next read."""
         found, at = runs(wanted), 0
         if len(found) > _MAX_SINGLE_READS:
             start, end = found[0][0], found[-1][1]

@@ -13,7 +13,7 @@ from unpin.store.pages import ZERO_CHUNK_HASH, Hints, PageFiles, hints_of
 
 
 class Partial:
-    """The files are their own record of progress: a chunk has arrived if it matches its hash.
+    """A copy that is partly here. Its files record the progress: a chunk has arrived if it matches its hash.
 
     `check_cancelled` is called often in long steps, which it ends by raising.
     """
@@ -22,7 +22,7 @@ class Partial:
         self.directory, self.manifest, self.resumed = directory, manifest, resumed
         self.finished = False
         self._missing = np.ones(manifest.pages.chunk_count, np.bool_)
-        self._soiled: set[int] = set()  # chunks that hold something else, so zeros must be written too
+        self._wrong: set[int] = set()  # chunks that hold something else, so zeros must be written too
 
     def missing(self) -> list[int]:
         return [int(chunk) for chunk in np.flatnonzero(self._missing)]
@@ -47,7 +47,7 @@ class Partial:
                         if found != ZERO_CHUNK_HASH:
                             self.directory.write_hints(chunk, hints_of(data))
                     elif found != ZERO_CHUNK_HASH:
-                        self._soiled.add(chunk)
+                        self._wrong.add(chunk)
 
         self.directory.hints.touch()
         for entry in self.manifest.entries:
@@ -70,7 +70,7 @@ class Partial:
         """Write a chunk if it matches the manifest. A page whose hint is 0 must be zeros in `data`."""
         if blake3(data).digest() != self.manifest.hash_of(chunk):
             return False
-        files.write_chunk(chunk, data, (hints != 0) | (chunk in self._soiled))
+        files.write_chunk(chunk, data, (hints != 0) | (chunk in self._wrong))
         self.directory.write_hints(chunk, hints)
         self._missing[chunk] = False
         return True

@@ -24,7 +24,10 @@ class Space(NamedTuple):
 
 @dataclass(frozen=True)
 class Watermarks:
-    """The high watermark leaves free the smaller of a share and a size. Only vital writes may pass it."""
+    """How much of the disk is kept free.
+
+    The high watermark leaves free the smaller of a share and a size. Only vital writes may pass it.
+    """
 
     free_percent: float = 10
     free_bytes: int = 10 << 30
@@ -45,7 +48,7 @@ NO_WATERMARKS = Watermarks(0, 0, 0)
 
 @dataclass(eq=False)
 class Reservation:
-    """Held until the end of its `with` block."""
+    """Disk space that is set aside until the end of its `with` block."""
 
     _ledger: "Reservations"
     size_bytes: int
@@ -68,10 +71,10 @@ class Reservations:
     def __init__(self, space: Callable[[], Space], watermarks: Watermarks) -> None:
         self._space, self._watermarks = space, watermarks
         self._lock = threading.Lock()
-        self._held: set[Reservation] = set()
+        self._active: set[Reservation] = set()
 
     def take(self, size_bytes: int, *, vital: bool, files: int = 0) -> Reservation:
-        """A vital write gives way only to others of its kind."""
+        """Reserve space, or raise DiskFullError. A vital write need leave room only for other vital writes."""
         with self._lock:
             space = self._space()
             kept = self._watermarks.keep_free(space, vital=vital)
@@ -85,7 +88,7 @@ class Reservations:
             if kept_inodes := self._watermarks.keep_free_inodes(space, vital=vital):
                 self._require_inodes(files, space.free_inodes, kept_inodes)
             reservation = Reservation(self, size_bytes, vital, files=files)
-            self._held.add(reservation)
+            self._active.add(reservation)
             return reservation
 
     def lacking_bytes(self, size_bytes: int, *, vital: bool) -> int:
@@ -97,12 +100,12 @@ class Reservations:
 
     def release(self, reservation: Reservation) -> None:
         with self._lock:
-            self._held.discard(reservation)
+            self._active.discard(reservation)
 
     def room(self, evictable_bytes: int) -> int:
-        """What vital writes could still take."""
+        """Return the bytes that vital writes could still take, if `evictable_bytes` were freed."""
         with self._lock:
-            space, promised = self._space(), sum(held.unwritten_bytes for held in self._held)
+            space, promised = self._space(), sum(each.unwritten_bytes for each in self._active)
         room = space.free_bytes + evictable_bytes - self._watermarks.floor_bytes - promised
         return 0 if space.is_out_of_inodes else max(room, 0)
 
@@ -121,10 +124,10 @@ class Reservations:
         return short_of_inodes or space.free_bytes - after_bytes < marks.keep_free(space)
 
     def _promised(self, *, vital: bool) -> int:
-        return sum(held.unwritten_bytes for held in self._held if held.vital or not vital)
+        return sum(each.unwritten_bytes for each in self._active if each.vital or not vital)
 
     def _require_inodes(self, files: int, free: int, kept: int) -> None:
-        promised = sum(round(held.files * (1 - held.share_written())) for held in self._held)
+        promised = sum(round(each.files * (1 - each.share_written())) for each in self._active)
         if files + promised + kept > free:
             raise DiskFullError(
                 f"the disk is full: the snapshot needs {files:,} inodes of {free:,} free"

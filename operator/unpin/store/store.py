@@ -42,7 +42,10 @@ _DAMAGE = {
 
 
 class Store:
-    """Safe to call from any thread. `copies` and `get` answer from memory; run the rest on a thread."""
+    """The copies on this node's disk. It is safe to call from any thread.
+
+    `copies` and `get` answer from memory. The other methods block, so run them on a thread.
+    """
 
     def __init__(
         self,
@@ -76,7 +79,7 @@ class Store:
         return self._copies.get(f"{namespace}.{id}")
 
     def partials(self) -> list[tuple[str, str]]:
-        """The namespace and id of each copy that is partly fetched."""
+        """Return the namespace and id of each copy that is partly fetched."""
         return [address for name in os.listdir(self._layout.partial) if (address := parse_name(name))]
 
     def space(self) -> Space:
@@ -104,13 +107,13 @@ class Store:
             return self._reservations.take(size_bytes, vital=vital, files=files)
 
     def is_full(self) -> bool:
-        """Whether the disk is above its high watermark, even without the cache."""
+        """Say whether the disk is above its high watermark, after emptying the cache if it was."""
         if self._reservations.is_above_watermark():
             self.make_room()
         return self._reservations.is_above_watermark()
 
     def room(self) -> int:
-        """The bytes that vital writes could still take, at the cost of the cache."""
+        """Return the bytes that vital writes could still take, at the cost of the cache."""
         return self._reservations.room(cache.evictable_bytes(self.copies()))
 
     def require_floor(self) -> None:
@@ -133,7 +136,7 @@ class Store:
 
     @contextmanager
     def staging(self, namespace: str, id: str) -> Iterator[CopyDirectory]:
-        """Like `stage`, but an error discards what was written."""
+        """Stage a snapshot as `stage` does, and discard what was written if the block fails."""
         staged = CopyDirectory(self.stage(namespace, id).parent)
         try:
             yield staged
@@ -169,9 +172,9 @@ class Store:
             resumed = directory.manifest.exists() and directory.read_manifest() == encoded_manifest
             if not resumed:
                 disk.remove(directory.path)
-            header, held = manifest.header, self.get(namespace, id)
+            header, existing = manifest.header, self.get(namespace, id)
             needed = max(header.data_bytes - (disk.usage(directory.path) if resumed else 0), 0)
-            repair = bool(held and held.state is Holding.DAMAGED)
+            repair = bool(existing and existing.state is Holding.DAMAGED)
             files = 0 if resumed else len(manifest.entries)
             with self.reserve(needed, vital=vital or repair, files=files) as reservation:
                 if not resumed:
@@ -226,7 +229,7 @@ class Store:
         return self._keyring.decode(encoded, copy.namespace, copy.id, copy.digest)
 
     def export_manifest(self, copy: Copy) -> bytes:
-        """The manifest as it is stored, once it is known to be whole."""
+        """Return the manifest as it is stored, after checking that it is whole."""
         encoded = CopyDirectory(copy.path.parent).read_manifest()
         self._keyring.authenticate(encoded, copy.namespace, copy.id, copy.digest)
         return encoded
@@ -247,7 +250,10 @@ class Store:
             raise DamagedError(message) from error
 
     def mark_damaged(self, namespace: str, id: str, message: str) -> Copy | None:
-        """A cached copy stays cached: nothing relies on it, and its good pages are still of use."""
+        """Mark a verified copy as damaged.
+
+        A cached copy stays cached: nothing relies on it, and its good pages are still of use.
+        """
         if copy := self.get(namespace, id):
             self._mark(copy, message)
         return self.get(namespace, id)
@@ -324,6 +330,7 @@ class Store:
                 self._in_use.discard(path)
 
     def _load(self, namespace: str, id: str) -> Copy:
+        """Read a copy's state from its directory and its manifest's header."""
         directory = self._layout.copies / f"{namespace}.{id}"
         copy = Copy(namespace, id, Holding.VERIFIED, directory / "files")
         names: list[str] = []
@@ -366,6 +373,7 @@ class Store:
             directory.verify(manifest)
 
     def _mark(self, copy: Copy, message: str, *, lasting: bool = True) -> None:
+        """Record that a verified copy is damaged. If that is `lasting`, write it to the disk too."""
         with self._lock:
             if self.get(copy.namespace, copy.id) is not copy or copy.state is not Holding.VERIFIED:
                 return

@@ -19,7 +19,7 @@ MAX_PATH_BYTES = 3584  # leaves room for the store's own prefix under PATH_MAX
 # Each node's kernel sets these for itself.
 _NODE_XATTRS = frozenset({"security.selinux", "security.ima", "security.evm", "security.SMACK64"})
 
-# What the system calls take. A manifest is held to these as it is decoded.
+# What the system calls take. A manifest is checked against these as it is decoded.
 type _Mode = Annotated[int, msgspec.Meta(ge=0, le=0xFFFF)]
 type _Owner = Annotated[int, msgspec.Meta(ge=0, lt=2**32 - 1)]
 type _Device = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
@@ -43,17 +43,20 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
 
 
 def shown(path: bytes) -> str:
-    """A path as one short, quoted line, whatever bytes it holds."""
+    """Return a path as one short, quoted line, whatever bytes it holds."""
     text = path.decode(errors="replace") or "."
     return repr(text if len(text) <= 120 else f"{text[:60]}...{text[-57:]}")
 
 
 def explained(error: OSError) -> str:
+    """Word an OSError for a status. Only the last part of its path is named."""
     name = f": {shown(os.path.basename(os.fsencode(error.filename)))}" if error.filename else ""
     return f"{error.strerror or error}{name}"
 
 
 class Budget:
+    """Adds up a snapshot's entries, and raises RefusedError once they pass a limit."""
+
     def __init__(self) -> None:
         self._entries = self._size = self._metadata = 0
 

@@ -20,6 +20,8 @@ _MAX_GAP_PAGES = 16  # reading so many needless pages costs about as much as one
 
 
 class Base(NamedTuple):
+    """A local copy whose pages can be looked up by their hints."""
+
     root: bytes
     pages: PageMap
     hints: Hints  # sorted
@@ -41,6 +43,7 @@ class Base(NamedTuple):
 
 
 def _candidates(store: Store, header: Header, named: Iterable[str]) -> Iterator[Copy]:
+    """Yield the local copies that may share pages with a snapshot, best first."""
     # A damaged copy of the snapshot itself is the best base of all.
     yield from filter(None, (store.get(header.namespace, id) for id in (header.id, *named)))
     if header.origin:
@@ -60,6 +63,7 @@ def _arrival(copy: Copy) -> int:
 
 
 def choose_bases(store: Store, header: Header, named: Iterable[str]) -> list[Base]:
+    """Index the best local copies, up to MAX_BASES of them and MAX_INDEXED_PAGES in all."""
     bases: list[Base] = []
     room = MAX_INDEXED_PAGES
     for copy in {copy.id: copy for copy in _candidates(store, header, named)}.values():
@@ -84,6 +88,7 @@ class Match(NamedTuple):
 
 
 def match(bases: list[Base], hints: Hints) -> Match:
+    """Work out which of a chunk's pages the bases have, and which the source must send."""
     wanted = hints != 0
     local: list[tuple[int, int, int, int]] = []
     for index, base in enumerate(bases):

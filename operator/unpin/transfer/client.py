@@ -114,6 +114,7 @@ class _Fetch:
             raise TransferError("the transfer was cancelled")
 
     def _reuse(self) -> Copy | None:
+        """Return this node's own copy if it has one that checks, cached or not."""
         try:
             return self.store.promote(self.hello.namespace, self.hello.id, self.hello.digest)
         except StoreError:
@@ -130,7 +131,7 @@ class _Fetch:
                 self._check_cancelled()
                 try:
                     partial = self.partial or self._begin(source, stack)
-                    with self._discarding_if_spoilt():
+                    with self._discarding_on_error():
                         self._pull(source, partial)
                 except PeerError as error:
                     failures.append(f"{source}: {error}")
@@ -139,6 +140,7 @@ class _Fetch:
         raise TransferError("; ".join(failures) or "there is no source to fetch the copy from")
 
     def _begin(self, source: str, stack: ExitStack) -> Partial:
+        """Get the manifest from a source, and prepare the partial copy and its bases."""
         with self._connect(source) as connection:
             connection.ask(Request(Ask.MANIFEST, compress=True))
             encoded = bytes(connection.receive(MAX_MANIFEST_BYTES).data)
@@ -149,7 +151,7 @@ class _Fetch:
             )
         except DamagedError as error:
             raise PeerError(str(error)) from error
-        with self._discarding_if_spoilt():
+        with self._discarding_on_error():
             partial.prepare(self._check_cancelled)
         self._bases = choose_bases(self.store, partial.manifest.header, self.base_ids)
         self._count_present(partial)
@@ -180,14 +182,17 @@ class _Fetch:
                     raise error
 
     def _commit(self, partial: Partial) -> Copy:
-        with self._discarding_if_spoilt():
+        with self._discarding_on_error():
             partial.finish(self._check_cancelled)
         self._check_cancelled()
         return self.store.commit_received(partial)
 
     @contextmanager
-    def _discarding_if_spoilt(self) -> Iterator[None]:
-        """Start afresh next time: a full disk needs the room, and a failed sync may have lost pages."""
+    def _discarding_on_error(self) -> Iterator[None]:
+        """Discard the partial copy after damage or an error of the disk, so that the next try starts afresh.
+
+        A full disk needs the room, and a failed sync may have lost pages.
+        """
         try:
             yield
         except (DamagedError, OSError):

@@ -1,4 +1,4 @@
-"""Whether compressing is faster than not, from what the last frames cost."""
+"""Decides whether compressing is faster than not, from what the last frames cost."""
 
 from unpin.store.pages import CHUNK_PAGES
 from unpin.transfer.wire import Frame

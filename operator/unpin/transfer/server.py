@@ -45,7 +45,10 @@ class _Offer(NamedTuple):
 
 
 class TransferServer:
-    """Runs on its own threads. Assign to `tls` to use a renewed certificate for new connections."""
+    """Serves copies to peers, on threads of its own.
+
+    Assign to `tls` to use a renewed certificate for new connections.
+    """
 
     def __init__(
         self,
@@ -56,7 +59,7 @@ class TransferServer:
         throttle: Throttle | None = None,
         meter: Meter = unmetered,
     ) -> None:
-        """`on_damaged` is called on a server thread, once the store has marked the copy. It may repeat."""
+        """Call `on_damaged` on a server thread, perhaps repeatedly, once the store has marked a copy."""
         self.tls = tls
         self._store, self._on_damaged, self._throttle, self._meter = store, on_damaged, throttle, meter
         self._sockets = Sockets()
@@ -128,9 +131,9 @@ class TransferServer:
                     time.sleep(backoff(failures := failures + 1, 0.1, 1))
             else:
                 failures = 0
-                self._threads.submit(self._attend, sock, address[0])
+                self._threads.submit(self._serve_peer, sock, address[0])
 
-    def _attend(self, plain: socket.socket, peer: str) -> None:
+    def _serve_peer(self, plain: socket.socket, peer: str) -> None:
         try:
             with plain:
                 plain.settimeout(HANDSHAKE_SECONDS)

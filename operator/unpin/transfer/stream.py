@@ -25,7 +25,7 @@ class Stream:
         with ExitStack() as stack:
             files = stack.enter_context(self._partial.open_files())
             base_files = [stack.enter_context(PageFiles(base.root, base.pages)) for base in self._bases]
-            doubtful = []
+            mismatched = []
             asked: dict[int, Match] = {}
             hinted: Sequence[int] = next(batches, ())
             self._ask_hints(hinted)
@@ -39,9 +39,9 @@ class Stream:
                     if self._partial.accept(files, chunk, self._assemble(found, base_files), found.hints):
                         count_saved(self._meter, found.hints, int(np.count_nonzero(found.wanted)))
                     else:
-                        doubtful.append(chunk)
+                        mismatched.append(chunk)
                 asked = matches
-            for chunk in doubtful:
+            for chunk in mismatched:
                 self._pull_whole(files, chunk)
 
     def _ask_hints(self, chunks: Sequence[int]) -> None:
@@ -73,7 +73,10 @@ class Stream:
         return data
 
     def _pull_whole(self, files: PageFiles, chunk: int) -> None:
-        """A hint, a base or the source was wrong. This trusts no hint, and has the source check itself."""
+        """Fetch the whole of a chunk that failed its hash.
+
+        A hint, a base or the source was wrong. So this trusts no hint, and has the source check its own copy.
+        """
         self._connection.ask(Request(Ask.CHUNK, chunk, compress=True))
         data = memoryview(self._connection.receive(self._pages.pages_in(chunk) * PAGE, exact=True).data)
         if not self._partial.accept(files, chunk, data, hints_of(data)):

@@ -83,7 +83,7 @@ class Frame(NamedTuple):
 
 @contextmanager
 def blaming_peer() -> Iterator[None]:
-    """Keep the network's errors apart from the disk's, which are OSErrors too."""
+    """Raise the network's errors as PeerError, to keep them apart from the disk's, which are OSErrors too."""
     try:
         yield
     except TimeoutError as error:

@@ -7,7 +7,7 @@ import zstandard
 from tests.unit.store.trees import MIB, noise, put
 from unpin.objectstore import packs
 from unpin.objectstore.errors import NotStored
-from unpin.objectstore.layout import Place
+from unpin.objectstore.layout import Location
 
 CONTENT = noise(8192) + bytes(MIB) + b"text " * 4096
 
@@ -54,7 +54,7 @@ def test_version_1_stays_readable(source):
 def test_version_1_keeps_its_keys_and_eight_chunks_to_a_pack(source):
     manifest = source.read_manifest(put(source, {"a": b"a" * 9 * MIB}))
     assert packs.plan(manifest) == [tuple(range(8)), (8,)]
-    place, home = Place("team", "s1", "blake3:" + "0" * 64), "unpin-v1/team/s1/" + "0" * 64
+    place, home = Location("team", "s1", "blake3:" + "0" * 64), "unpin-v1/team/s1/" + "0" * 64
     assert (place.manifest, place.pack(1)) == (f"{home}/manifest", f"{home}/pack-000001")
 
 

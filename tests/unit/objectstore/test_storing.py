@@ -11,7 +11,7 @@ from unpin.api.agent import Holding
 from unpin.objectstore.catalog import read_catalog
 from unpin.objectstore.download import download
 from unpin.objectstore.errors import NotStored, ObjectStoreError
-from unpin.objectstore.layout import Place
+from unpin.objectstore.layout import Location
 from unpin.objectstore.purge import purge
 from unpin.objectstore.upload import upload
 from unpin.store import Store
@@ -23,7 +23,7 @@ THREE_PACKS = {"pages.img": noise(20 * MIB)}
 async def stored(source, access, files, id="s1", namespace="team"):
     copy = put(source, files, id, namespace)
     await upload(source, access, namespace, id)
-    return copy, Place(namespace, id, copy.digest)
+    return copy, Location(namespace, id, copy.digest)
 
 
 def random_files(seed):

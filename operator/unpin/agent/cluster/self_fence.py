@@ -15,7 +15,10 @@ log = structlog.get_logger(__name__)
 
 @dataclass(frozen=True)
 class Timing:
-    """With a slow request at each end, these add up to less than SELF_FENCE_SECONDS."""
+    """The seconds that each phase may take.
+
+    With a slow request at each end, these add up to less than SELF_FENCE_SECONDS.
+    """
 
     poll: float = 4.0
     patience: float = 24.0  # a Node that is registered again within this time disturbs nothing
@@ -32,6 +35,7 @@ class SelfFence:
         self._fenced = False
 
     async def watch(self) -> None:
+        """Poll for the Node for ever, and stop its actors once it has been missing for too long."""
         while True:
             await self._poll()
             remaining = float("inf") if self._deadline is None else self._deadline - time.monotonic()
@@ -40,7 +44,10 @@ class SelfFence:
             await asyncio.sleep(remaining if 0 < remaining < self._timing.poll else self._timing.poll)
 
     async def before_exit(self) -> None:
-        """A deleted Node's pods are collected, this one too, and no agent comes after it."""
+        """Stop the actors at once if the Node is deleted.
+
+        A deleted Node's pods are collected, this one too, and no agent comes after it.
+        """
         await self._poll()
         if self._deadline is not None:
             await self._fence()

@@ -1,4 +1,4 @@
-"""The node's actors as the self-fence sees them, also before the agent has taken them over."""
+"""Lets the self-fence stop the node's actors, even before this agent has taken them over from the last."""
 
 import asyncio
 import time
@@ -19,7 +19,10 @@ STARTING_SHARE = 1 / 3
 
 
 class Takeover:
-    """Without the install key no snapshot can be signed, so until then an actor can only be killed."""
+    """Pauses the node's actors if the agent has loaded its runs, and otherwise kills them.
+
+    Without the install key no snapshot can be signed, so until then an actor can only be killed.
+    """
 
     def __init__(self, engine: Engine, directory: Path, reserve: Reserve) -> None:
         self._engine, self._directory, self._reserve = engine, directory, reserve
@@ -29,13 +32,15 @@ class Takeover:
         self._fenced = ""
 
     async def load(self, runs: Runs) -> None:
+        """Have `runs` take over the records on disk. From then on a fence pauses actors."""
         async with self._one_owner:
             await runs.load()
-            runs.bar(self._fenced)
+            runs.refuse_starts(self._fenced)
             self._runs = runs
         self._taken_over.set()
 
     async def fence(self, reason: str, pause_seconds: float) -> None:
+        """Stop every actor, by a pause within `pause_seconds` if possible, and refuse to start others."""
         self._fenced, deadline = reason, time.monotonic() + pause_seconds
         with suppress(TimeoutError):
             await asyncio.wait_for(self._taken_over.wait(), pause_seconds * STARTING_SHARE)
@@ -48,7 +53,7 @@ class Takeover:
     def lift_fence(self) -> None:
         self._fenced = ""
         if self._runs:
-            self._runs.bar("")
+            self._runs.refuse_starts("")
 
     async def _kill_all(self, reason: str) -> None:
         records = await asyncio.to_thread(Records, self._directory, self._reserve)

@@ -39,7 +39,7 @@ READERS_SECONDS = 10.0
 
 
 class Copies:
-    """The caller gives it one command at a time for each copy."""
+    """Makes, fetches and deletes copies. The caller gives it one command at a time for each copy."""
 
     def __init__(
         self,
@@ -69,6 +69,7 @@ class Copies:
         self._publish_all()
 
     def publish(self, key: Key) -> None:
+        """Bring the inventory's report of a copy up to date."""
         copy = self._store.get(*key)
         if copy is None or copy.state is not Holding.DAMAGED:
             self._damaged.discard(key)
@@ -116,6 +117,7 @@ class Copies:
             self._released.set()
 
     async def verify(self, key: Key, digest: str) -> Copy:
+        """Check every byte of a copy, and report any damage. A deleted copy is refused, even if it is cached."""
         copy = self._store.get(*key)
         if key in self._deleting or (copy and copy.state is Holding.CACHED):
             raise RefusedError("this node's copy has been deleted")
@@ -132,7 +134,7 @@ class Copies:
         self.publish(key)
 
     async def is_sealed(self, key: Key) -> bool:
-        """Whether an interrupted pause left a whole snapshot, which is then on disk for certain."""
+        """Say whether an interrupted pause left a whole snapshot, which is then on disk for certain."""
         copy = self._store.get(*key)
         if copy is None or copy.state is not Holding.VERIFIED:
             return False
@@ -190,6 +192,7 @@ class Copies:
                 self.publish(key)  # it may have proved damaged
 
     async def fetch(self, command: FetchCopy) -> None:
+        """Start to fetch a copy, or give a fetch that is under way its new sources and priority."""
         key = command.namespace, command.id
         self._interrupted.discard(key)
         if (fetch := self._fetches.get(key)) and not fetch.failure:
@@ -202,10 +205,11 @@ class Copies:
             self._fetches.pop(key, None)
         else:
             fetch = self._fetches[key] = Fetch(command, Ticket(command.priority))
-            fetch.task = asyncio.create_task(self._see_through(key, fetch))
+            fetch.task = asyncio.create_task(self._run_fetch(key, fetch))
         self.publish(key)
 
     async def delete(self, command: DeleteCopy) -> None:
+        """Cancel a copy's fetch, wait for its users and readers, and then delete or cache it."""
         key = command.namespace, command.id
         self._deleting.add(key)
         self._interrupted.discard(key)
@@ -226,6 +230,7 @@ class Copies:
         log.info("copy deleted", namespace=command.namespace, snapshot=command.id)
 
     async def tidy(self) -> None:
+        """Trim the cache, and remove what crashes and abandoned transfers left."""
         self._publish_each(await asyncio.to_thread(self._store.trim_cache))
         await asyncio.to_thread(self._store.clean)
         self._publish_all()
@@ -233,7 +238,9 @@ class Copies:
     async def close(self) -> None:
         await asyncio.gather(*(fetch.cancel() for fetch in self._fetches.values()))
 
-    async def _see_through(self, key: Key, fetch: Fetch) -> None:
+    async def _run_fetch(self, key: Key, fetch: Fetch) -> None:
+        """Wait for a turn and fetch the copy. After a failure, try again if a newer command offers more."""
+
         def progress(done_bytes: int) -> None:
             fetch.done_bytes = done_bytes
             self.publish(key)

@@ -40,7 +40,11 @@ class Fetch:
         )
 
     def can_go_on(self, wanted: FetchCopy) -> bool:
-        """A source that is no longer named may be dead, and waiting to find that out would be slow."""
+        """Say whether this fetch can serve a newer command without starting again.
+
+        It cannot if one of its sources is no longer named: that one may be dead, and finding out would be
+        slow.
+        """
         current = self.command
         if current.digest != wanted.digest or not set(current.sources) <= set(wanted.sources):
             return False
@@ -48,6 +52,7 @@ class Fetch:
         return bool(current.sources) or (not wanted.sources and current.store == wanted.store)
 
     def has_more_than(self, tried: FetchCopy) -> bool:
+        """Say whether the latest command has a source, a store or a right that the tried one lacked."""
         wanted = self.command
         return (
             bool(set(wanted.sources) - set(tried.sources))
@@ -69,6 +74,7 @@ class Fetch:
         throttle: transfer.Throttle,
         progress: Callable[[int], None],
     ) -> None:
+        """Try each peer, and then the object store. Raise TransferError if none gives the copy."""
         command, self.store_lacks_it = self.command, False
         address = command.namespace, command.id, command.digest
 

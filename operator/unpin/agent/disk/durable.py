@@ -14,7 +14,7 @@ UNFINISHED = ".new"
 
 
 def write(path: Path, content: Model, reserve: Reserve | None) -> None:
-    """On a full disk it draws on the reserve."""
+    """Replace a file atomically and sync it. On a full disk, use a spare file from the reserve."""
     json = content.model_dump_json(by_alias=True).encode()
     try:
         with _drafting(path) as file:
@@ -28,13 +28,14 @@ def write(path: Path, content: Model, reserve: Reserve | None) -> None:
 
 
 def create_unsynced(path: Path, content: Model) -> None:
-    """For a new file. It survives a crash of the agent whole, and a power cut only after `sync`."""
+    """Write a new file. It survives a crash of the agent whole, and a power cut only after `sync`."""
     with _drafting(path) as file:
         file.write(content.model_dump_json(by_alias=True).encode())
 
 
 @contextmanager
 def _drafting(path: Path) -> Iterator[BinaryIO]:
+    """Open a temporary file, which is renamed to `path` if the block succeeds."""
     draft = path.with_name(path.name + UNFINISHED)
     try:
         with draft.open("wb") as file:

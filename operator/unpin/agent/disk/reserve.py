@@ -26,7 +26,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 class Reserve:
-    """Safe to call from any thread."""
+    """A directory of spare files. It is safe to call from any thread."""
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory

@@ -20,7 +20,11 @@ TURN_SECONDS = 0.05  # how long one run's measurement holds up the next one's
 
 
 def rounded(room: int, reported: int | None) -> int:
-    """Never more than `room`. It rises only once that is well past a step, so that it does not flutter."""
+    """Round the room down for the report.
+
+    The result is never more than `room`. It rises only once that is well past a step, so that it does not
+    flutter.
+    """
 
     def step_below(size: int) -> int:
         step = max(1 << max(size.bit_length() - 4, 0), MIB)
@@ -33,6 +37,8 @@ def rounded(room: int, reported: int | None) -> int:
 
 
 class Room:
+    """Measures the runs' footprints, reports the room that they leave, and reserves space for their snapshots."""
+
     def __init__(self, store: Store, engine: Engine, inventory: Inventory) -> None:
         self.changed = asyncio.Event()  # something has happened that a refresh would show
         self.launched = asyncio.Event()  # a run has not been measured yet
@@ -71,6 +77,7 @@ class Room:
 
     @contextmanager
     def pausing(self, key: Key) -> Iterator[None]:
+        """Leave a run's footprint out of the room while its pause has a reservation, which counts instead."""
         self._reserved.add(key)
         try:
             yield
@@ -110,6 +117,7 @@ class Room:
         await asyncio.gather(*self._measuring.values(), return_exceptions=True)
 
     async def refresh(self) -> None:
+        """Put the disk's present state and room in the inventory."""
         async with self._refreshing:
             full, room = await asyncio.to_thread(lambda: (self._store.is_full(), self._store.room()))
             room -= sum(size for key, size in self._footprints.items() if key not in self._reserved)

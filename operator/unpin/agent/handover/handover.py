@@ -1,4 +1,4 @@
-"""A pause on a node whose disk is full: the snapshot is held in memory until a peer has fetched it.
+"""A pause on a node whose disk is full: the snapshot is kept in memory until a peer has fetched it.
 
 Such a snapshot is in a store of its own, which only the transfer server is shown. So nothing can restore,
 clone or upload it, or take it for a verified copy.
@@ -38,12 +38,12 @@ def is_out_of_room(error: BaseException) -> bool:
 
 
 class Handover:
-    """One attempt. It is decided once: finished, or called off."""
+    """One attempt to hand a snapshot over. It is decided once: finished, or called off."""
 
     def __init__(self, key: Key, attempt: int) -> None:
         self.key, self.attempt = key, attempt
         self.closed = asyncio.Event()  # nothing of it is left in memory
-        self.holdings = AsyncExitStack()
+        self.resources = AsyncExitStack()
         self.offered = False
         self._decided = asyncio.Event()
         self._called_off = ""
@@ -63,10 +63,11 @@ class Handover:
             raise CalledOff(self._called_off)
 
     def note_reading(self) -> None:
-        """Safe to call from any thread."""
+        """Note that a peer has read from the snapshot. It is safe to call from any thread."""
         self._last_read = time.monotonic()
 
     async def unless_called_off(self, waiting: Coroutine[Any, Any, object]) -> None:
+        """Wait for something, but raise CalledOff as soon as the handover is called off."""
         work, decided = asyncio.create_task(waiting), asyncio.create_task(self._decided.wait())
         try:
             await asyncio.wait([work, decided], return_when=asyncio.FIRST_COMPLETED)
@@ -79,7 +80,7 @@ class Handover:
         self.check()
 
     async def until_finished(self) -> None:
-        """Raises CalledOff."""
+        """Wait for the operator to finish the handover. Raise CalledOff if it is called off or goes unread."""
         self.note_reading()
         while not self._decided.is_set():
             left = self._last_read + HANDOVER_IDLE_SECONDS - time.monotonic()
@@ -93,7 +94,7 @@ class Handover:
         """Withdraw the snapshot and free its memory."""
         self.offered = False
         try:
-            await self.holdings.aclose()
+            await self.resources.aclose()
         except OSError as error:  # which must not keep an actor frozen
             log.error("cannot free a handover's memory", snapshot="/".join(self.key), error=str(error))
 
@@ -124,7 +125,10 @@ class Handovers:
         dump: Callable[[Path], Awaitable[None]],
         thaw: Callable[[], Awaitable[None]],
     ) -> None:
-        """`dump` fills a directory, and `thaw` undoes it for a second try. The caller closes the handover."""
+        """Write the snapshot to memory and offer it to peers. The caller closes the handover.
+
+        `dump` fills a directory. If the snapshot outgrows its claim, `thaw` undoes the dump for a second try.
+        """
         least = footprint + footprint // 32 + LEAST_EXTRA_BYTES
         wanted: int | None = footprint + footprint // 4 + USUAL_EXTRA_BYTES
         while True:
@@ -144,23 +148,23 @@ class Handovers:
             handover.check()
             await thaw()
             wanted = None
-        self._memory.settle(claim)
+        self._memory.shrink(claim)
         handover.check()
         if self._copies.has(handover.key) or self._copies.is_in_memory(handover.key):
             raise RefusedError(f"this node already has a snapshot {handover.key[1]}")
-        handover.holdings.enter_context(self._transfers.offering(store, copy, handover.note_reading))
-        handover.holdings.enter_context(
+        handover.resources.enter_context(self._transfers.offering(store, copy, handover.note_reading))
+        handover.resources.enter_context(
             self._copies.in_memory(copy.report().but(state=Holding.IN_MEMORY, path=""))
         )
         handover.offered = True
 
     async def _claim(self, handover: Handover, least: int, wanted: int | None) -> Claim:
-        """The wait holds no place among the dumps, and the actor is not frozen for it."""
+        """Wait for memory. The wait takes no place among the dumps, and the actor is not frozen for it."""
         claims = []
 
         async def claim() -> None:
             claims.append(await self._memory.claim(least, wanted))
-            handover.holdings.push_async_callback(self._memory.release, claims[0])
+            handover.resources.push_async_callback(self._memory.release, claims[0])
 
         await handover.unless_called_off(claim())
         return claims[0]

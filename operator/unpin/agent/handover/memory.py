@@ -24,7 +24,7 @@ class NoMemory(Exception):
 
 @dataclass(eq=False)
 class Claim:
-    """A tmpfs of its own, so that the kernel holds a snapshot to the size that was claimed for it."""
+    """The memory for one snapshot. It is a tmpfs of its own, so that the kernel enforces its size."""
 
     path: Path
     size_bytes: int
@@ -44,7 +44,7 @@ class Claim:
 
 
 class Memory:
-    """Claims together get half of what the node can spare, in the order in which they were asked for."""
+    """Shares out half of the memory that the node can spare, in the order in which it was asked for."""
 
     def __init__(self, directory: Path, available: Callable[[], int]) -> None:
         self._directory, self._available = directory, available
@@ -71,8 +71,8 @@ class Memory:
                 self._released.clear()
                 await self._released.wait()
 
-    def settle(self, claim: Claim) -> None:
-        """Nothing more will be written, so others can have the rest."""
+    def shrink(self, claim: Claim) -> None:
+        """Shrink a claim to what it uses, once nothing more will be written, so that others can have the rest."""
         claim.size_bytes = claim.used_bytes()
         self._released.set()
 
@@ -84,6 +84,7 @@ class Memory:
             self._released.set()
 
     def _allowance(self, least: int) -> int:
+        """Return the bytes that all claims together may use. Raise NoMemory if that is less than `least`."""
         available = self._available() + sum(claim.used_bytes() for claim in self._claims)
         allowance = max(available - KEPT_BYTES, 0) // 2
         if allowance < least:
@@ -106,7 +107,7 @@ def _remove(path: Path) -> None:
 
 
 def available_bytes(proc: Path = Path("/proc"), cgroups: Path = Path("/sys/fs/cgroup")) -> int:
-    """What the node has available, or what the agent's own memory limit leaves if that is less."""
+    """Return the node's available memory, or what the agent's own limit leaves if that is less."""
     return min([_numbers(proc / "meminfo")["MemAvailable:"] << 10, *_left_by_limits(proc, cgroups)])
 
 

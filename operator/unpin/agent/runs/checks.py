@@ -19,6 +19,7 @@ class CannotLaunch(Exception):
 
 
 def plan(command: StartRun, home: Path, default_storage_limit: int) -> Launch:
+    """Turn the operator's command into a launch for the engine. Raise CannotLaunch if it is not valid."""
     try:
         container = Container.model_validate(command.container)
     except ValidationError as error:
@@ -41,7 +42,10 @@ def plan(command: StartRun, home: Path, default_storage_limit: int) -> Launch:
 
 
 async def restorable_files(command: StartRun, copies: Copies, machine: Machine) -> Path:
-    """A CRIU image is as good as root, so every byte is checked first."""
+    """Return the directory of the snapshot to restore, or raise CannotLaunch.
+
+    A CRIU image is as good as root, so every byte is checked first.
+    """
     assert command.snapshot
     name = f"snapshot {command.snapshot}"
     try:

@@ -65,7 +65,7 @@ class Probe(Model):
 
 
 class ResourceLimits(Model):
-    """For one actor. As for the kubelet, 0 is the same as no entry."""
+    """The limits of one actor. As for the kubelet, 0 is the same as no entry."""
 
     memory: Bytes = 0
     ephemeral_storage: Bytes = Field(0, alias="ephemeral-storage")

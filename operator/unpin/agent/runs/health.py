@@ -21,18 +21,18 @@ class Health:
     on_readiness: Callable[[bool, str], None]  # whether it is ready, and if not what is awaited
 
     async def watch(self, report: RunReport) -> str:
-        """Go on from the readiness in `report`. Returns only to say why the actor must be killed."""
+        """Probe the actor, going on from the readiness in `report`. Return only to say why it must be killed."""
         container = self.prober.container
         if container.startup_probe and not report.was_ready:
             probe = container.startup_probe
             patience = probe.failure_threshold * probe.period_seconds
-            if failure := await self._hurry(probe, "waiting for the startup probe", patience):
+            if failure := await self._probe_eagerly(probe, "waiting for the startup probe", patience):
                 return f"the startup probe failed: {failure}"
         async with asyncio.TaskGroup() as tasks:
             readiness = tasks.create_task(self._follow_readiness(report.ready))
-            verdict = await self._until_not_alive()
+            reason = await self._until_not_alive()
             readiness.cancel()
-        return verdict
+        return reason
 
     async def _until_not_alive(self) -> str:
         probe = self.prober.container.liveness_probe
@@ -54,7 +54,7 @@ class Health:
             self.on_readiness(True, "")
             return
         if not ready:
-            await self._hurry(probe, awaited)
+            await self._probe_eagerly(probe, awaited)
             if self.started_at is not None:
                 await self._until_passing(probe, awaited, passes=1)
         while True:
@@ -63,8 +63,11 @@ class Health:
             self.on_readiness(False, f"{awaited}: {await self._until_failing(probe)}")
             await self._until_passing(probe, awaited, passes=0)
 
-    async def _hurry(self, probe: Probe, awaited: str, patience: float = float("inf")) -> str:
-        """Try often, as a caller is waiting, until a pass or for `patience`. Returns the last failure."""
+    async def _probe_eagerly(self, probe: Probe, awaited: str, patience: float = float("inf")) -> str:
+        """Probe until a pass or for `patience` seconds, and return the last failure, or "" after a pass.
+
+        It tries more often than the probe's period, since a caller is waiting.
+        """
         self.on_readiness(False, awaited)
         await self._reach_age(probe.initial_delay_seconds)
         began = time.monotonic()
@@ -85,6 +88,7 @@ class Health:
             passes = 0 if failure else passes + 1
 
     async def _until_failing(self, probe: Probe) -> str:
+        """Probe until enough tries in a row have failed, and return the last failure."""
         failures = 0
         while True:
             failure = await self.prober.failure(probe)
@@ -94,5 +98,6 @@ class Health:
             await asyncio.sleep(probe.period_seconds)
 
     async def _reach_age(self, seconds: float) -> None:
+        """Wait until a freshly started actor is so many seconds old. A restored one does not wait."""
         if self.started_at is not None:
             await asyncio.sleep(min(seconds, self.started_at + seconds - time.time()))

@@ -29,7 +29,7 @@ class Prober:
     container: Container
 
     async def failure(self, probe: Probe) -> str:
-        """Why the probe failed, or "" if it passed."""
+        """Run a probe once. Return why it failed, or "" if it passed."""
         action = probe.action
         try:
             if isinstance(action, Exec):
@@ -91,6 +91,7 @@ def _request(action: HttpGet, port: int) -> bytes:
 
 
 async def _status(reader: asyncio.StreamReader) -> int | None:
+    """Read up to the final status line and return its code, or None if the answer is not HTTP."""
     with suppress(asyncio.IncompleteReadError, asyncio.LimitOverrunError):
         for _ in range(_MAX_INTERIM_LINES):
             match = _STATUS_LINE.match(await reader.readuntil(b"\n"))

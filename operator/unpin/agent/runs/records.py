@@ -53,7 +53,10 @@ class Records:
         await asyncio.to_thread(durable.sync, self._path(key))
 
     async def try_to_save(self, record: Record) -> None:
-        """For what recovery can find out by itself: a full disk must not keep a run from ending."""
+        """Save a record, and only log a failure.
+
+        Use it for what recovery can find out by itself: a full disk must not keep a run from ending.
+        """
         try:
             await self.save(record)
         except OSError as error:
@@ -75,7 +78,7 @@ class Records:
         await asyncio.to_thread(keep)
 
     def load(self) -> list[Record]:
-        """A record for each run that left anything here."""
+        """Return a record for each run that left anything here."""
         keys = set()
         for path in self._directory.iterdir():
             if path.suffix == durable.UNFINISHED and path.is_file():
@@ -86,6 +89,7 @@ class Records:
         return [record for key in sorted(keys) if (record := self._read(key))]
 
     def _read(self, key: Key) -> Record | None:
+        """Read a run's record. If it is unreadable, make one up that has no command."""
         try:
             return Record.model_validate_json(self._path(key).read_bytes())
         except (OSError, ValidationError) as error:

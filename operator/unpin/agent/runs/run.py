@@ -84,7 +84,7 @@ class ActiveRun:
 
     @property
     def is_interrupted(self) -> bool:
-        """Whether a stop, a pause or the agent's shutdown must come before probes and checkpoints."""
+        """Say whether a stop, a pause or the agent's shutdown must come before probes and checkpoints."""
         return bool(self.stop_request) or self.agent_is_leaving or self.report.state is not RunState.RUNNING
 
     # What can be asked of a run.

@@ -1,4 +1,4 @@
-"""The node's runs. This is the arbiter: one run in a slot, and one run of an actor."""
+"""The node's runs. This module allows only one run in a slot, and one run of an actor."""
 
 import asyncio
 from collections.abc import Sequence
@@ -54,10 +54,14 @@ class Runs:
                 self._supervise(record, is_new=False)
 
     async def until_recovered(self) -> None:
-        """One that is slow to recover does not hold up the others."""
+        """Wait until each run has been checked against the engine, but at most RECOVERY_SECONDS.
+
+        So one that is slow to recover does not hold up the others.
+        """
         await _until_set([run.known for run in self._live()], RECOVERY_SECONDS)
 
     async def start(self, command: StartRun) -> None:
+        """Begin a run unless it is known. One that may not start here is recorded as Ended."""
         if (command.namespace, command.id) in self._known:
             return
         report = RunReport(
@@ -68,8 +72,8 @@ class Runs:
             slot=command.slot,
             state=RunState.STARTING,
         )
-        if obstacle := self._obstacle(command):
-            await self._record_ended(report, EndCause.WORKER_UNUSABLE, obstacle)
+        if refusal := self._reason_to_refuse(command):
+            await self._record_ended(report, EndCause.WORKER_UNUSABLE, refusal)
         else:
             record = Record(report=report, command=command, boot=self._node.boot, key_id=self._node.key_id)
             self._supervise(record, is_new=True)
@@ -98,6 +102,7 @@ class Runs:
         raise CheckpointFailed(f"run {command.run} is not running on this node")
 
     async def cancel(self, command: CancelRun | StopRun) -> None:
+        """Record a run that has not arrived as Ended, so that a late command cannot start it."""
         if (command.namespace, command.id) not in self._known:
             report = RunReport(
                 id=command.id, namespace=command.namespace, actor=command.actor, state=RunState.ENDED
@@ -112,6 +117,7 @@ class Runs:
                 raise StillRunning(f"run {command.id} is still {run.report.state}: {run.report.message}")
 
     async def forget(self, command: ForgetRun) -> None:
+        """Remove the record and the files of a run that is over."""
         key = command.namespace, command.id
         if key not in self._known or self._find(key):
             return
@@ -123,14 +129,14 @@ class Runs:
         self._node.inventory.set_run(key, None)
 
     async def fence(self, reason: str, pause_seconds: float) -> None:
-        """Pause every actor, kill those that take too long, and start none while it is barred."""
+        """Pause every actor, kill those that take too long, and refuse to start others."""
 
         async def pause(run: ActiveRun) -> None:
             await run.known.wait()  # or its recovery would take this pause for an interrupted one
             run.pause_or_stop(reason)
             await run.over.wait()
 
-        self.bar(reason)
+        self.refuse_starts(reason)
         runs = self._live()
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*map(pause, runs)), pause_seconds)
@@ -139,8 +145,8 @@ class Runs:
         for error in filter(None, await asyncio.gather(*kills, return_exceptions=True)):
             log.error("cannot kill an actor", error=str(error))
 
-    def bar(self, reason: str) -> None:
-        """Refuse to start runs, or with no reason allow it again."""
+    def refuse_starts(self, reason: str) -> None:
+        """Refuse to start runs for this reason. An empty reason allows them again."""
         self._fenced = reason
 
     async def close(self) -> None:
@@ -149,7 +155,8 @@ class Runs:
             run.leave()
         await asyncio.gather(*(task for _, task in self._supervised.values()), return_exceptions=True)
 
-    def _obstacle(self, command: StartRun) -> str:
+    def _reason_to_refuse(self, command: StartRun) -> str:
+        """Say why a run may not start on this node, or return "" if it may."""
         if reason := self._fenced or self._node.inventory.unfit:
             return reason
         if self._node.copies.has((command.namespace, command.id)):

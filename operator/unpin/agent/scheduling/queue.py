@@ -11,7 +11,7 @@ from unpin.api.agent import Priority
 
 @dataclass(eq=False)
 class Ticket:
-    """One transfer's claim on the node. Its threads read it too."""
+    """One transfer's priority and its place in the queues. The transfer's threads read it too."""
 
     priority: Priority
     active: bool = False
@@ -26,7 +26,9 @@ class Ticket:
 
 
 class Queue:
-    """Resumes have places of their own, so that they never wait behind a drain or a background copy.
+    """Lets a limited number of transfers run at once, the most urgent first.
+
+    Resumes have places of their own, so that they never wait behind a drain or a background copy.
 
     A transfer that becomes a resume while it runs keeps the place that it has until one of those is free.
     """
@@ -39,6 +41,7 @@ class Queue:
 
     @asynccontextmanager
     async def turn(self, ticket: Ticket) -> AsyncIterator[None]:
+        """Wait for a place, and keep it until the block ends."""
         admitted = self._waiting[ticket.priority][ticket] = asyncio.Event()
         ticket.queues.append(self)
         self._admit()
@@ -54,6 +57,7 @@ class Queue:
             self._admit()
 
     def reconsider(self, ticket: Ticket) -> None:
+        """Move a ticket whose priority has changed to the end of its new line."""
         for priority, line in self._waiting.items():
             if priority != ticket.priority and ticket in line:
                 self._waiting[ticket.priority][ticket] = line.pop(ticket)

@@ -12,7 +12,10 @@ from unpin.transfer import Throttle
 
 
 class Scheduler:
-    """Uploads have queues of their own, so that a stalled object store takes no fetch's place."""
+    """Gives each fetch and upload its turn and its throttle.
+
+    Uploads have queues of their own, so that a stalled object store takes no fetch's place.
+    """
 
     def __init__(self, limits: Limits) -> None:
         self.tickets: set[Ticket] = set()

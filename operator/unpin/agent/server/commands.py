@@ -42,6 +42,8 @@ class _Watch(Model):
 
 
 class Server:
+    """Answers the operator's requests for reports, and passes each command to the part that carries it out."""
+
     def __init__(
         self,
         identity: Callable[[], AgentIdentity],
@@ -62,7 +64,7 @@ class Server:
 
     def application(self) -> web.Application:
         @web.middleware
-        async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        async def admit_operator(request: web.Request, handler: Handler) -> web.StreamResponse:
             if not self._identity().is_operator(request.get_extra_info("peercert") or {}):
                 return web.Response(status=403, text="only the operator may command an agent")
             try:
@@ -76,12 +78,13 @@ class Server:
             except (StillRunning, StoreError, OSError) as error:
                 return web.Response(status=503, text=str(error))
 
-        application = web.Application(middlewares=[guard], client_max_size=MAX_COMMAND_BYTES)
+        application = web.Application(middlewares=[admit_operator], client_max_size=MAX_COMMAND_BYTES)
         application.router.add_get(wire.REPORT_PATH, self._watch)
         application.router.add_put(wire.COMMAND_PATH, self._command)
         return application
 
     async def _watch(self, request: web.Request) -> web.Response:
+        """Answer with the changes since the operator's last report, and wait for some if there are none."""
         watch = _Watch.model_validate(dict(request.query))
         await self._fence.raise_to(self._identity().authority, watch.epoch)
         since = watch.since if watch.session == self._inventory.session else None
@@ -90,6 +93,7 @@ class Server:
         return self._report(since)
 
     async def _command(self, request: web.Request) -> web.Response:
+        """Carry out a command unless it is stale. Commands for the same run or copy take turns."""
         authority = self._identity().authority
         envelope = Envelope.model_validate_json(await request.read())
         await self._fence.raise_to(authority, envelope.epoch)

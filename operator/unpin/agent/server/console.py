@@ -1,4 +1,4 @@
-"""The agent's end of the console. The server's guard lets only the operator in."""
+"""The agent's end of the console: logs and commands in an actor. The server lets only the operator in."""
 
 import asyncio
 import os
@@ -59,12 +59,17 @@ class Console:
         try:
             if asked.exec:
                 return await self._exec(socket, run, asked.exec)
-            return await _attend(socket, asyncio.create_task(self._logs(socket, run, asked.logs or Logs())))
+            return await _relay_until_done(
+                socket, asyncio.create_task(self._logs(socket, run, asked.logs or Logs()))
+            )
         finally:
             self._open -= Counter([key])
 
     def _find(self, opening: Opening) -> Key | None:
-        """By the agent's own records, so that no status can lead to an actor in another worker."""
+        """Find the run of the actor that a session names.
+
+        It goes by the agent's own records, so that no status can lead to an actor in another worker.
+        """
         wanted = opening.namespace, opening.worker_uid, opening.session.actor
         for run in self._inventory.report(None).runs:
             live = run.state in (RunState.RUNNING, RunState.PAUSING)
@@ -93,15 +98,15 @@ class Console:
             if not command.stdin:
                 session.close_stdin()
             work = asyncio.create_task(_until_exit(socket, session))
-            return await _attend(socket, work, session if command.stdin else None)
+            return await _relay_until_done(socket, work, session if command.stdin else None)
         finally:
             await session.close()
 
 
-async def _attend(
+async def _relay_until_done(
     socket: web.WebSocketResponse, work: asyncio.Task[End], session: Session | None = None
 ) -> End:
-    """Until the work ends, or the caller goes."""
+    """Pass the caller's input on and keep the socket alive, until the work ends or the caller goes."""
     tasks = [work, asyncio.create_task(_listen(socket, session)), asyncio.create_task(_keep_alive(socket))]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -113,13 +118,17 @@ async def _attend(
 
 
 async def _keep_alive(socket: web.WebSocketResponse) -> End:
-    """Not by pings: a caller that is slow to read, such as a pager, is slow to answer them too."""
+    """Send an empty frame now and then.
+
+    Pings would not do: a caller that is slow to read, such as a pager, is slow to answer them too.
+    """
     while True:
         await asyncio.sleep(KEEPALIVE_SECONDS)
         await socket.send_bytes(Channel.STDOUT.frame())
 
 
 async def _listen(socket: web.WebSocketResponse, session: Session | None) -> End:
+    """Pass the caller's input and terminal size to the command, until the connection closes."""
     input_open = True
     async for message in socket:
         if message.type is not WSMsgType.BINARY or not message.data or session is None:
@@ -157,6 +166,7 @@ async def _until_exit(socket: web.WebSocketResponse, session: Session) -> End:
 async def _pump(
     socket: web.WebSocketResponse, channel: Channel, descriptor: int, exited: asyncio.Task[int]
 ) -> None:
+    """Send one of a command's outputs to the caller, until it ends."""
     while True:
         had_exited = exited.done()
         try:

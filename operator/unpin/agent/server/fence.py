@@ -35,7 +35,10 @@ class _Leader(Model):
 
 
 class Fence:
-    """The epoch is kept on disk. Serials need not be: a restart ends the session that they belong to."""
+    """Refuses commands from an older epoch, or with an older serial than the last for their run or copy.
+
+    The epoch is kept on disk. Serials need not be: a restart ends the session that they belong to.
+    """
 
     def __init__(self, path: Path, reserve: Reserve | None = None) -> None:
         self._path, self._reserve = path, reserve
@@ -51,6 +54,7 @@ class Fence:
         self._saved = self._leader
 
     async def raise_to(self, authority: str, epoch: int) -> None:
+        """Accept a leader's epoch and save it, or raise StaleEpoch if a newer one is known."""
         if authority != self._leader.authority or epoch > self._leader.epoch:
             self._leader = _Leader(authority=authority, epoch=epoch)
             self._serials.clear()
@@ -70,6 +74,7 @@ class Fence:
             raise StaleEpoch(f"epoch {epoch} is over: the leader has epoch {self._leader.epoch}")
 
     def admit(self, subject: Hashable, epoch: int, serial: int) -> None:
+        """Accept a command's serial, or raise Stale if a later command for its subject has been accepted."""
         self.check(epoch)
         now = time.monotonic()
         highest, _ = self._serials.get(subject, (serial, now))
