@@ -108,8 +108,9 @@ class Store:
 
     def is_full(self) -> bool:
         """Say whether the disk is above its high watermark, after emptying the cache if it was."""
-        if self._reservations.is_above_watermark():
-            self.make_room()
+        if not self._reservations.is_above_watermark():
+            return False
+        self.make_room()
         return self._reservations.is_above_watermark()
 
     def room(self) -> int:

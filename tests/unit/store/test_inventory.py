@@ -2,6 +2,7 @@ import json
 import os
 import stat
 from concurrent.futures import ThreadPoolExecutor, wait
+from itertools import chain, repeat
 from threading import Event
 from types import SimpleNamespace
 
@@ -9,7 +10,16 @@ import pytest
 
 from tests.unit.store.trees import KEY, ORIGIN, flip, put
 from unpin.api.agent import Holding
-from unpin.store import CopyMissingError, DamagedError, RefusedError, Store, UnreadableError, disk
+from unpin.store import (
+    CopyMissingError,
+    DamagedError,
+    RefusedError,
+    Space,
+    Store,
+    UnreadableError,
+    Watermarks,
+    disk,
+)
 from unpin.store.pages import PageFiles
 
 FILES = {"pages.img": b"x" * 1000}
@@ -156,3 +166,12 @@ class TestMakingRoomBesideARemoval:
             returned_early, _ = wait([second], timeout=0.3)
             removal.go_on.set()
         assert (returned_early, store.times_freed) == (set(), 1)
+
+
+def test_a_disk_that_fills_during_the_check_is_not_full_before_the_cache_is_emptied(tmp_path, monkeypatch):
+    store = Store(tmp_path, [b"key"], watermarks=Watermarks(50, 1 << 30, 0))
+    put(store, FILES)
+    store.delete("team", "s1", keep_cached=True)
+    free = chain([100], repeat(0))
+    monkeypatch.setattr(store, "space", lambda: Space(100, next(free)))
+    assert [(store.is_full(), len(store.copies())) for _ in range(2)] == [(False, 1), (True, 0)]
