@@ -162,6 +162,7 @@ class Soak:
         for tries in itertools.count():
             with self._journal.surviving(f"waiting for {what}"):
                 found = [each for each in problems() or () if not self._journal.knows(each)]
+                self._world.hurry_empty_namespaces()
             if not found or (interruptible and self._interrupted.is_set()):
                 return not found
             if time.monotonic() > deadline:

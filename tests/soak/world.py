@@ -1,6 +1,7 @@
 """What the threads of a run share, and how to look at all of it."""
 
 import threading
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -63,6 +64,20 @@ class World:
 
     def guests(self):
         return [each for each in self.api.list("namespaces") if each.name.startswith(f"{self.namespace}-")]
+
+    def hurry_empty_namespaces(self):
+        """Have Kubernetes look again at each deleted namespace whose pods have gone.
+
+        It deletes nothing else while a pod is left, and then waits for half of that pod's grace period.
+        """
+        for each in self.api.list("namespaces"):
+            if (
+                each.deleting
+                and each.name.startswith(self.namespace)
+                and not self.api.list("pods", each.name)
+            ):
+                mark = str(int(time.time()) // 10)
+                self.api.patch("namespaces", each.name, {"metadata": {"annotations": {"look-again": mark}}})
 
     def apply_keys(self, **changes):
         self.tenant.apply("v1", "Secret", "s3", stringData=self.store.server.secret() | changes)
