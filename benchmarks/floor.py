@@ -22,7 +22,7 @@ import aiohttp
 from unpin import transfer
 from unpin.agent.cluster.api import SERVICE_ACCOUNT, Cluster
 from unpin.api.names import TRANSFER_PORT
-from unpin.sandbox.criu_engine import CriuEngine
+from unpin.sandbox.criu.engine import CriuEngine
 from unpin.sandbox.engine import Launch
 from unpin.store import Store
 

@@ -14,7 +14,7 @@ from unpin.agent.service import Agent, Settings
 from unpin.api.agent import DeleteCopy, Holding, Priority
 from unpin.pki import AGENT_SECRET
 from unpin.pki.tls import AgentIdentity
-from unpin.sandbox.criu_engine import CriuEngine
+from unpin.sandbox.criu.engine import CriuEngine
 from unpin.store import Store
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from tests.sandbox.actors import Actor
 from tests.sandbox.containers import Container
-from unpin.sandbox.criu_engine import CriuEngine
-from unpin.sandbox.node import NodePaths
+from unpin.sandbox.criu.engine import CriuEngine
+from unpin.sandbox.criu.program import CriuPaths
 
 # A third each of zeros, of bytes that do not compress, and of small Python objects.
 HEAP = """
@@ -49,7 +49,7 @@ for record in chance.sample(records, pages // 20):
 def node_paths(scratch):
     native = Path(__file__).parents[1] / "native"
     subprocess.run(["make", "-sC", native, "install", f"DESTDIR={scratch}"], check=True)
-    return NodePaths(
+    return CriuPaths(
         criu=Path(os.environ["UNPIN_TEST_CRIU"]),
         init=scratch / "usr/local/bin/unpin-init",
         cgroups=Path("/sys/fs/cgroup"),

@@ -13,8 +13,8 @@ import pytest
 from tests.sandbox.actors import Actor
 from tests.sandbox.containers import Container
 from tests.sandbox.outside import Outside
-from unpin.sandbox.criu_engine import CriuEngine
-from unpin.sandbox.node import NodePaths
+from unpin.sandbox.criu.engine import CriuEngine
+from unpin.sandbox.criu.program import CriuPaths
 
 HERE = Path(__file__).parent
 
@@ -23,7 +23,7 @@ HERE = Path(__file__).parent
 def node_paths(tmp_path_factory):
     target = tmp_path_factory.mktemp("native")
     subprocess.run(["make", "-sC", HERE.parents[1] / "native", "install", f"DESTDIR={target}"], check=True)
-    return NodePaths(
+    return CriuPaths(
         criu=Path(os.environ["UNPIN_TEST_CRIU"]),
         init=target / "usr/local/bin/unpin-init",
         cgroups=Path("/sys/fs/cgroup"),
@@ -78,7 +78,7 @@ async def engine(paths):
 @pytest.fixture
 async def impatient(paths, tmp_path):
     """An actor whose engine soon gives up on a step that does not end."""
-    async with CriuEngine(replace(paths, patience=2)) as engine:
+    async with CriuEngine(replace(paths, step_timeout=2)) as engine:
         yield Actor(engine, tmp_path)
 
 

@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 
 from tests.sandbox.actors import RESTLESS, eventually
-from unpin.sandbox import cgroups
-from unpin.sandbox.criu_engine import CriuEngine
+from unpin.sandbox.criu.engine import CriuEngine
 from unpin.sandbox.engine import SandboxError
-from unpin.sandbox.runs import init_of
+from unpin.sandbox.linux import cgroups
+from unpin.sandbox.run.lifecycle import init_of
 
 
 @pytest.fixture

@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 
 from tests.sandbox.actors import RESTLESS, Actor, eventually
-from unpin.sandbox.criu_engine import CriuEngine
+from unpin.sandbox.criu.engine import CriuEngine
 from unpin.sandbox.engine import LaunchFailed, WorkerUnusable
-from unpin.sandbox.process import Process
-from unpin.sandbox.runs import init_of
+from unpin.sandbox.linux.process import Process
+from unpin.sandbox.run.lifecycle import init_of
 
 each_freezer = pytest.mark.parametrize("paths", ["v1", "v2"], indirect=True)
 

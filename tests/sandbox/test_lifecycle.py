@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from tests.sandbox.actors import Actor, eventually
-from unpin.sandbox.criu_engine import CriuEngine
+from unpin.sandbox.criu.engine import CriuEngine
 from unpin.sandbox.engine import CheckpointFailed, LaunchFailed, SandboxError, WorkerUnusable
-from unpin.sandbox.process import Process
-from unpin.sandbox.runs import init_of
+from unpin.sandbox.linux.process import Process
+from unpin.sandbox.run.lifecycle import init_of
 
 
 async def test_the_self_test_passes_and_cleans_up(engine, tmp_path):

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from tests.sandbox.containers import MASKED
+from unpin.sandbox.criu.images import Image
 from unpin.sandbox.engine import CheckpointFailed
-from unpin.sandbox.images import Image
 
 
 def fingerprint(directory):

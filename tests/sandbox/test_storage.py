@@ -4,9 +4,10 @@ import threading
 import pytest
 
 from tests.sandbox.actors import Actor
-from unpin.sandbox import gauge, held
 from unpin.sandbox.engine import CheckpointFailed, LaunchFailed
-from unpin.sandbox.runs import init_of
+from unpin.sandbox.linux.process import Process
+from unpin.sandbox.run.lifecycle import init_of
+from unpin.sandbox.usage import meters
 
 MIB = 1 << 20
 OVER = "over its ephemeral-storage limit of 8 MiB"
@@ -48,14 +49,14 @@ async def test_holes_and_memory_do_not_count_and_a_lower_limit_refuses_a_restore
 async def unmeasurable(request, engine, worker, tmp_path, monkeypatch):
     """Two actors whose descriptors cannot all be visited. Each has a limit of 8 MiB."""
     actors = [await Actor(engine, tmp_path, storage_limit=8 * MIB).start(worker()) for _ in range(2)]
-    inits, links, over = {init_of(each.run.home).pid for each in actors}, held.links, threading.Event()
+    inits, links, over = {init_of(each.run.home).pid for each in actors}, Process.links, threading.Event()
 
     def without_end(process):
         while process.pid in inits and not over.wait(None if request.param == "stuck" else 0):
             yield process.proc / "fd/0"
         yield from links(process)
 
-    monkeypatch.setattr(held, "links", without_end)
+    monkeypatch.setattr(Process, "links", without_end)
     yield actors
     over.set()
 
@@ -82,10 +83,10 @@ async def test_endless_descriptors_do_not_lift_the_limit(unmeasurable):
 
 
 async def test_a_deleted_file_beyond_the_budget_is_counted_by_a_later_reading(actor, worker, monkeypatch):
-    monkeypatch.setattr(gauge, "BUDGET_SECONDS", 0)  # one descriptor for each reading
+    monkeypatch.setattr(meters, "BUDGET_SECONDS", 0)  # one descriptor for each reading
     await actor.start(worker())
     await actor.ask(f"f = open('/big', 'wb', 0); f.write(bytes({10 * MIB})); os.unlink('/big')\n0")
-    meter = gauge.Gauge(actor.run.home, init_of(actor.run.home))
+    meter = meters.Meter(actor.run.home, init_of(actor.run.home))
 
     readings = [meter.read()]
     while not readings[-1].complete:

@@ -11,13 +11,13 @@ import pytest
 from tests.sandbox.actors import Actor, eventually
 from tests.sandbox.containers import TOOLS, script
 from tests.sandbox.outside import network_of
-from unpin.sandbox import linux
-from unpin.sandbox.criu_engine import CriuEngine
+from unpin.sandbox.criu.engine import CriuEngine
+from unpin.sandbox.criu.images import Image
+from unpin.sandbox.criu.restored import check_directories
 from unpin.sandbox.engine import CheckpointFailed, LaunchFailed, SandboxError, WorkerUnusable
-from unpin.sandbox.images import Image
-from unpin.sandbox.namespaces import Namespaces
-from unpin.sandbox.restored import check_directories
-from unpin.sandbox.runs import init_of
+from unpin.sandbox.linux import forking, syscalls
+from unpin.sandbox.linux.namespaces import Namespaces
+from unpin.sandbox.run.lifecycle import init_of
 
 MIB = 1 << 20
 DEFAULTS = {"more_capabilities": ["SETFCAP", "SYS_CHROOT"]}  # a runtime gives these too
@@ -70,7 +70,7 @@ async def test_an_init_in_a_chroot_keeps_its_slot_and_leads_to_no_device(
 
 async def test_an_init_that_never_answers_fails_the_launch(under_own_init, actor, worker):
     with pytest.raises(LaunchFailed, match="stopped before it ran its command"):
-        await under_own_init("stay()", pod := worker(), patience=2)
+        await under_own_init("stay()", pod := worker(), step_timeout=2)
     await actor.start(pod)
 
 
@@ -128,14 +128,14 @@ async def test_a_directory_of_the_node_is_found_among_an_actors_descriptors(acto
     await actor.ask(
         "s = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM); s.bind('\\0in')\nos.open('/dev', 0)"
     )
-    await asyncio.to_thread(linux.in_child, check)
+    await asyncio.to_thread(forking.in_child, check)
     with network_of(pod.pid), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
         sender.connect("\0in")
-        with linux.opened(tmp_path, os.O_RDONLY) as directory:
+        with syscalls.opened(tmp_path, os.O_RDONLY) as directory:
             socket.send_fds(sender, [b"."], [directory])
     await actor.ask("socket.recv_fds(s, 1, 1)[1]")
     with pytest.raises(SandboxError, match="leads out of its file system"):
-        await asyncio.to_thread(linux.in_child, check)
+        await asyncio.to_thread(forking.in_child, check)
 
 
 async def test_a_command_that_the_actor_traces_still_ends(actor, worker):

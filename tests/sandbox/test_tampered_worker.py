@@ -12,13 +12,13 @@ from pathlib import Path
 import pytest
 
 from tests.sandbox.actors import eventually
-from unpin.sandbox import linux
-from unpin.sandbox.confinement import Confinement
 from unpin.sandbox.engine import LaunchFailed, WorkerRefused
-from unpin.sandbox.namespaces import Foreign
-from unpin.sandbox.process import Process
-from unpin.sandbox.runs import init_of
-from unpin.sandbox.worker import Worker
+from unpin.sandbox.linux import forking, syscalls
+from unpin.sandbox.linux.namespaces import ForeignNamespace
+from unpin.sandbox.linux.process import Process
+from unpin.sandbox.run.lifecycle import init_of
+from unpin.sandbox.worker.confinement import Confinement
+from unpin.sandbox.worker.container import Worker
 
 DEFAULTS = {"more_capabilities": ["SETFCAP", "SYS_CHROOT"]}  # a runtime gives these too
 CAPABILITIES = "[line for line in open('/proc/self/status') if line.startswith('Cap')]"
@@ -30,7 +30,7 @@ def digest(program):
 
 async def as_an_operation(function):
     """In a process of its own, whose namespaces it may change."""
-    await asyncio.to_thread(linux.in_child, function)
+    await asyncio.to_thread(forking.in_child, function)
 
 
 def parent_of(actor):
@@ -84,8 +84,8 @@ async def test_a_move_after_the_check_changes_no_mount_and_gives_no_capability(w
             time.sleep(0.01)
         (hosts,) = checked.mounts.clone([checked.mounts.by_path["/etc/hosts"]]).values()
         assert pod.address in Path(f"/proc/self/fd/{hosts}").read_text()
-        with pytest.raises(Foreign):
-            Confinement.of(checked.idle, paths.patience)
+        with pytest.raises(ForeignNamespace):
+            Confinement.of(checked.idle, paths.step_timeout)
 
     await as_an_operation(launch)
 
@@ -248,8 +248,8 @@ async def test_a_confined_process_cannot_be_traced_before_it_executes(worker, pa
     pod = worker()
 
     def confine():
-        Confinement.of(Process(pod.pid), paths.patience).prepare()()
-        assert linux.call("prctl", 3, 0, 0, 0, 0) == 0, "it is dumpable"
+        Confinement.of(Process(pod.pid), paths.step_timeout).prepare()()
+        assert syscalls.call("prctl", 3, 0, 0, 0, 0) == 0, "it is dumpable"
 
     await as_an_operation(confine)
 

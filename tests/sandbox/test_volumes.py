@@ -2,8 +2,8 @@ import os
 
 import pytest
 
+from unpin.sandbox.criu.external_files import LIMIT_BYTES
 from unpin.sandbox.engine import CheckpointFailed
-from unpin.sandbox.held import LIMIT_BYTES
 
 SCRIPT = """
 n=0

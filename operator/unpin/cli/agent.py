@@ -84,7 +84,7 @@ def agent(node: str, root: Path, **limits: Any) -> None:
     from unpin.agent.main import run_in_pod
     from unpin.agent.service import Settings
     from unpin.objectstore import grants
-    from unpin.sandbox.criu_engine import CriuEngine
+    from unpin.sandbox.criu.engine import CriuEngine
 
     try:
         grants.parse(os.environ.get(grants.VARIABLE, ""))

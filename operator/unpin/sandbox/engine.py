@@ -1,6 +1,6 @@
 """What the agent needs from a checkpoint engine.
 
-The real one is `unpin.sandbox.criu_engine.CriuEngine()`, an async context manager:
+The real one is `unpin.sandbox.criu.engine.CriuEngine()`, an async context manager:
 
     async with CriuEngine() as engine:
         await engine.self_test(scratch)

@@ -9,12 +9,14 @@ import signal
 import sys
 from pathlib import Path
 
-from unpin.sandbox import checkpoint, criu, freezer, runs
-from unpin.sandbox.node import NodePaths
+from unpin.sandbox.criu import dump, program
+from unpin.sandbox.criu.checkpointer import Criu
+from unpin.sandbox.criu.program import CriuPaths
+from unpin.sandbox.run import checkpoint, freezer, lifecycle
 
 point, operation = int(sys.argv[1]), sys.argv[2]
-program, init, cgroups, *arguments = map(Path, sys.argv[3:])
-files = {module.__file__ for module in (checkpoint, criu, freezer, runs)}
+executable, init, cgroups, *arguments = map(Path, sys.argv[3:])
+files = {module.__file__ for module in (checkpoint, dump, program, freezer, lifecycle)}
 visits, own_pid = collections.Counter(), os.getpid()
 
 
@@ -29,6 +31,9 @@ def trace(frame, event, _):
     return trace
 
 
-function = {"checkpoint": checkpoint.checkpoint, "thaw": runs.thaw, "kill": runs.kill}[operation]
+function = {"checkpoint": checkpoint.checkpoint, "thaw": lifecycle.thaw, "kill": lifecycle.kill}[operation]
+paths = CriuPaths(init, cgroups, Path("/proc/self/ns/cgroup"), criu=executable)
+if operation == "checkpoint":
+    arguments.insert(0, Criu(paths))
 sys.settrace(trace)
-function(NodePaths(program, init, cgroups, Path("/proc/self/ns/cgroup")), *arguments)
+function(paths, *arguments)

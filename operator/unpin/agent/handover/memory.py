@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from unpin.agent.limits import MIB
-from unpin.sandbox import linux
+from unpin.sandbox.linux import mounting, syscalls
 from unpin.store import disk
 
 KEPT_BYTES = 256 * MIB  # by default the kubelet evicts pods at 100 MiB
@@ -33,7 +33,7 @@ class Claim:
     def mount(self) -> None:
         self.path.mkdir(0o700, parents=True)
         options = f"mode=700,size={self.size_bytes},nr_inodes={self.size_bytes // _BYTES_PER_INODE}"
-        linux.mount("tmpfs", self.path, linux.Flag.INERT, options)
+        mounting.mount("tmpfs", self.path, mounting.Flag.INERT, options)
 
     def used_bytes(self) -> int:
         with suppress(FileNotFoundError):
@@ -102,7 +102,7 @@ def _remove(path: Path) -> None:
                 disk.remove(child)
     finally:
         if path.is_mount():
-            linux.call("umount2", path, _MNT_DETACH, about=path)
+            syscalls.call("umount2", path, _MNT_DETACH, about=path)
     disk.remove(path)
 
 

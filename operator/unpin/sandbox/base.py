@@ -1,0 +1,247 @@
+"""The engine that runs actors inside worker containers and checkpoints them with CRIU."""
+
+import asyncio
+import os
+import pickle
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from unpin.api.agent import Machine
+from unpin.sandbox import machine
+from unpin.sandbox.engine import (
+    CheckpointFailed,
+    Ending,
+    ExecResult,
+    Launch,
+    LaunchFailed,
+    Run,
+    SandboxError,
+    Session,
+)
+from unpin.sandbox.forkserver.client import ForkServer
+from unpin.sandbox.forkserver.server import Descriptor
+from unpin.sandbox.linux import files
+from unpin.sandbox.linux.process import Identity, Process
+from unpin.sandbox.paths import NodePaths
+from unpin.sandbox.run import checkpoint, commands, ending, launch, lifecycle, log, restore
+from unpin.sandbox.run.checkpointer import Checkpointer
+from unpin.sandbox.run.connect import socket_inside
+from unpin.sandbox.run.records import RunRecord
+from unpin.sandbox.run.session import CommandSession, Streams
+from unpin.sandbox.selftest import round_trip
+from unpin.sandbox.usage import memory, storage
+from unpin.sandbox.usage.meters import Meters
+
+_KNOWN_WORKERS = 1024
+_FOLLOW_SECONDS = 0.1
+_FOOTPRINT_SECONDS = 5
+
+
+class BaseEngine:
+    """Implements `Engine`, where its methods are documented, around a tool that dumps and restores."""
+
+    def __init__(self, paths: NodePaths, checkpointer: Checkpointer) -> None:
+        self._paths, self._checkpointer = paths, checkpointer
+        operations = (checkpoint, commands, launch, lifecycle, restore, round_trip)
+        self._server = ForkServer(
+            [*(module.__name__ for module in operations), type(checkpointer).__module__]
+        )
+        self._machine = machine.describe(
+            os.uname().machine, Path("/proc/cpuinfo").read_text(), machine.read_xsave(self._paths.xsave)
+        )
+        self._workers: dict[str, Identity] = {}  # by container id, to save a search of /proc
+        self._commands: dict[asyncio.Task[Any], Run] = {}
+        self._stopped: set[Path] = set()  # the homes of runs in or after a checkpoint
+        self._meters = Meters()
+        self._kill_reasons: dict[Path, str] = {}  # by home, which may be on a disk too full to keep them
+
+    async def __aenter__(self) -> Self:
+        await self._server.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._meters.close()
+        await self._server.stop()
+
+    async def self_test(self, scratch: Path) -> None:
+        # This also lets the tool fill its caches, such as CRIU's of kernel features, outside any worker's cgroup.
+        await self._server.call(round_trip.self_test, self._paths, self._checkpointer, scratch)
+
+    def machine(self) -> Machine:
+        return self._machine
+
+    async def start(self, launch: Launch) -> Run:
+        return await self._launch(launch, None)
+
+    async def restore(
+        self, launch: Launch, snapshot: Awaitable[Path], before_running: Callable[[], Awaitable[None]]
+    ) -> Run:
+        reader, writer = os.pipe()
+        launching = asyncio.create_task(self._launch(launch, Descriptor(reader)))
+        launching.add_done_callback(lambda _: os.close(reader))
+
+        def send(message: Path | bool) -> None:
+            with suppress(BrokenPipeError):  # the launch has failed already
+                os.write(writer, pickle.dumps(message))
+
+        try:
+            send(await snapshot)
+            await before_running()
+            send(True)
+        finally:
+            os.close(writer)
+            await asyncio.gather(launching, return_exceptions=True)
+        return launching.result()
+
+    async def _launch(self, request: Launch, pipe: Descriptor | None) -> Run:
+        known = self._workers.pop(request.container_id, None)
+        record: RunRecord
+        try:
+            if pipe is not None:
+                record = await self._server.call(
+                    restore.restore, self._paths, self._checkpointer, request, known, pipe
+                )
+            else:
+                record = await self._server.call(launch.start, self._paths, request, known)
+        except SandboxError as error:
+            if type(error) is not SandboxError:
+                raise
+            await self.discard(request.home)  # the operation died before it could clean up
+            raise LaunchFailed(str(error)) from None
+        self._workers[request.container_id] = record.worker
+        if len(self._workers) > _KNOWN_WORKERS:
+            del self._workers[next(iter(self._workers))]
+        return record.run(request.home)
+
+    async def footprint(self, run: Run) -> int:
+        if not (init := await asyncio.to_thread(lifecycle.init_of, run.home)):
+            return 0
+        size = await asyncio.to_thread(memory.private_memory, init)
+        if not (reading := self._meters.last(run.home)) or reading.overdue:
+            # If it has just ended or is slow to measure, a guess will do: a dump that does not fit says so.
+            with suppress(OSError, SandboxError, TimeoutError):
+                reading = await asyncio.wait_for(self._meters.measure(run.home, init), _FOOTPRINT_SECONDS)
+        return size + (reading.files + reading.shared_memory if reading else 0)
+
+    async def checkpoint(self, run: Run, into: Path) -> None:
+        self._stopped.add(run.home)
+        if tasks := [task for task, owner in self._commands.items() if owner == run]:
+            for task in tasks:
+                if not task.cancelling():  # a second cancel would not wait for the command's end
+                    task.cancel()
+            await asyncio.wait(tasks)
+        try:
+            await self._server.call(checkpoint.checkpoint, self._paths, self._checkpointer, run.home, into)
+        except CheckpointFailed:
+            self._stopped.discard(run.home)
+            raise
+        except SandboxError as error:  # the operation died before it could clean up
+            await self.thaw(run)
+            await self._server.call(files.remove, into)
+            raise CheckpointFailed(str(error)) from None
+
+    async def thaw(self, run: Run) -> None:
+        await self._server.call(lifecycle.thaw, self._paths, run.home)
+        self._stopped.discard(run.home)
+
+    async def kill(self, run: Run) -> None:
+        await self._server.call(lifecycle.kill, self._paths, run.home)
+        self._stopped.discard(run.home)
+
+    async def discard(self, home: Path) -> None:
+        await self._server.call(lifecycle.discard, self._paths, home)
+        self._stopped.discard(home)
+        self._meters.forget(home)
+        self._kill_reasons.pop(home, None)
+
+    async def find(self, home: Path) -> Run | None:
+        return await self._server.call(lifecycle.find, home)
+
+    async def alive(self, run: Run) -> bool:
+        return await asyncio.to_thread(lifecycle.init_of, run.home) is not None
+
+    async def wait(self, run: Run) -> Ending:
+        if init := await asyncio.to_thread(lifecycle.init_of, run.home):
+            loop, ended = asyncio.get_running_loop(), asyncio.Event()
+            loop.add_reader(init.fd, ended.set)
+            limiting = asyncio.create_task(self._limit_storage(run, init))
+            try:
+                await ended.wait()
+            finally:
+                limiting.cancel()
+                loop.remove_reader(init.fd)
+        return await asyncio.to_thread(ending.explain, run, self._kill_reasons.get(run.home, ""))
+
+    async def _limit_storage(self, run: Run, init: Process) -> None:
+        if not (record := await asyncio.to_thread(RunRecord.read, run.home)):
+            return
+        limit = record.storage_limit
+        rest = storage.seconds_to_next_reading(limit)
+        while True:
+            await asyncio.sleep(rest)
+            with suppress(OSError, SandboxError):  # it has just ended, or else the next look may do better
+                reading = await self._meters.measure(run.home, init)
+                used = reading.files
+                rest = storage.seconds_to_next_reading(limit - used if reading.complete else 0, reading.took)
+                if used > limit and run.home not in self._stopped:
+                    kill_reason = self._kill_reasons[run.home] = storage.excess(used, limit)
+                    await self._server.call(lifecycle.evict, self._paths, run.home, kill_reason)
+
+    def _refuse_if_stopped(self, run: Run) -> None:
+        if run.home in self._stopped:
+            raise SandboxError("the actor is being checkpointed")
+
+    def _command[T](self, run: Run, call: Coroutine[None, None, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(call)
+        self._commands[task] = run
+        task.add_done_callback(self._commands.pop)
+        return task
+
+    async def execute(self, run: Run, argv: Sequence[str], timeout: float) -> ExecResult:
+        self._refuse_if_stopped(run)
+        task = self._command(run, self._server.call(commands.execute, self._paths, run.home, list(argv)))
+        try:
+            if not (await asyncio.wait([task], timeout=timeout))[0]:
+                raise TimeoutError(f"the command did not end within {timeout:g} s")
+        finally:
+            if task.cancel():
+                await asyncio.wait([task])
+        if task.cancelled():
+            raise SandboxError("the actor is being checkpointed")
+        return task.result()
+
+    async def attach(self, run: Run, argv: Sequence[str], *, tty: bool) -> Session:
+        if not argv:
+            raise SandboxError("there is no command to run")
+        if not await self.alive(run):
+            raise SandboxError("the actor has ended")
+        self._refuse_if_stopped(run)
+
+        def begin(streams: Streams) -> asyncio.Task[int]:
+            call = self._server.call(commands.attach, self._paths, run.home, list(argv), *streams)
+            return self._command(run, call)
+
+        return CommandSession(run.home, tty, begin)
+
+    async def follow(self, run: Run) -> AsyncIterator[bytes]:
+        position, alive = 0, True
+        while True:
+            text, position = await asyncio.to_thread(log.read, run.home, position)
+            if text:
+                yield text
+            elif not alive:
+                return
+            elif alive := await self.alive(run):
+                await asyncio.sleep(_FOLLOW_SECONDS)
+
+    async def connect(self, run: Run, port: int, host: str | None = None) -> socket.socket:
+        connection, address = await asyncio.to_thread(socket_inside, run, host)
+        try:
+            await asyncio.get_running_loop().sock_connect(connection, (address, port))
+        except BaseException:
+            connection.close()
+            raise
+        return connection

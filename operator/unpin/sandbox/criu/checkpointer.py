@@ -1,0 +1,35 @@
+"""CRIU as a `Checkpointer`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from unpin.sandbox.criu import dump, remedies, restore
+from unpin.sandbox.criu.program import CriuPaths
+from unpin.sandbox.linux.process import Process
+from unpin.sandbox.run.launch import Attempt
+from unpin.sandbox.run.mounts import StagedMounts
+from unpin.sandbox.run.records import RunRecord
+
+
+@dataclass(frozen=True)
+class Criu:
+    """Implements `Checkpointer`, where its methods are documented."""
+
+    paths: CriuPaths
+    name = "CRIU"
+
+    def dump(self, home: Path, record: RunRecord, init: Process, into: Path) -> None:
+        dump.dump(self.paths, home, record, init, into)
+
+    def restore(
+        self,
+        attempt: Attempt,
+        staged: StagedMounts,
+        snapshot: Path,
+        wait_for_permission: Callable[[], object],
+    ) -> None:
+        restore.restore(self.paths, attempt, staged, snapshot, wait_for_permission)
+
+    def remedy(self, failure: str) -> str:
+        return remedies.remedy(failure)

@@ -1,0 +1,110 @@
+"""Writes an actor's state to a directory with CRIU."""
+
+import os
+from pathlib import Path
+
+from unpin.sandbox.criu import external_files, images, program
+from unpin.sandbox.criu.external_files import ExternalFile
+from unpin.sandbox.criu.images import Image
+from unpin.sandbox.criu.program import CriuPaths
+from unpin.sandbox.criu.record import SnapshotRecord
+from unpin.sandbox.engine import CheckpointFailed
+from unpin.sandbox.linux import files, labels, mounting, namespaces
+from unpin.sandbox.linux.namespaces import ForeignNamespace, Namespaces
+from unpin.sandbox.linux.process import Process
+from unpin.sandbox.run import freezer, strays
+from unpin.sandbox.run.checkpoint import storage_used
+from unpin.sandbox.run.mounts import borrowed
+from unpin.sandbox.run.records import RunRecord
+
+_ATTEMPTS = 5
+_COMMAND_MEMORY = "images/mm-2.img"  # the command is the init's first child, and so has pid 2
+
+
+def _namespaces_of(init: Process) -> Namespaces:
+    """A restore would make them anew as root, with whatever the actor had put there."""
+    try:
+        found = Namespaces(init, *namespaces.ALL)
+        namespaces.check_user(init)
+    except ForeignNamespace as namespace:
+        raise CheckpointFailed(f"the actor's init has moved to {namespace}") from None
+    return found
+
+
+def dump(paths: CriuPaths, home: Path, record: RunRecord, init: Process, into: Path) -> None:
+    inside = _namespaces_of(init)
+    mounts = [mount.path for mount in borrowed(inside.mounts)]
+    log, status = (external_files.external_key(init.proc / "fd" / fd) for fd in "34")
+    options = [
+        f"--tree={init.pid}",
+        "--leave-running",  # but frozen
+        *program.DUMP,
+        *(f"--irmap-scan-path={path}" for path in _watchable(init)),
+        *(f"--external=mnt[{path}]:{program.mount_key(path)}" for path in mounts),
+        *(f"--external={key}" for key in (log, status)),
+    ]
+    into.mkdir(mode=0o700, parents=True, exist_ok=True)
+    external = _run_criu(paths, record, init, inside, into / "images", options)
+    if not (into / _COMMAND_MEMORY).exists():  # such a snapshot would replace a good one, and never run
+        raise CheckpointFailed("the actor has ended")
+    used = storage_used(home, record, init)
+    external_files.save(external, into / "held")
+
+    listing = into / "images/files.img"
+    image = Image.parse(listing.read_bytes())
+    images.unbind_pod_addresses(image)
+    images.move_watches(image, external_files.portable)
+    listing.write_bytes(bytes(image))
+
+    files.copy_layer(home / "upper", into / "layer")
+    output = os.readlink(init.proc / "fd/1")
+    SnapshotRecord(record.confinement, mounts, list(external), output, log, status, used).write(into)
+
+
+def _watchable(init: Process) -> list[str]:
+    """Where CRIU looks for the targets of inotify watches: overlayfs cannot name them."""
+    with os.scandir(init.proc / "root") as entries:
+        names = {entry.name for entry in entries if entry.is_dir(follow_symlinks=False)}
+    return [f"/{name}" for name in sorted(names - {"proc", "sys", "dev"}, key=lambda name: name == "usr")]
+
+
+def _run_criu(
+    paths: CriuPaths,
+    record: RunRecord,
+    init: Process,
+    inside: Namespaces,
+    directory: Path,
+    options: list[str],
+) -> dict[ExternalFile, Path]:
+    """CRIU must be told of held files before it stops the actor, so go again if it opened one meanwhile."""
+
+    def share_namespaces() -> None:  # CRIU leaves out those that it shares with the actor
+        for kind in ("net", "cgroup"):
+            os.setns(inside.fds[kind])
+
+    def freeze(_: Process) -> None:
+        _namespaces_of(init)  # only now can it no longer move
+        if any(strays.find(init, paths)):
+            raise CheckpointFailed("a command that is no child of the actor keeps running inside it")
+        freezer.freeze(init, paths)
+
+    for process in strays.find(init, paths):
+        process.kill()
+    work = mounting.memory_directory()  # the home's disk may be full
+    owner = (record.confinement.uid, record.confinement.gid)
+    context = labels.file_context(inside.mounts["/"])
+    declared = set(external_files.survey(init, inside.mounts, record.stage_device))
+    for _ in range(_ATTEMPTS):
+        directory.mkdir()
+        externals = [f"--external={each.key}" for each in declared]
+        arguments = [*options, *externals]
+        program.run(
+            paths, "dump", directory, work, arguments, freeze, owner, share_namespaces, context=context
+        )
+        external = external_files.survey(init, inside.mounts, record.stage_device)
+        if not (late := set(external) - declared):
+            return external
+        declared |= late
+        freezer.thaw(init, paths)
+        files.remove(directory)
+    raise CheckpointFailed(f"the actor keeps opening other files in its volumes, last {late.pop().path}")

@@ -1,0 +1,1 @@
+"""Runs each operation in a single-threaded process of its own."""

@@ -1,0 +1,1 @@
+"""Wraps what Linux offers: system calls, processes, namespaces, cgroups, mounts and security labels."""

@@ -1,0 +1,77 @@
+"""Runs functions in child processes. Only a single-threaded process may use it."""
+
+import fcntl
+import os
+import signal
+import struct
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from unpin.sandbox.engine import SandboxError
+from unpin.sandbox.linux.syscalls import call, opened
+
+_SYS_CLONE3, _CLONE_INTO_CGROUP = 435, 1 << 33
+
+type Spawner = Callable[[Callable[[], object]], int]
+
+
+def hand_over(descriptors: Sequence[int]) -> None:
+    """Prepare for exec: these become descriptors 0, 1, 2..., and signals are as a new process has them."""
+    spare = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, len(descriptors)) for fd in descriptors]
+    for number, fd in enumerate(spare):
+        os.dup2(fd, number)
+    for each in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        signal.signal(each, signal.SIG_DFL)
+
+
+def _fork_into(cgroup: Path) -> int:
+    """Fork, with the child born in a v2 cgroup."""
+    with opened(cgroup, os.O_PATH) as fd:
+        arguments = struct.pack("Q24xQ40xQ", _CLONE_INTO_CGROUP, signal.SIGCHLD, fd)
+        return call("syscall", _SYS_CLONE3, arguments, len(arguments), about=f"clone3 into {cgroup}")
+
+
+def spawn(function: Callable[[], object], cgroup: Path | None = None) -> int:
+    """Run a function in a child. Return its pid once it and its forks have exited or called exec."""
+    reader, low_writer = os.pipe()
+    writer = fcntl.fcntl(low_writer, fcntl.F_DUPFD_CLOEXEC, 16)  # clear of hand_over
+    os.close(low_writer)
+    if (pid := _fork_into(cgroup) if cgroup else os.fork()) == 0:
+        try:
+            function()
+            os._exit(0)
+        except BaseException as error:
+            os.write(writer, (str(error) or repr(error)).encode(errors="replace"))
+        finally:
+            os._exit(1)
+    os.close(writer)
+    with open(reader, "rb") as pipe:
+        message = pipe.read()
+    if message:
+        os.waitpid(pid, 0)
+        raise SandboxError(message.decode(errors="replace"))
+    return pid
+
+
+def in_background(function: Callable[[], object], keep: int) -> None:
+    """Run a function in a process that is no child of this one, and has none of its descriptors but `keep`."""
+
+    def leave_an_orphan() -> None:
+        if os.fork() == 0:
+            os.setsid()
+            for fd in set(map(int, os.listdir("/proc/self/fd"))) - {keep}:
+                with suppress(OSError):  # the listing's own
+                    os.close(fd)
+            function()
+
+    in_child(leave_an_orphan)
+
+
+def exit_status(pid: int) -> int:
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def in_child(function: Callable[[], object], spawner: Spawner = spawn) -> None:
+    if status := exit_status(spawner(function)):
+        raise SandboxError(f"a process of the agent ended with status {status}")

@@ -1,0 +1,25 @@
+"""Where the agent finds its tools and the node's cgroups."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class NodePaths:
+    init: Path = Path("/usr/local/bin/unpin-init")
+    cgroups: Path = Path("/host/cgroup")
+    cgroup_namespace: Path = Path("/proc/1/ns/cgroup")  # the one that `cgroups` was mounted in
+    locks: Path = Path("/run/unpin-workers.lock")  # in memory, and out of every tenant's sight
+    step_timeout: float = 60  # seconds for a step of a launch that a tenant could hold up
+
+    @property
+    def idle(self) -> Path:
+        return self.init.with_name("unpin-idle")
+
+    @property
+    def trial(self) -> Path:
+        return self.init.with_name("unpin-trial")
+
+    @property
+    def xsave(self) -> Path:
+        return self.init.with_name("unpin-xsave")

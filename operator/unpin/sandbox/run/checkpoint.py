@@ -1,0 +1,53 @@
+"""Writing an actor's state to a directory. It runs in a process of its own."""
+
+import os
+from pathlib import Path
+
+from unpin.sandbox.engine import CheckpointFailed, NoRoom, SandboxError
+from unpin.sandbox.linux import cgroups, files, syscalls
+from unpin.sandbox.linux.process import Process
+from unpin.sandbox.paths import NodePaths
+from unpin.sandbox.run import freezer
+from unpin.sandbox.run.checkpointer import Checkpointer
+from unpin.sandbox.run.records import RunRecord
+from unpin.sandbox.usage import storage
+from unpin.sandbox.usage.unnamed import UnnamedFiles
+from unpin.sandbox.worker.container import cgroups_of
+
+
+def checkpoint(paths: NodePaths, checkpointer: Checkpointer, home: Path, into: Path) -> None:
+    # A dump that is killed can take the actor with it, so this must outlive the agent and its pod.
+    # The next agent waits for the lock.
+    cgroups.leave_pod(cgroups_of(Process(os.getpid()), paths))
+    with syscalls.locked(home):
+        record = RunRecord.read(home)
+        if not record or not (init := Process.find(record.init)):
+            raise CheckpointFailed("the actor has ended")
+        try:
+            freezer.thaw(init, paths)  # a frozen process cannot be dumped
+            checkpointer.dump(home, record, init, into)
+        except BaseException as error:
+            full = _lacks_room(error, into)  # first, while the disk is as the failure left it
+            freezer.thaw(init, paths)
+            files.remove(into)
+            if not isinstance(error, OSError | SandboxError):
+                raise
+            if init.ended():
+                raise CheckpointFailed("the actor has ended") from None
+            raise (NoRoom if full else CheckpointFailed)(str(error)) from None
+
+
+def _lacks_room(error: BaseException, into: Path) -> bool:
+    """Say whether a full disk caused the error. Its text is no evidence: it may name the actor's files."""
+    if isinstance(error, CheckpointFailed):  # any other than NoRoom would be refused on any disk
+        return isinstance(error, NoRoom)
+    if isinstance(error, OSError) and error.errno in files.NO_ROOM:
+        return True
+    return files.disk_is_full(into)  # a program that failed, such as cp, gives no errno
+
+
+def storage_used(home: Path, record: RunRecord, init: Process) -> int:
+    (unnamed := UnnamedFiles(init)).search()
+    if (used := storage.used(home, unnamed.deleted_bytes)) > record.storage_limit:
+        raise CheckpointFailed(storage.excess(used, record.storage_limit))
+    return used

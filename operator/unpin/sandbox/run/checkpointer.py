@@ -1,0 +1,43 @@
+"""The part of an engine that differs from one checkpoint tool to another."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+
+from unpin.sandbox.linux.process import Process
+from unpin.sandbox.run.launch import Attempt
+from unpin.sandbox.run.mounts import StagedMounts
+from unpin.sandbox.run.records import RunRecord
+
+
+class Checkpointer(Protocol):
+    """Saves an actor's processes and files, and brings them back. `BaseEngine` does everything else.
+
+    It is pickled, and each call runs as root in a single-threaded process of its own. The fork server imports
+    its module, which should therefore import neither asyncio nor pydantic.
+    """
+
+    @property
+    def name(self) -> str:
+        """The engine's name, as messages give it."""
+
+    def dump(self, home: Path, record: RunRecord, init: Process, into: Path) -> None:
+        """Write the actor's whole state to `into`, and leave the actor frozen by `freezer.freeze`.
+
+        If this raises SandboxError or OSError, the caller thaws the actor and removes `into`.
+        """
+
+    def restore(
+        self,
+        attempt: Attempt,
+        staged: StagedMounts,
+        snapshot: Path,
+        wait_for_permission: Callable[[], object],
+    ) -> None:
+        """Bring back what `dump` wrote, in the attempt's slot.
+
+        None of the actor's code may run until `wait_for_permission` and then `attempt.admit` have returned.
+        """
+
+    def remedy(self, failure: str) -> str:
+        """Say what an administrator can do about a failed self-test, after a space, or return ""."""

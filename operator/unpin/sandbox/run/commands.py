@@ -1,0 +1,133 @@
+"""Runs a command inside a run: a probe, or an interactive one. Each call needs a process of its own."""
+
+import os
+import select
+import shutil
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+from unpin.sandbox.engine import ExecResult, SandboxError
+from unpin.sandbox.linux import cgroups, forking, labels, mounting, namespaces, syscalls
+from unpin.sandbox.linux.mounting import Flag
+from unpin.sandbox.linux.namespaces import ForeignNamespace, Namespaces
+from unpin.sandbox.linux.process import Process
+from unpin.sandbox.paths import NodePaths
+from unpin.sandbox.run import freezer
+from unpin.sandbox.run.lifecycle import init_of
+from unpin.sandbox.run.records import RunRecord
+from unpin.sandbox.run.variables import expand
+from unpin.sandbox.worker import idle as idle_process
+from unpin.sandbox.worker.container import cgroups_of
+
+OUTPUT_LIMIT = 10 << 10
+CALLER = 0  # in an operation's process, this descriptor becomes readable when the caller gives up
+_GRACE_SECONDS = 5
+
+
+def _runnable_init(paths: NodePaths, home: Path, context: str) -> Path:
+    """The agent's init or, where SELinux keeps the worker from that, a copy in this process's own mounts."""
+    if not context:
+        return paths.init
+    mounting.mount("tmpfs", home / "stage", Flag.NONE, labels.mount_options("mode=755", context))
+    return Path(shutil.copy(paths.init, home / "stage" / paths.init.name))
+
+
+def _begin(paths: NodePaths, home: Path, argv: list[str], streams: list[int], *, probe: bool) -> Process:
+    """Start a command inside the run. The result is its parent, which kills it on SIGTERM."""
+    with suppress(FileNotFoundError), syscalls.locked(home):  # an earlier agent's checkpoint may be under way
+        record = RunRecord.read(home)
+        if record and (init := Process.find(record.init)) and (idle := Process.find(record.worker)):
+            if freezer.Freezer.find(init, paths):
+                raise SandboxError("the actor is being checkpointed")
+            return _join(paths, home, record, init, idle, argv, streams, probe=probe)
+    raise SandboxError("the actor has ended")
+
+
+def _join(
+    paths: NodePaths,
+    home: Path,
+    record: RunRecord,
+    init: Process,
+    idle: Process,
+    argv: list[str],
+    streams: list[int],
+    *,
+    probe: bool,
+) -> Process:
+    try:
+        inside = Namespaces(init, *namespaces.ALL)
+    except ForeignNamespace as namespace:
+        raise SandboxError(f"the actor's init has moved to {namespace}") from None
+    context = labels.file_context(inside.mounts["/"]) if labels.node_module() == labels.SELINUX else ""
+    places = cgroups_of(init, paths)
+    environment = idle_process.environment(idle) | {"HOSTNAME": record.actor}
+    if os.isatty(streams[0]):
+        environment.setdefault("TERM", "xterm")
+    command = expand(argv, environment) if probe else argv
+    cwd = idle_process.working_directory(idle)
+    for fd in streams[probe:]:  # or /dev/stdout could not be opened; a probe's input is /dev/null
+        os.fchown(fd, record.confinement.uid, -1)
+
+    def join() -> None:
+        # Only the static init, from a read-only mount, forks into the actor's sight: never this process.
+        mounting.private_mounts()
+        mounting.bind(_runnable_init(paths, home, context), paths.init, Flag.RDONLY)
+        forking.hand_over(streams)
+        program = os.open(paths.init, os.O_PATH)
+        confine = record.confinement.prepare()
+        inside.enter()
+        confine()
+        os.chdir(cwd)
+        os.execve(program, ["unpin-init", "exec", *command], environment)
+
+    with syscalls.deadline(
+        paths.step_timeout, SandboxError("the command did not start in the actor's cgroups")
+    ):
+        return Process(cgroups.spawn(places, join))
+
+
+def _end(parent: Process) -> None:
+    """The parent waits for the command, whose end an actor that traces it can keep to itself."""
+    parent.send(signal.SIGTERM)
+    if not parent.ended(_GRACE_SECONDS):
+        parent.send(signal.SIGKILL)
+
+
+def attach(paths: NodePaths, home: Path, argv: list[str], *streams: int) -> int:
+    parent = _begin(paths, home, argv, list(streams), probe=False)
+    if CALLER in select.select([parent.fd, CALLER], [], [])[0]:
+        _end(parent)
+    status = forking.exit_status(parent.pid)
+    if init := init_of(home):
+        _kill_background_jobs(init, streams)
+    return status if status >= 0 else 128 - status
+
+
+def _kill_background_jobs(init: Process, streams: tuple[int, ...]) -> None:
+    """A shell's background jobs outlive it, and CRIU cannot dump one whose terminal leads outside."""
+    ours = [os.fstat(fd) for fd in streams]
+    for process in init.family():
+        with suppress(ProcessLookupError, FileNotFoundError):
+            if os.getsid(process.pid) != init.pid and any(
+                os.path.samestat(theirs, file) for theirs in process.open_files() for file in ours
+            ):
+                process.kill()
+
+
+def execute(paths: NodePaths, home: Path, argv: list[str]) -> ExecResult:
+    reader, writer = os.pipe()
+    parent = _begin(paths, home, argv, [os.open(os.devnull, os.O_RDONLY), writer, writer], probe=True)
+    os.close(writer)
+    output, watched = b"", [reader, parent.fd, CALLER]
+    while True:
+        ready = select.select(watched, [], [])[0]
+        if CALLER in ready:
+            _end(parent)
+            break
+        if reader not in ready:
+            break
+        if not (text := os.read(reader, 1 << 16)):
+            watched.remove(reader)
+        output = (output + text)[:OUTPUT_LIMIT]
+    return ExecResult(forking.exit_status(parent.pid), output.decode(errors="replace"))

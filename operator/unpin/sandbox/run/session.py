@@ -1,0 +1,102 @@
+"""The agent's end of an interactive command."""
+
+import asyncio
+import errno
+import fcntl
+import os
+import signal
+import struct
+import termios
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from unpin.sandbox.engine import SandboxError
+from unpin.sandbox.forkserver.server import Descriptor
+from unpin.sandbox.linux import mounting, syscalls
+from unpin.sandbox.run import lifecycle
+
+_TIOCSPTLCK, _TIOCGPTPEER = 0x40045431, 0x5441
+_END_OF_INPUT = b"\x04"
+
+type Streams = tuple[Descriptor, Descriptor, Descriptor]
+
+
+def _terminal(home: Path) -> tuple[int, int]:
+    """From the actor's own /dev/pts, so that the command can find its terminal by name."""
+    if not (init := lifecycle.init_of(home)):
+        raise OSError(errno.ESRCH, "the actor has ended")
+    flags = os.O_RDWR | os.O_NOCTTY | os.O_CLOEXEC
+    with (
+        syscalls.opened(init.proc / "root", os.O_PATH) as root,
+        syscalls.found(root, "dev/pts/ptmx") as device,
+    ):
+        if (
+            mounting.file_system(device) != mounting.DEVPTS
+        ):  # the agent may open any device, and the actor may not
+            raise OSError(errno.ENODEV, "the actor's /dev/pts is not what it was given")
+        master = os.open(f"/proc/self/fd/{device}", flags)
+    try:
+        fcntl.ioctl(master, _TIOCSPTLCK, struct.pack("i", 0))
+        return master, fcntl.ioctl(master, _TIOCGPTPEER, flags)
+    except OSError:
+        os.close(master)
+        raise
+
+
+class CommandSession:
+    """Implements `Session`."""
+
+    def __init__(self, home: Path, tty: bool, begin: Callable[[Streams], asyncio.Task[int]]) -> None:
+        self.stderr: int | None = None
+        if tty:
+            try:
+                self.stdout, slave = _terminal(home)
+            except OSError as error:
+                raise SandboxError(f"cannot open a terminal: {error.strerror}") from None
+            self.stdin = os.dup(self.stdout)
+            source = output = errors = slave
+        else:
+            source, self.stdin = os.pipe()
+            self.stdout, output = os.pipe()
+            self.stderr, errors = os.pipe()
+        self._tty = tty
+        self._open = {fd for fd in (self.stdin, self.stdout, self.stderr) if fd is not None}
+        for fd in self._open:
+            os.set_blocking(fd, False)
+        self.resize(24, 80)
+
+        def close_theirs(_: object) -> None:
+            for fd in {source, output, errors}:
+                os.close(fd)
+
+        self._command = begin((Descriptor(source), Descriptor(output), Descriptor(errors)))
+        self._command.add_done_callback(close_theirs)
+
+    def close_stdin(self) -> None:
+        if self.stdin not in self._open:
+            return
+        if self._tty:
+            with suppress(OSError):  # the command has ended, or reads no more
+                os.write(self.stdin, _END_OF_INPUT)
+        else:
+            self._open.remove(self.stdin)
+            os.close(self.stdin)
+
+    def resize(self, rows: int, columns: int) -> None:
+        if self._tty and self._open:
+            termios.tcsetwinsize(self.stdout, (rows, columns))
+
+    async def wait(self) -> int:
+        await asyncio.wait([self._command])
+        return 128 + signal.SIGKILL if self._command.cancelled() else self._command.result()
+
+    async def close(self) -> None:
+        if not self._command.cancelling():
+            self._command.cancel()
+        try:
+            with suppress(SandboxError):
+                await self.wait()
+        finally:
+            while self._open:
+                os.close(self._open.pop())

@@ -1,0 +1,1 @@
+"""Tests whether this node can start, checkpoint and restore an actor."""

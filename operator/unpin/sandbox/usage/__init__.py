@@ -1,0 +1,1 @@
+"""Measures an actor's files and memory."""

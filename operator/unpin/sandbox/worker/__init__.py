@@ -1,0 +1,1 @@
+"""Finds a worker's container, and reads and checks what an actor gets from it."""
