@@ -6,6 +6,7 @@ import pytest
 
 from tests.sandbox.containers import MASKED
 from unpin.sandbox.criu.images import Image
+from unpin.sandbox.criu.messages import Field, message_class
 from unpin.sandbox.engine import CheckpointFailed
 
 
@@ -98,9 +99,10 @@ async def test_the_monotonic_clock_goes_on_from_a_node_that_was_up_longer(actor,
     before = await actor.ask("time.monotonic()")
     snapshot = await actor.pause()
     (path,) = snapshot.glob("images/timens-*.img")
-    image = Image.parse(path.read_bytes())
-    for monotonic in image.edit(1):
-        monotonic.put(1, monotonic.integers(1)[0] + 1_000_000)
+    clocks = message_class("Clocks", {"monotonic": Field(1, {"seconds": Field(1, "integer")})})
+    image = Image.parse(path.read_bytes(), clocks)
+    for monotonic in image.parts("monotonic"):
+        monotonic.seconds += 1_000_000
     path.write_bytes(bytes(image))
     await actor.resume(worker(), snapshot)
     assert await actor.ask("time.monotonic()") >= before + 1_000_000

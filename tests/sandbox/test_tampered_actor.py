@@ -13,6 +13,7 @@ from tests.sandbox.containers import TOOLS, script
 from tests.sandbox.outside import network_of
 from unpin.sandbox.criu.engine import CriuEngine
 from unpin.sandbox.criu.images import Image
+from unpin.sandbox.criu.messages import Field, message_class
 from unpin.sandbox.criu.restored import check_directories
 from unpin.sandbox.engine import CheckpointFailed, LaunchFailed, SandboxError, WorkerUnusable
 from unpin.sandbox.linux import forking, syscalls
@@ -97,10 +98,11 @@ async def test_forged_credentials_in_a_snapshot_never_run(actor, worker, field, 
     await actor.start(pod := worker(restricted=True))
     await actor.ask("import threading\nthreading.Thread(target=time.sleep, args=[600]).start()")
     snapshot = await actor.pause()
-    core = Image.parse((path := snapshot / "images/core-3.img").read_bytes())
-    for thread in core.edit(THREAD):
-        for credentials in thread.edit(CREDENTIALS):
-            credentials.put(field, *values)
+    credentials = Field(CREDENTIALS, {"forged": Field(field, "integer", repeated=True)})
+    kind = message_class("Core", {"thread": Field(THREAD, {"credentials": credentials})})
+    core = Image.parse((path := snapshot / "images/core-3.img").read_bytes(), kind)
+    for thread in core.parts("thread"):
+        thread.credentials.forged[:] = values
     path.write_bytes(bytes(core))
 
     with pytest.raises(LaunchFailed, match=f"more privilege than this worker: {excess}"):

@@ -6,6 +6,7 @@ from pathlib import Path
 from unpin.sandbox.criu import external_files, images, program
 from unpin.sandbox.criu.external_files import ExternalFile
 from unpin.sandbox.criu.images import Image
+from unpin.sandbox.criu.messages import FileEntry
 from unpin.sandbox.criu.program import CriuPaths
 from unpin.sandbox.criu.record import SnapshotRecord
 from unpin.sandbox.engine import CheckpointFailed
@@ -51,7 +52,7 @@ def dump(paths: CriuPaths, home: Path, record: RunRecord, init: Process, into: P
     external_files.save(external, into / "held")
 
     listing = into / "images/files.img"
-    image = Image.parse(listing.read_bytes())
+    image = Image.parse(listing.read_bytes(), FileEntry)
     images.unbind_pod_addresses(image)
     images.move_watches(image, external_files.portable)
     listing.write_bytes(bytes(image))

@@ -1,7 +1,6 @@
-"""Edits to CRIU's image files, which make them fit any pod.
+"""Edits CRIU's image files, so that they fit any pod.
 
-A file is two magic numbers, then protobuf messages, each after its length. Field numbers are from
-CRIU's images/*.proto. Fields that are not edited pass through untouched, so no schema is needed.
+A file is two magic numbers, and then protobuf messages, each after its length.
 """
 
 import ipaddress
@@ -9,123 +8,60 @@ import os
 import socket
 import struct
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
-from typing import Self
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any, Self
 
-from unpin.sandbox.engine import CheckpointFailed
+from google.protobuf.message import DecodeError, Message
 
-_VARINT, _BYTES, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
+from unpin.sandbox.criu.messages import FileEntry
+from unpin.sandbox.engine import CheckpointFailed, SandboxError
+
 _HEADER_SIZE = 8
-
-_FILE_REGULAR, _FILE_INET, _FILE_INOTIFY = 3, 4, 13
-_REGULAR_NAME, _REGULAR_SIZE, _REGULAR_EXTERNAL, _REGULAR_MODE, _REGULAR_BUILD_ID = 6, 8, 9, 10, 11
-_INET_TYPE, _INET_PORT, _INET_PEER_PORT, _INET_ADDRESS = 4, 7, 8, 11
-_INOTIFY_WATCH, _WATCH_HANDLE, _HANDLE_PATH = 5, 7, 4
-_MOUNT_PATH, _MOUNT_OPTIONS = 7, 9
-
-
-def _read_varint(data: bytes, at: int) -> tuple[int, int]:
-    value = shift = 0
-    while True:
-        byte = data[at]
-        value, shift, at = value | (byte & 0x7F) << shift, shift + 7, at + 1
-        if byte < 0x80:
-            return value, at
-
-
-def _varint(value: int) -> bytes:
-    encoded = bytearray()
-    while value > 0x7F:
-        encoded.append(value & 0x7F | 0x80)
-        value >>= 7
-    return bytes([*encoded, value])
-
-
-@dataclass
-class Message:
-    fields: list[tuple[int, int, bytes]] = field(default_factory=list)  # number, wire type, payload
-
-    @classmethod
-    def parse(cls, data: bytes) -> Self:
-        message, at = cls(), 0
-        while at < len(data):
-            tag, at = _read_varint(data, at)
-            if (wire := tag & 7) == _VARINT:
-                size = _read_varint(data, at)[1] - at
-            elif wire == _BYTES:
-                size, at = _read_varint(data, at)
-            else:
-                size = _FIXED_SIZES[wire]
-            message.fields.append((tag >> 3, wire, data[at : at + size]))
-            at += size
-        return message
-
-    def __bytes__(self) -> bytes:
-        return b"".join(
-            _varint(number << 3 | wire) + (_varint(len(payload)) if wire == _BYTES else b"") + payload
-            for number, wire, payload in self.fields
-        )
-
-    def integers(self, number: int) -> list[int]:
-        return [_read_varint(payload, 0)[0] for each, _, payload in self.fields if each == number]
-
-    def text(self, number: int) -> str:
-        return next((os.fsdecode(payload) for each, _, payload in self.fields if each == number), "")
-
-    def put(self, number: int, *values: int | str) -> None:
-        self.fields = [each for each in self.fields if each[0] != number] + [
-            (number, _VARINT, _varint(value))
-            if isinstance(value, int)
-            else (number, _BYTES, os.fsencode(value))
-            for value in values
-        ]
-
-    def edit(self, number: int) -> Iterator["Message"]:
-        """The messages in a field. Changes are kept once the iteration has moved on."""
-        for index, (each, wire, payload) in enumerate(self.fields):
-            if each == number:
-                yield (inner := Message.parse(payload))
-                self.fields[index] = (each, wire, bytes(inner))
+_LENGTH = struct.Struct("=I")
 
 
 @dataclass
 class Image:
+    """One of CRIU's image files. `bytes` gives it back with the changes that were made to its entries."""
+
     header: bytes
-    entries: list[Message]
+    entries: list[Any]  # their classes are made at run time
 
     @classmethod
-    def parse(cls, data: bytes) -> Self:
+    def parse(cls, data: bytes, kind: type[Message]) -> Self:
         entries, at = [], _HEADER_SIZE
-        while at < len(data):
-            (size,) = struct.unpack_from("=I", data, at)
-            entries.append(Message.parse(data[at + 4 : at + 4 + size]))
-            at += 4 + size
+        try:
+            while at < len(data):
+                (size,) = _LENGTH.unpack_from(data, at)
+                at += _LENGTH.size + size
+                entries.append(kind.FromString(data[at - size : at]))
+        except (DecodeError, struct.error) as error:
+            raise SandboxError(f"one of CRIU's images cannot be read: {error}") from None
         return cls(data[:_HEADER_SIZE], entries)
 
     def __bytes__(self) -> bytes:
-        return self.header + b"".join(
-            struct.pack("=I", len(data)) + data for data in map(bytes, self.entries)
-        )
+        encoded = (entry.SerializeToString() for entry in self.entries)
+        return self.header + b"".join(_LENGTH.pack(len(data)) + data for data in encoded)
 
-    def edit(self, number: int) -> Iterator[Message]:
-        for entry in self.entries:
-            yield from entry.edit(number)
+    def parts(self, field: str) -> list[Any]:
+        """Return the inner messages of the entries that have this field."""
+        return [getattr(entry, field) for entry in self.entries if entry.HasField(field)]
 
 
 def unbind_pod_addresses(files: Image) -> None:
     """Move sockets from this pod's addresses to the wildcard address, which any pod has."""
     bound: Counter[tuple[int, int]] = Counter()
     moved = {}
-    for entry in files.edit(_FILE_INET):
-        words = entry.integers(_INET_ADDRESS)
+    for entry in files.parts("inet"):
+        words = entry.address
         address = ipaddress.ip_address(struct.pack(f"={len(words)}I", *words))
         address = getattr(address, "ipv4_mapped", None) or address
-        kind, port = entry.integers(_INET_TYPE)[0], entry.integers(_INET_PORT)[0]
-        serves = port != 0 and entry.integers(_INET_PEER_PORT) == [0]
+        kind, port = entry.type, entry.port
+        serves = port != 0 and entry.peer_port == 0
         bound[kind, port] += serves
         if not (address.is_unspecified or address.is_loopback or address.is_multicast):
-            entry.put(_INET_ADDRESS, *[0] * len(words))
+            entry.address[:] = [0] * len(words)
             if serves:
                 moved[kind, port] = address
     for (kind, port), address in moved.items():
@@ -137,19 +73,16 @@ def unbind_pod_addresses(files: Image) -> None:
 
 
 def has_watches(files: bytes) -> bool:
-    return any(
-        number == _FILE_INOTIFY for entry in Image.parse(files).entries for number, _, _ in entry.fields
-    )
+    return bool(Image.parse(files, FileEntry).parts("inotify"))
 
 
 def move_watches(files: Image, move: Callable[[str], str]) -> None:
     """Change the path of every inotify watch."""
-    for inotify in files.edit(_FILE_INOTIFY):
-        for watch in inotify.edit(_INOTIFY_WATCH):
-            for handle in watch.edit(_WATCH_HANDLE):
-                if not (path := handle.text(_HANDLE_PATH)):
-                    raise CheckpointFailed("an inotify watch is on a file whose path cannot be found")
-                handle.put(_HANDLE_PATH, move("/" + path.removeprefix("./").lstrip("/")))
+    for inotify in files.parts("inotify"):
+        for watch in inotify.watches:
+            if not (path := os.fsdecode(watch.handle.path)):
+                raise CheckpointFailed("an inotify watch is on a file whose path cannot be found")
+            watch.handle.path = os.fsencode(move("/" + path.removeprefix("./").lstrip("/")))
 
 
 def place_external_files(files: Image, keys: Collection[str], paths: dict[str, str]) -> None:
@@ -158,20 +91,20 @@ def place_external_files(files: Image, keys: Collection[str], paths: dict[str, s
     Its checks would refuse a file under /sys, whose size is not its length, or one that changed on the node
     between the dump and the copy.
     """
-    for entry in files.edit(_FILE_REGULAR):
-        if (key := entry.text(_REGULAR_NAME)) in keys:
-            for check in (_REGULAR_SIZE, _REGULAR_MODE, _REGULAR_BUILD_ID):
-                entry.put(check)
+    for entry in files.parts("regular"):
+        if (key := os.fsdecode(entry.name)) in keys:
+            for check in ("size", "mode", "build_id"):
+                entry.ClearField(check)
             if key in paths:
-                entry.put(_REGULAR_NAME, paths[key])
-                entry.put(_REGULAR_EXTERNAL)
+                entry.name = os.fsencode(paths[key])
+                entry.ClearField("external")
 
 
 def change_mount_options(mounts: Image, paths: Collection[str], change: Callable[[str], str]) -> None:
     for entry in mounts.entries:
-        if entry.text(_MOUNT_PATH) in paths:
-            entry.put(_MOUNT_OPTIONS, change(entry.text(_MOUNT_OPTIONS)))
+        if os.fsdecode(entry.path) in paths:
+            entry.options = os.fsencode(change(os.fsdecode(entry.options)))
 
 
 def drop_mounts(mounts: Image, paths: Collection[str]) -> None:
-    mounts.entries = [entry for entry in mounts.entries if entry.text(_MOUNT_PATH) not in paths]
+    mounts.entries = [entry for entry in mounts.entries if os.fsdecode(entry.path) not in paths]

@@ -13,17 +13,15 @@ from unpin.sandbox.worker.confinement import Confinement
 class SnapshotRecord:
     confinement: Confinement
     mounts: list[str]  # those borrowed from the worker
-    held: list[ExternalFile]
+    held: list[ExternalFile]  # the name is part of the format
     output: str  # CRIU's keys for the init's descriptors
     log: str
     status: str
     storage_used: int = 0
 
     def write(self, snapshot: Path) -> None:
-        write_record(snapshot / "sandbox.json", vars(self))
+        write_record(snapshot / "sandbox.json", self)
 
     @classmethod
     def read(cls, snapshot: Path) -> Self:
-        fields = read_record(snapshot / "sandbox.json")
-        fields["held"] = [ExternalFile(**each) for each in fields["held"]]
-        return cls(**fields)
+        return read_record(snapshot / "sandbox.json", cls)

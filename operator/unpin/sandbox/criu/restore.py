@@ -7,8 +7,11 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+from google.protobuf.message import Message
+
 from unpin.sandbox.criu import external_files, images, program, restored
 from unpin.sandbox.criu.images import Image
+from unpin.sandbox.criu.messages import FileEntry, MountEntry
 from unpin.sandbox.criu.program import CriuPaths
 from unpin.sandbox.criu.record import SnapshotRecord
 from unpin.sandbox.linux import files, labels, mounting, syscalls
@@ -25,13 +28,13 @@ def _fit_images(snapshot: Path, saved: SnapshotRecord, staged: StagedMounts, by_
     mounting.bind(snapshot / "images", view, Flag.RDONLY | Flag.INERT)
 
     @contextmanager
-    def editing(original: Path) -> Iterator[Image]:
-        yield (image := Image.parse(original.read_bytes()))
+    def editing(original: Path, kind: type[Message]) -> Iterator[Image]:
+        yield (image := Image.parse(original.read_bytes(), kind))
         (edited := staged.directory / original.name).write_bytes(bytes(image))
         mounting.bind(edited, original, Flag.RDONLY | Flag.INERT)
 
     if saved.held or images.has_watches((view / "files.img").read_bytes()):
-        with editing(view / "files.img") as image:
+        with editing(view / "files.img", FileEntry) as image:
             images.place_external_files(image, {each.key for each in saved.held}, by_path)
             images.move_watches(image, partial(external_files.nearest, staged=staged))
     lacking = set(saved.mounts) - set(staged.places)
@@ -41,7 +44,7 @@ def _fit_images(snapshot: Path, saved: SnapshotRecord, staged: StagedMounts, by_
         or saved.confinement.label.startswith(labels.SELINUX)
     ):
         for path in view.glob("mountpoints-*.img"):
-            with editing(path) as image:
+            with editing(path, MountEntry) as image:
                 images.drop_mounts(image, lacking)
                 images.change_mount_options(image, OWN_MOUNTS, staged.labelled)
     return view

@@ -1,9 +1,14 @@
-"""The two files that the engine stores: one in a run's home, and one in a snapshot."""
+"""Reads and writes the sandbox's JSON records, and defines the one in a run's home.
+
+The first release refuses a record that has a field which it does not know, so add a file rather than a field.
+"""
 
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
+
+import msgspec
 
 from unpin.sandbox.engine import DEFAULT_STORAGE_LIMIT, Run, SandboxError
 from unpin.sandbox.linux.cgroups import oom_kills
@@ -14,17 +19,23 @@ from unpin.sandbox.worker.confinement import Confinement
 VERSION = 1
 
 
-def write_record(path: Path, fields: dict[str, Any]) -> None:
+def write_record(path: Path, record: object) -> None:
+    """Write a dataclass as JSON, so that a reader sees either all of it or none."""
     partial = path.with_suffix(".partial")
-    partial.write_text(json.dumps({"version": VERSION, **fields}, default=vars))
+    partial.write_text(json.dumps({"version": VERSION, **vars(record)}, default=vars))
     partial.replace(path)
 
 
-def read_record(path: Path) -> dict[str, Any]:
-    fields: dict[str, Any] = json.loads(path.read_bytes())
+def read_record[T](path: Path, kind: type[T]) -> T:
+    """Read what `write_record` wrote, and check the types of its fields."""
+    # Not msgspec.json: it refuses the lone surrogates that stand for a file name that is not UTF-8.
+    fields = json.loads(path.read_bytes())
     if (version := fields.pop("version")) != VERSION:
         raise SandboxError(f"{path.name} has format {version}, and this agent reads format {VERSION}")
-    return fields | {"confinement": Confinement(**fields["confinement"])}
+    try:
+        return msgspec.convert(fields, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise SandboxError(f"{path.name} cannot be read: {error}") from None
 
 
 class MemoryRecord(NamedTuple):
@@ -66,14 +77,11 @@ class RunRecord:
         return Run(self.run_id, home, self.port, self.timings)
 
     def write(self, home: Path) -> None:
-        write_record(home / "run.json", vars(self))
+        write_record(home / "run.json", self)
 
     @classmethod
     def read(cls, home: Path) -> Self | None:
         try:
-            fields = read_record(home / "run.json")
+            return read_record(home / "run.json", cls)
         except (FileNotFoundError, json.JSONDecodeError):  # torn only by a power cut, which ends the run
             return None
-        identities = {name: fields[name] and Identity(*fields[name]) for name in ("worker", "init")}
-        fields.update(identities, memory=fields.get("memory") and MemoryRecord(*fields["memory"]))
-        return cls(**fields)
