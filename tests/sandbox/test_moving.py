@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 import subprocess
@@ -7,7 +8,7 @@ import pytest
 from tests.sandbox.containers import MASKED
 from unpin.sandbox.criu.images import Image
 from unpin.sandbox.criu.messages import Field, message_class
-from unpin.sandbox.engine import CheckpointFailed
+from unpin.sandbox.engine import CheckpointFailed, LaunchFailed
 
 
 def fingerprint(directory):
@@ -161,4 +162,25 @@ async def test_a_thawed_actor_runs_on_and_can_still_move(actor, worker, tmp_path
     await actor.engine.thaw(actor.run)
     assert await actor.ask("word") == "kept"
     await actor.move(worker())
+    assert await actor.ask("word") == "kept"
+
+
+async def test_a_snapshot_names_its_engine_and_resumes_only_with_that_one(actor, worker):
+    await actor.start(pod := worker())
+    await actor.ask("word = 'kept'\n0")
+    snapshot = await actor.pause()
+    record = json.loads((path := snapshot / "engine.json").read_text())
+    assert record["engine"] == "CRIU"
+    assert re.fullmatch(r"\d+(\.\d+)+", record["engine_version"])
+
+    path.write_text(json.dumps(record | {"engine": "other", "engine_version": "7"}))
+    with pytest.raises(LaunchFailed, match="taken with the engine other 7, and this node's engine is CRIU"):
+        await actor.resume(pod, snapshot)
+
+    path.write_text(json.dumps(record | {"engine_version": "3.19"}))
+    await actor.resume(pod, snapshot)
+    await actor.engine.discard(actor.run.home)
+
+    path.unlink()  # as in a snapshot of the first release
+    await actor.resume(pod, snapshot)
     assert await actor.ask("word") == "kept"

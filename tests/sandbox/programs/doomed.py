@@ -34,6 +34,6 @@ def trace(frame, event, _):
 function = {"checkpoint": checkpoint.checkpoint, "thaw": lifecycle.thaw, "kill": lifecycle.kill}[operation]
 paths = CriuPaths(init, cgroups, Path("/proc/self/ns/cgroup"), criu=executable)
 if operation == "checkpoint":
-    arguments.insert(0, Criu(paths))
+    arguments.insert(0, Criu(paths, version=""))
 sys.settrace(trace)
 function(paths, *arguments)

@@ -17,6 +17,7 @@ class Criu:
     """Implements `Checkpointer`, where its methods are documented."""
 
     paths: CriuPaths
+    version: str
     name = "CRIU"
 
     def dump(self, home: Path, record: RunRecord, init: Process, into: Path) -> None:

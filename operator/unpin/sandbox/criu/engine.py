@@ -2,10 +2,10 @@
 
 from unpin.sandbox.base import BaseEngine
 from unpin.sandbox.criu.checkpointer import Criu
-from unpin.sandbox.criu.program import CriuPaths
+from unpin.sandbox.criu.program import CriuPaths, version
 
 
 class CriuEngine(BaseEngine):
     def __init__(self, paths: CriuPaths | None = None) -> None:
         paths = paths or CriuPaths()
-        super().__init__(paths, Criu(paths))
+        super().__init__(paths, Criu(paths, version(paths)))

@@ -4,6 +4,7 @@ import os
 import re
 import select
 import socket
+import subprocess
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -32,6 +33,17 @@ _CAP_SYS_RESOURCE = 24
 @dataclass(frozen=True)
 class CriuPaths(NodePaths):
     criu: Path = Path("/usr/local/sbin/criu")
+
+
+def version(paths: CriuPaths) -> str:
+    """Ask CRIU for its version. Return "" if it does not say, and leave it to the self-test to report why."""
+    with suppress(OSError):
+        answer = subprocess.run(
+            [paths.criu, "--no-default-config", "--version"], capture_output=True, check=False
+        )
+        if found := re.match(rb"Version: ([\w.-]+)", answer.stdout):
+            return found[1].decode()
+    return ""
 
 
 def reason(log: str) -> str:

@@ -9,6 +9,7 @@ from unpin.sandbox.linux.process import Process
 from unpin.sandbox.paths import NodePaths
 from unpin.sandbox.run import freezer
 from unpin.sandbox.run.checkpointer import Checkpointer
+from unpin.sandbox.run.engine_record import EngineRecord
 from unpin.sandbox.run.records import RunRecord
 from unpin.sandbox.usage import storage
 from unpin.sandbox.usage.unnamed import UnnamedFiles
@@ -26,6 +27,7 @@ def checkpoint(paths: NodePaths, checkpointer: Checkpointer, home: Path, into: P
         try:
             freezer.thaw(init, paths)  # a frozen process cannot be dumped
             checkpointer.dump(home, record, init, into)
+            EngineRecord(checkpointer.name, checkpointer.version).write(into)
         except BaseException as error:
             full = _lacks_room(error, into)  # first, while the disk is as the failure left it
             freezer.thaw(init, paths)

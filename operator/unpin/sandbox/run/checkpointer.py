@@ -19,7 +19,11 @@ class Checkpointer(Protocol):
 
     @property
     def name(self) -> str:
-        """The engine's name, as messages give it."""
+        """The engine's name, as messages and snapshots give it. It must never change."""
+
+    @property
+    def version(self) -> str:
+        """The version of the engine's tool, or "" if it is not known."""
 
     def dump(self, home: Path, record: RunRecord, init: Process, into: Path) -> None:
         """Write the actor's whole state to `into`, and leave the actor frozen by `freezer.freeze`.

@@ -8,6 +8,7 @@ from unpin.sandbox.engine import Launch, WorkerUnusable
 from unpin.sandbox.linux.process import Identity
 from unpin.sandbox.paths import NodePaths
 from unpin.sandbox.run.checkpointer import Checkpointer
+from unpin.sandbox.run.engine_record import require_engine
 from unpin.sandbox.run.launch import attempting
 from unpin.sandbox.run.records import RunRecord
 
@@ -31,5 +32,6 @@ def restore(
         staged = attempt.stage_mounts()
         snapshot: Path = _receive(agent)
         attempt.watch.lap("wait")
+        require_engine(snapshot, checkpointer.name)
         checkpointer.restore(attempt, staged, snapshot, lambda: _receive(agent))
         return attempt.finish()
