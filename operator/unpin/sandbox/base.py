@@ -1,4 +1,4 @@
-"""The engine that runs actors inside worker containers and checkpoints them with CRIU."""
+"""Runs actors inside worker containers, whatever tool checkpoints them."""
 
 import asyncio
 import os
@@ -97,6 +97,7 @@ class BaseEngine:
         return launching.result()
 
     async def _launch(self, request: Launch, pipe: Descriptor | None) -> Run:
+        """Start an actor or, if there is a pipe, restore the snapshot that will be named on it."""
         known = self._workers.pop(request.container_id, None)
         record: RunRecord
         try:
@@ -176,13 +177,14 @@ class BaseEngine:
         return await asyncio.to_thread(ending.explain, run, self._kill_reasons.get(run.home, ""))
 
     async def _limit_storage(self, run: Run, init: Process) -> None:
+        """Measure the run's files again and again, and end the run when they exceed its limit."""
         if not (record := await asyncio.to_thread(RunRecord.read, run.home)):
             return
         limit = record.storage_limit
         rest = storage.seconds_to_next_reading(limit)
         while True:
             await asyncio.sleep(rest)
-            with suppress(OSError, SandboxError):  # it has just ended, or else the next look may do better
+            with suppress(OSError, SandboxError):  # it has just ended, or else the next reading may do better
                 reading = await self._meters.measure(run.home, init)
                 used = reading.files
                 rest = storage.seconds_to_next_reading(limit - used if reading.complete else 0, reading.took)
@@ -195,6 +197,7 @@ class BaseEngine:
             raise SandboxError("the actor is being checkpointed")
 
     def _command[T](self, run: Run, call: Coroutine[None, None, T]) -> asyncio.Task[T]:
+        """Run a command as a task that a checkpoint of the run will cancel."""
         task = asyncio.create_task(call)
         self._commands[task] = run
         task.add_done_callback(self._commands.pop)

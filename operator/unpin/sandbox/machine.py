@@ -1,4 +1,4 @@
-"""The processor, as far as a process can depend on it."""
+"""Describes the node's processor, as far as a process can depend on it."""
 
 import re
 import subprocess
@@ -19,13 +19,16 @@ _ARM_OTHERS = {"evtstrm", "cpuid", "ssbs"}
 
 
 def read_xsave(program: Path) -> Xsave | None:
-    """Only an instruction can tell, so a native program asks."""
+    """Return the layout in which the processor saves its registers.
+
+    Only an instruction can tell, so a native program asks.
+    """
     answer = subprocess.run([program], capture_output=True, check=True).stdout
     return Xsave.model_validate_json(answer) if answer else None
 
 
 def describe(architecture: str, cpuinfo: str, xsave: Xsave | None = None) -> Machine:
-    """From uname's machine and /proc/cpuinfo. A feature counts if every core has it."""
+    """Describe a processor from uname's machine and /proc/cpuinfo. A feature counts if every core has it."""
     cores = [set(line.split()) for line in re.findall(r"^(?:flags|Features)\s*:(.*)", cpuinfo, re.MULTILINE)]
     features = set.intersection(*cores) if cores else set()
     if architecture == "x86_64":

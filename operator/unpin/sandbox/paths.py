@@ -6,6 +6,8 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class NodePaths:
+    """The paths in the agent's container. Tests give others."""
+
     init: Path = Path("/usr/local/bin/unpin-init")
     cgroups: Path = Path("/host/cgroup")
     cgroup_namespace: Path = Path("/proc/1/ns/cgroup")  # the one that `cgroups` was mounted in

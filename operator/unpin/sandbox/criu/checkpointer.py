@@ -1,4 +1,4 @@
-"""CRIU as a `Checkpointer`."""
+"""Offers CRIU to the rest of the sandbox as a `Checkpointer`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -23,7 +23,10 @@ _COMMAND_MEMORY = "images/mm-2.img"  # the command is the init's first child, an
 
 
 def _namespaces_of(init: Process) -> Namespaces:
-    """A restore would make them anew as root, with whatever the actor had put there."""
+    """Open the init's namespaces, and refuse any that the actor made itself.
+
+    A restore would make those anew as root, with whatever the actor had put there.
+    """
     try:
         found = Namespaces(init, *namespaces.ALL)
         namespaces.check_user(init)
@@ -33,6 +36,7 @@ def _namespaces_of(init: Process) -> Namespaces:
 
 
 def dump(paths: CriuPaths, home: Path, record: RunRecord, init: Process, into: Path) -> None:
+    """Write CRIU's images, the external files, the writable layer and the record, and leave the actor frozen."""
     inside = _namespaces_of(init)
     mounts = [mount.path for mount in borrowed(inside.mounts)]
     log, status = (external_files.external_key(init.proc / "fd" / fd) for fd in "34")
@@ -63,7 +67,7 @@ def dump(paths: CriuPaths, home: Path, record: RunRecord, init: Process, into: P
 
 
 def _watchable(init: Process) -> list[str]:
-    """Where CRIU looks for the targets of inotify watches: overlayfs cannot name them."""
+    """List the directories in which CRIU looks for the targets of inotify watches: overlayfs cannot name them."""
     with os.scandir(init.proc / "root") as entries:
         names = {entry.name for entry in entries if entry.is_dir(follow_symlinks=False)}
     return [f"/{name}" for name in sorted(names - {"proc", "sys", "dev"}, key=lambda name: name == "usr")]
@@ -77,7 +81,11 @@ def _run_criu(
     directory: Path,
     options: list[str],
 ) -> dict[ExternalFile, Path]:
-    """CRIU must be told of held files before it stops the actor, so go again if it opened one meanwhile."""
+    """Have CRIU dump the actor, freeze the actor, and return its external files.
+
+    CRIU must be told of those files before it stops the actor, so this goes again if the actor opened one
+    meanwhile.
+    """
 
     def share_namespaces() -> None:  # CRIU leaves out those that it shares with the actor
         for kind in ("net", "cgroup"):

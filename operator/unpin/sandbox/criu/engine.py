@@ -6,6 +6,8 @@ from unpin.sandbox.criu.program import CriuPaths, version
 
 
 class CriuEngine(BaseEngine):
+    """Implements `Engine` with CRIU."""
+
     def __init__(self, paths: CriuPaths | None = None) -> None:
         paths = paths or CriuPaths()
         super().__init__(paths, Criu(paths, version(paths)))

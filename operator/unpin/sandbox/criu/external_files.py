@@ -1,8 +1,8 @@
-"""Files and directories that an actor holds in a volume or under /sys, which another node may not have.
+"""Saves and reopens the files that an actor has open in a volume or under /sys, which another node may not have.
 
-CRIU is told that they are external. A file's bytes travel in the snapshot, so a shell reads on in the
-script that it began, even after an update. A directory is looked up again in the new pod, and so is a
-file under /sys, whose saved bytes serve only where the new node lacks it.
+CRIU is told that they are external. A file's bytes travel in the snapshot, so a shell reads on in the script
+that it began, even after an update. A directory is looked up again in the new pod, and so is a file under /sys,
+whose saved bytes serve only where the new node lacks it.
 """
 
 import os
@@ -24,22 +24,26 @@ LIMIT_BYTES = 128 << 20
 
 @dataclass(frozen=True)
 class ExternalFile:
+    """A file or a directory that the actor has open, and that lies outside its own root file system."""
+
     key: str  # as CRIU names an external file
     path: str  # valid in any pod
     directory: bool
 
 
 def portable(path: str) -> str:
+    """Return a path in a volume as any pod would have it, without the kubelet's directory for one update."""
     return GENERATION.sub("/..data", path.removesuffix(" (deleted)"))
 
 
 def external_key(link: Path) -> str:
+    """Return the name by which CRIU knows the file that a link in /proc leads to."""
     with syscalls.opened(link, os.O_PATH) as fd:
         return f"file[{mounting.mount_id(fd):x}:{os.fstat(fd).st_ino:x}]"
 
 
 def survey(init: Process, mounts: dict[str, Mount], stage_device: int) -> dict[ExternalFile, Path]:
-    """What the actor's processes have open, mapped or as a working directory, with a link to each."""
+    """Find the external files that the actor has open, mapped or as a working directory, and a link to each."""
     volumes = {m.id for m in borrowed(mounts) if m.path != "/dev" and not m.path.startswith("/proc/")}
     found = {}
     for link in (link for process in init.family() for link in process.links()):
@@ -58,6 +62,7 @@ def survey(init: Process, mounts: dict[str, Mount], stage_device: int) -> dict[E
 
 
 def save(external: dict[ExternalFile, Path], into: Path) -> None:
+    """Copy the bytes of the external files into a snapshot. Each copy is named by the file's place in the list."""
     into.mkdir()
     total, allowance = 0, files.Allowance(LIMIT_BYTES, len(external))
     for index, (item, link) in enumerate(external.items()):
@@ -81,7 +86,7 @@ def save(external: dict[ExternalFile, Path], into: Path) -> None:
 
 
 def reopen(external: list[ExternalFile], saved: Path, staged: StagedMounts) -> dict[str, int]:
-    """Read-only descriptors for the saved files, by key. Each shows its old path in /proc."""
+    """Open the saved files read-only, and return their descriptors by key. Each shows its old path in /proc."""
     descriptors = {}
     for index, item in enumerate(external):
         if item.directory:
@@ -98,7 +103,10 @@ def reopen(external: list[ExternalFile], saved: Path, staged: StagedMounts) -> d
 
 
 def by_path(external: list[ExternalFile], mounts: Collection[str], staged: StagedMounts) -> dict[str, str]:
-    """What is opened in the new pod, by key. Only the snapshot's `mounts` are there by then."""
+    """Return, by key, the paths of those files that are opened again in the new pod.
+
+    Only the snapshot's `mounts` exist at the time when CRIU opens them.
+    """
     paths = {}
     for item in external:
         if item.directory:
@@ -117,7 +125,10 @@ def _volume_of(path: str, staged: StagedMounts) -> str:
 
 
 def _mode(volume: Path, inside: PurePosixPath, how: Resolve = Resolve.BENEATH) -> int:
-    """0 if it is missing. So is what a link out of the volume leads to, which would be the agent's own."""
+    """Return the mode of a file in a volume, or 0 if it is missing.
+
+    A link that leads out of the volume counts as missing, because its target would be the agent's own file.
+    """
     with suppress(OSError), syscalls.opened(volume, os.O_PATH) as top:
         if not inside.parts:  # the volume may be one file
             return os.fstat(top).st_mode
@@ -127,7 +138,7 @@ def _mode(volume: Path, inside: PurePosixPath, how: Resolve = Resolve.BENEATH) -
 
 
 def nearest(path: str, staged: StagedMounts, *, directory: bool = False) -> str:
-    """The path if the new pod's volume has it, and otherwise its closest ancestor that is there."""
+    """Return the path if the new pod's volume has it, and otherwise its closest ancestor that is there."""
     if not (volume := _volume_of(path, staged)):
         return path
     inside, fits = PurePosixPath(path).relative_to(volume), stat.S_ISDIR if directory else bool

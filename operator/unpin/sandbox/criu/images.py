@@ -73,6 +73,7 @@ def unbind_pod_addresses(files: Image) -> None:
 
 
 def has_watches(files: bytes) -> bool:
+    """Say whether the bytes of files.img list an inotify descriptor."""
     return bool(Image.parse(files, FileEntry).parts("inotify"))
 
 

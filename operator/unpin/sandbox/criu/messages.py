@@ -15,6 +15,8 @@ _SCALARS = {"integer": _Descriptor.TYPE_UINT64, "bytes": _Descriptor.TYPE_BYTES}
 
 
 class Field(NamedTuple):
+    """One field of a protobuf message."""
+
     number: int
     kind: 'Literal["integer", "bytes"] | Mapping[str, Field]'  # a mapping has the fields of an inner message
     repeated: bool = False

@@ -1,4 +1,4 @@
-"""Running CRIU, and reading its reason for a failure."""
+"""Runs CRIU, and reads its reason for a failure."""
 
 import os
 import re
@@ -32,6 +32,8 @@ _CAP_SYS_RESOURCE = 24
 
 @dataclass(frozen=True)
 class CriuPaths(NodePaths):
+    """The node's paths, with that of CRIU's program."""
+
     criu: Path = Path("/usr/local/sbin/criu")
 
 
@@ -47,6 +49,7 @@ def version(paths: CriuPaths) -> str:
 
 
 def reason(log: str) -> str:
+    """Return the first errors in CRIU's log, cut to fit in a status message."""
     errors = re.findall(r"Error \([^)]*\): (.*)", log)
     return "; ".join([line for line in errors if "RLIMIT_NOFILE for self" not in line][:3])[:800]
 
@@ -63,7 +66,9 @@ def run(
     spawn: forking.Spawner = forking.spawn,
     context: str = "",
 ) -> float:
-    """Returns the seconds that CRIU worked. `context` is that of the actor's files under SELinux.
+    """Run a dump or a restore, and return the seconds that CRIU worked.
+
+    `context` is the SELinux context of the actor's files.
 
     `while_traced` is given CRIU's process when its work is done, and it still has all of the actor in a ptrace
     stop. If that raises, or this process dies before it returns, a dump fails and a restored actor is killed.
@@ -113,7 +118,7 @@ def run(
 
 
 def _await(fd: int, child: Process, action: str, log: Path, began: float) -> None:
-    """Until the descriptor is readable or CRIU has ended."""
+    """Wait until the descriptor is readable or CRIU has ended. Kill a CRIU that is stuck or takes too long."""
     events = select.poll()
     for each in (fd, child.fd):
         events.register(each, select.POLLIN)
@@ -126,4 +131,5 @@ def _await(fd: int, child: Process, action: str, log: Path, began: float) -> Non
 
 
 def mount_key(path: str) -> str:
+    """Return the name by which CRIU knows the external mount at this path."""
     return os.fsencode(path).hex()  # CRIU's options have no quoting

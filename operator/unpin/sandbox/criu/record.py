@@ -11,6 +11,8 @@ from unpin.sandbox.worker.confinement import Confinement
 
 @dataclass(frozen=True)
 class SnapshotRecord:
+    """The content of sandbox.json."""
+
     confinement: Confinement
     mounts: list[str]  # those borrowed from the worker
     held: list[ExternalFile]  # the name is part of the format

@@ -16,6 +16,7 @@ _MODULE_REMEDIES = {
 
 
 def remedy(failure: str) -> str:
+    """Return the advice for a failure of the self-test, after a space, or "" if the failure gives its own."""
     with suppress(FileNotFoundError):
         if Path("/proc/sys/kernel/yama/ptrace_scope").read_text().strip() == _NO_PTRACE:
             return " CRIU needs ptrace: boot the node with kernel.yama.ptrace_scope at 2 or less."

@@ -22,7 +22,7 @@ from unpin.sandbox.run.mounts import OWN_MOUNTS, StagedMounts
 
 
 def _fit_images(snapshot: Path, saved: SnapshotRecord, staged: StagedMounts, by_path: dict[str, str]) -> Path:
-    """A read-only view of CRIU's images, with edited copies over those that name this pod's paths."""
+    """Mount a read-only view of CRIU's images, with edited copies over those that must name this pod's paths."""
     view = staged.directory / "images"
     view.mkdir()
     mounting.bind(snapshot / "images", view, Flag.RDONLY | Flag.INERT)
@@ -57,6 +57,7 @@ def restore(
     snapshot: Path,
     wait_for_permission: Callable[[], object],
 ) -> None:
+    """Copy the snapshot's layer, have CRIU restore the processes, and check them before they run."""
     launch, confinement, saved = attempt.launch, attempt.confinement, SnapshotRecord.read(snapshot)
     attempt.check_snapshot(saved.confinement, saved.storage_used)
     with files.copying_layer(snapshot / "layer", launch.home / "upper"):

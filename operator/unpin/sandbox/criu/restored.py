@@ -1,4 +1,4 @@
-"""Checking and finishing the processes that CRIU has restored, while it still holds them."""
+"""Checks and finishes the processes that CRIU has restored, while CRIU still keeps them from running."""
 
 import os
 import socket
@@ -14,6 +14,7 @@ from unpin.sandbox.worker.confinement import Confinement
 
 
 def init_below(restorer: Process) -> Process:
+    """Return the actor's init, which is a child of the CRIU that restored it."""
     for child in map(Process, restorer.children()):
         if child.status["NSpid"][-1] == "1":
             return child
@@ -21,6 +22,7 @@ def init_below(restorer: Process) -> Process:
 
 
 def finish(init: Process, staged: StagedMounts, confinement: Confinement, actor: str, output: int) -> None:
+    """Check the restored processes against their new worker, and give them its limits, mounts and host name."""
     try:
         inside = Namespaces(init, "mnt", "uts")
         namespaces.check_user(init)
@@ -43,7 +45,10 @@ def _living(init: Process) -> Iterator[Process]:
 
 
 def check_directories(init: Process, inside: Namespaces) -> None:
-    """CRIU opens them by path as root, and a link swapped into a volume could lead it to one of its own."""
+    """Refuse an actor that has a directory open outside its own mounts.
+
+    CRIU opens directories by path as root, and a link swapped into a volume could lead it to one of CRIU's own.
+    """
     own = {mount.id for mount in inside.table}
     for process in _living(init):
         for link in (process.proc / "cwd", process.proc / "root", *(process.proc / "fd").iterdir()):
@@ -58,7 +63,10 @@ def check_directories(init: Process, inside: Namespaces) -> None:
 
 
 def _return_pipes(init: Process, output: int) -> None:
-    """CRIU makes pipes anew as root, and then no other user can open /dev/stdout."""
+    """Give each restored pipe back to the user of a process that has it open.
+
+    CRIU makes pipes anew as root, and then no other user could open /dev/stdout.
+    """
     done = {f"pipe:[{os.fstat(output).st_ino}]"}  # the container runtime's
     for process in init.family():
         for link in (process.proc / "fd").iterdir():

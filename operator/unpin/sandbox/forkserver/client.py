@@ -1,7 +1,7 @@
-"""A warm, single-threaded process that forks once for each operation.
+"""The agent's end of the fork server, a warm, single-threaded process that forks once for each operation.
 
-Operations change their namespaces and cgroups, which a threaded process cannot, and starting Python for
-each would double the time of a resume. Both ends of every socket here are the agent's own code.
+Operations change their namespaces and cgroups, which a threaded process cannot, and starting Python for each
+would double the time of a resume. Both ends of every socket here are the agent's own code.
 """
 
 import asyncio
@@ -19,6 +19,8 @@ _SERVE = "from unpin.sandbox.forkserver.server import serve; serve()"
 
 
 class ForkServer:
+    """Starts the fork server, starts it again if it has died, and sends it operations."""
+
     def __init__(self, modules: Iterable[str]) -> None:
         """`modules` are those of the operations. The server imports them once, so that no fork has to."""
         self._command = [sys.executable, "-P", "-c", _SERVE, *modules]
@@ -46,7 +48,10 @@ class ForkServer:
             await process.wait()
 
     async def call[**P, T](self, operation: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """If cancelled, this tells the operation so, and still waits for its end."""
+        """Run a function in a new fork, and return its result or raise its SandboxError.
+
+        If the call is cancelled, it tells the operation so, and still waits for the operation's end.
+        """
         ours, theirs = socket.socketpair()
         reader, writer = await asyncio.open_unix_connection(sock=ours)
         try:

@@ -15,10 +15,11 @@ _MAX_DESCRIPTORS = 8
 
 
 class Descriptor(int):
-    """As a positional argument, it reaches the operation as a descriptor of the same open file."""
+    """Marks a positional argument that must reach the operation as a descriptor of the same open file."""
 
 
 def _perform(connection: int, *passed: int) -> None:
+    """Read one operation from the connection, run it in this process, and send back the result or the error."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.dup2(connection, 0, inheritable=False)
     os.close(connection)
@@ -42,6 +43,7 @@ def _perform(connection: int, *passed: int) -> None:
 
 
 def serve() -> None:
+    """Import the modules that the command line names, and then fork for each request until the agent has gone."""
     for name in sys.argv[1:]:
         importlib.import_module(name)
     gc.freeze()  # or a collection in a child would copy every page

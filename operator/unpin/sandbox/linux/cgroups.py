@@ -1,4 +1,4 @@
-"""A worker container's cgroups, v1 or v2, and the memory cgroup that each slot of a shared one has inside."""
+"""Finds and enters cgroups, v1 or v2, and gives each slot of a shared worker a memory cgroup of its own."""
 
 import errno
 import os
@@ -22,7 +22,7 @@ _ATTEMPTS = 10
 
 
 def directories(memberships: list[str], root: Path) -> list[Path]:
-    """The directories that the lines of /proc/PID/cgroup name, under cgroup v1, v2 or both."""
+    """Return the directories that the lines of /proc/PID/cgroup name, under cgroup v1, v2 or both."""
     unified = root if (root / "cgroup.controllers").exists() else root / "unified"
     found = []
     for line in memberships:
@@ -34,9 +34,9 @@ def directories(memberships: list[str], root: Path) -> list[Path]:
 
 
 def spawn(cgroups: list[Path], function: Callable[[], object]) -> int:
-    """As `forking.spawn`, with the child in these cgroups.
+    """Do as `forking.spawn` does, with the child in these cgroups.
 
-    Writing to cgroup.procs would wait for a lock over the whole node, for many milliseconds.
+    It does not write to cgroup.procs, which would wait for a lock over the whole node, for many milliseconds.
     """
     unified = next((each for each in cgroups if not os.path.exists(f"{each}/tasks")), None)
 
@@ -51,7 +51,10 @@ def spawn(cgroups: list[Path], function: Callable[[], object]) -> int:
 
 
 def _pod_above(cgroup: Path) -> Path | None:
-    """crun puts a container one level deeper than runc does."""
+    """Return the cgroup of a container's pod.
+
+    It may be two levels up: crun puts a container deeper than runc does.
+    """
     return next((each for each in cgroup.parents[:2] if _POD.search(each.name)), None)
 
 
@@ -71,11 +74,14 @@ def _pids(cgroup: Path) -> set[int]:
 
 @dataclass(frozen=True)
 class Memory:
+    """A cgroup that has the memory controller."""
+
     directory: Path
     v1: bool
 
     @classmethod
     def among(cls, cgroups: list[Path]) -> Self | None:
+        """Pick the memory cgroup from the cgroups of a process."""
         for name, v1 in (("memory.limit_in_bytes", True), ("memory.max", False)):
             for directory in cgroups:
                 if os.path.exists(f"{directory}/{name}"):
@@ -84,11 +90,15 @@ class Memory:
 
     @property
     def events(self) -> Path:
+        """The file that counts the kills for lack of memory."""
         return self.directory / ("memory.oom_control" if self.v1 else "memory.events")
 
     @property
     def pod_events(self) -> Path | None:
-        """Of a container under v2, where the pod's counts include those of its containers."""
+        """The pod's `events`, which include its containers' kills.
+
+        It is None unless this is a container under v2.
+        """
         pod = None if self.v1 or self.directory.name.startswith(_SLOT) else _pod_above(self.directory)
         return pod and pod / self.events.name
 
@@ -97,7 +107,10 @@ class Memory:
         return None if text == "max" or int(text) >= _V1_UNLIMITED else int(text)
 
     def slot(self, number: int) -> "Memory":
-        """It stays for the slot's later runs, and the runtime removes it with the container's."""
+        """Return a slot's cgroup inside this one, and make it if it is missing.
+
+        It stays for the slot's later runs, and the runtime removes it with the container's.
+        """
         child = Memory(self.directory / f"{_SLOT}{number}", self.v1)
         if not self.v1 and "memory" not in (self.directory / "cgroup.subtree_control").read_text().split():
             self._delegate()
@@ -105,6 +118,7 @@ class Memory:
         return child
 
     def _delegate(self) -> None:
+        """Turn on the memory controller for this v2 cgroup's children, after moving its processes to a leaf."""
         levels = [self.directory]
         if _pod_above(self.directory) == self.directory.parent.parent:
             levels.append(self.directory.parent)
@@ -124,7 +138,7 @@ class Memory:
         raise LaunchFailed("new processes keep arriving in the worker's cgroup, so it cannot be divided")
 
     def pids(self) -> set[int]:
-        """Those in the cgroups inside it too, where a frozen actor is."""
+        """Return the processes in this cgroup and in those inside it, where a frozen actor is."""
         found = set()
         for directory, _, _ in self.directory.walk():
             with suppress(OSError):  # it has just been removed

@@ -1,4 +1,4 @@
-"""Copying files that an untrusted process owns, and may be changing."""
+"""Copies and removes files that an untrusted process owns, and may be changing."""
 
 import errno
 import os
@@ -32,6 +32,7 @@ def disk_is_full(directory: Path) -> bool:
 
 @contextmanager
 def _running(*command: str | Path) -> Iterator[None]:
+    """Run a program while the block runs, wait for it afterwards, and raise its complaint if it fails."""
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, errors="replace") as process:
         try:
             yield
@@ -66,14 +67,14 @@ def copying_layer(source: Path, target: Path) -> AbstractContextManager[None]:
 
 
 def remove(directory: Path) -> None:
-    """A mount point is only emptied."""
+    """Remove a directory and all that is in it. A mount point is only emptied."""
     doomed = list(directory.iterdir()) if os.path.ismount(directory) else [directory]
     _run("rm", "-rf", "--one-file-system", "--", *doomed)  # unlike rmtree, at any depth
 
 
 @dataclass
 class Allowance:
-    """What `mirror` may still copy. A file or a directory can grow as fast as it is read."""
+    """Counts what `mirror` may still copy, because a file or a directory can grow as fast as it is read."""
 
     size: int
     entries: int = 10_000

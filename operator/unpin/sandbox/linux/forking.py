@@ -73,5 +73,6 @@ def exit_status(pid: int) -> int:
 
 
 def in_child(function: Callable[[], object], spawner: Spawner = spawn) -> None:
+    """Run a function in a child and wait for its end. Raise SandboxError if it fails."""
     if status := exit_status(spawner(function)):
         raise SandboxError(f"a process of the agent ended with status {status}")

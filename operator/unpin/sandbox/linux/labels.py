@@ -1,4 +1,4 @@
-"""AppArmor and SELinux: reading labels, and giving a worker's to its actor's processes and files.
+"""Reads AppArmor and SELinux labels, and gives a worker's label to its actor's processes and files.
 
 A process's label is written as CRIU takes it: "apparmor:PROFILE", "selinux:CONTEXT", or "" for none.
 """
@@ -22,7 +22,7 @@ _OWN = Path("/proc/thread-self/attr")
 
 
 def _read(attributes: Path) -> tuple[str, str]:
-    """The node's security module, if it has one, and the process's name in it."""
+    """Return the node's security module, if it has one, and the process's name in it."""
     with suppress(OSError):  # the kernel has no such module
         return APPARMOR, re.sub(r" \(\w+\)$", "", (attributes / "apparmor/current").read_text().strip())
     with suppress(OSError):
@@ -33,6 +33,7 @@ def _read(attributes: Path) -> tuple[str, str]:
 
 
 def node_module() -> str:
+    """Return APPARMOR or SELINUX, or "" if the node has neither."""
     return _read(_OWN)[0]
 
 
@@ -42,7 +43,7 @@ def label_of(process: Process) -> str:
 
 
 def confines_as(found: str, wanted: str) -> bool:
-    """Whether a process labelled `found` may do no more than one labelled `wanted`.
+    """Say whether a process labelled `found` may do no more than one labelled `wanted`.
 
     AppArmor can stack profiles, as in "a//&b", and then allows only what all of them allow.
     """
@@ -54,7 +55,10 @@ def confines_as(found: str, wanted: str) -> bool:
 
 
 def prepare_to_take(label: str) -> Callable[[], object]:
-    """Call it while the agent's /proc is in sight. Call the result, in the same process, just before exec."""
+    """Return a function that gives this process the label.
+
+    Call this while the agent's /proc is in sight. Call the result in the same process, just before exec.
+    """
     module, _, name = label.partition(":")
     if module == APPARMOR:
         (_OWN / "apparmor/exec").write_text(f"exec {name}")
@@ -75,7 +79,10 @@ def prepare_to_take(label: str) -> Callable[[], object]:
 
 @contextmanager
 def making_sockets_for(label: str) -> Iterator[None]:
-    """Under SELinux a socket has its maker's label, and a container may not use the agent's."""
+    """Give this label to the sockets that the block makes.
+
+    Under SELinux a socket has its maker's label, and a container may not use one with the agent's.
+    """
     module, _, name = label.partition(":")
     if module != SELINUX:
         yield
@@ -89,13 +96,13 @@ def making_sockets_for(label: str) -> Iterator[None]:
 
 
 def file_context(root: Mount) -> str:
-    """The SELinux context that a container's runtime gave to all its files, or ""."""
+    """Return the SELinux context that a container's runtime gave to all its files, or ""."""
     found = (option.removeprefix("context=") for option in root.options if option.startswith("context="))
     return next(found, "").strip('"')
 
 
 def mount_options(options: str, context: str) -> str:
-    """The options of a mount whose files all have this context, or with "" none, whatever they had."""
+    """Change a mount's options so that all its files have this SELinux context, or none if it is ""."""
     others = [option for option in split_options(options) if not _SELINUX_OPTION.fullmatch(option)]
     return ",".join([*others, f'context="{context}"'] if context else others)
 

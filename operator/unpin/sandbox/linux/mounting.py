@@ -15,6 +15,8 @@ _AT_EMPTY_PATH, _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH, _MNT_DETACH = 0x1000
 
 
 class Flag(IntFlag):
+    """The flags of mount(2)."""
+
     NONE = 0
     RDONLY = 1
     NOSUID = 2
@@ -43,7 +45,7 @@ def bind(source: str | Path, target: str | Path, flags: Flag) -> None:
 
 
 def clone_mount(source: Path | int) -> int:
-    """A bind mount that is attached nowhere, and so can be taken into another namespace."""
+    """Make a bind mount that is attached nowhere, and so can be taken into another namespace."""
     flags = _OPEN_TREE_CLONE | os.O_CLOEXEC
     if isinstance(source, int):
         return call("syscall", _SYS_OPEN_TREE, source, "", flags | _AT_EMPTY_PATH, about="open_tree")
@@ -64,7 +66,7 @@ def attach(tree: int, target: str | Path) -> None:
 
 
 def attach_new(tree: int, target: Path) -> None:
-    """The same, at a new name in a directory of the agent's own."""
+    """Attach a cloned mount at a new name in a directory of the agent's own."""
     (os.mkdir if os.path.isdir(tree) else os.mknod)(target)
     _move_mount(tree, str(target))
 
@@ -75,7 +77,7 @@ def _move_mount(tree: int, place: str) -> None:
 
 
 def memory_directory() -> Path:
-    """An empty tmpfs that is mounted nowhere, and lasts as long as this process."""
+    """Make an empty tmpfs that is mounted nowhere and lasts as long as this process, and return its path."""
     context = call("syscall", _SYS_FSOPEN, "tmpfs", _FS_CLOEXEC, about="fsopen")
     call("syscall", _SYS_FSCONFIG, context, _FSCONFIG_CREATE, None, None, 0, about="fsconfig")
     root = call("syscall", _SYS_FSMOUNT, context, _FS_CLOEXEC, 0, about="fsmount")
@@ -84,19 +86,23 @@ def memory_directory() -> Path:
 
 
 def file_system(fd: int) -> int:
-    """The magic number of its type."""
+    """Return the magic number of the file system that a descriptor's file is on."""
     answer = ctypes.create_string_buffer(256)
     call("fstatfs", fd, answer)
     return int(struct.unpack_from("l", answer)[0])
 
 
 def private_mounts() -> None:
+    """Move this process to a mount namespace of its own, whose changes reach no other."""
     os.unshare(os.CLONE_NEWNS)
     call("mount", None, "/", None, Flag.REC | Flag.PRIVATE, None)
 
 
 def pivot_root(root: Path) -> None:
-    """From here on links resolve inside `root`, and nothing may be imported: it is the user's image."""
+    """Make `root` this process's root directory.
+
+    From then on links resolve inside it, and nothing may be imported: it is the user's image.
+    """
     os.chdir(root)
     call("pivot_root", ".", ".")
     call("umount2", ".", _MNT_DETACH)

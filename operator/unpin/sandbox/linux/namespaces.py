@@ -1,4 +1,4 @@
-"""A tenant's process's namespaces, held by descriptor, so that what was checked is what is used.
+"""Keeps the namespaces of a tenant's process open by descriptor, so that what was checked is what is used.
 
 Any process can make a user namespace, and in that any other kind, filled as it likes. Without CAP_SYS_ADMIN it
 can neither make nor enter one that the node's user namespace owns.
@@ -22,7 +22,10 @@ ALL = tuple(
 
 
 class ForeignNamespace(SandboxError):
-    """The text ends a sentence, as in "a mount namespace of its own making"."""
+    """A process is in a namespace that a tenant made.
+
+    The text ends a sentence, as in "a mount namespace of its own making".
+    """
 
 
 def _require_the_nodes(user_namespace: os.stat_result, kind: str) -> None:
@@ -31,12 +34,18 @@ def _require_the_nodes(user_namespace: os.stat_result, kind: str) -> None:
 
 
 def check_user(process: Process) -> None:
-    """No process can return to the node's, so this vouches for all that was read of it before."""
+    """Raise ForeignNamespace unless the process is in the node's user namespace.
+
+    No process can return to that namespace, so this vouches for all that was read of the process before.
+    """
     _require_the_nodes((process.proc / "ns/user").stat(), "user")
 
 
 class Namespaces:
-    """Raises ForeignNamespace, or OSError if the process is gone. Only for single-threaded processes."""
+    """Some namespaces of one process, each checked to be owned by the node's user namespace.
+
+    It raises ForeignNamespace, or OSError if the process is gone. Only a single-threaded process may use it.
+    """
 
     def __init__(self, process: Process, *kinds: str) -> None:
         self.fds: dict[str, int] = {}
@@ -60,7 +69,10 @@ class Namespaces:
 
     @cached_property
     def table(self) -> list[Mount]:
-        """Seen from the namespace's own root. The process's view is from wherever it has put its root."""
+        """All the mounts, as seen from the namespace's own root.
+
+        The process's own view would be from wherever it has put its root.
+        """
         with syscalls.opened("/proc/self", os.O_PATH) as own, self.visiting("mnt"):
             fd = os.open("mountinfo", os.O_RDONLY, dir_fd=own)
         with open(fd, "rb") as file:
@@ -68,4 +80,5 @@ class Namespaces:
 
     @cached_property
     def mounts(self) -> dict[str, Mount]:
+        """The topmost mount at each path."""
         return topmost(self.table)

@@ -1,4 +1,4 @@
-"""Requests to the kernel's network code. They are on the resume path, so no program is started for them."""
+"""Sends requests to the kernel's network code. They are on the resume path, so no program is started for them."""
 
 import os
 import socket
@@ -23,7 +23,7 @@ def attribute(kind: int, value: bytes | str | int) -> bytes:
 
 
 class Netlink:
-    """It speaks to the network namespace that it was made in, wherever the process goes later."""
+    """A netlink socket. It speaks to the network namespace that it was made in, wherever the process goes later."""
 
     def __init__(self, protocol: int) -> None:
         self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol)
@@ -35,6 +35,7 @@ class Netlink:
         self._socket.close()
 
     def ask(self, about: str, kind: int, *parts: bytes, flags: int = 0) -> list[bytes]:
+        """Send one request and return the answers. An OSError says "cannot", followed by `about`."""
         body, answers = b"".join(parts), list[bytes]()
         flags |= _REQUEST if flags == DUMP else _REQUEST | _ACKNOWLEDGE
         self._socket.send(_HEADER.pack(_HEADER.size + len(body), kind, flags, 0, 0) + body)

@@ -1,4 +1,4 @@
-"""Facts about a process, from /proc."""
+"""Reads facts about a process from /proc, and sends it signals."""
 
 import os
 import re
@@ -22,7 +22,7 @@ _OPTION = re.compile(r'\w*context="[^"]*"|[^,]+')
 
 
 def split_options(options: str) -> list[str]:
-    """A mount's options. An SELinux context is in quotes, since it may have commas of its own."""
+    """Split a mount's options. An SELinux context is in quotes, since it may have commas of its own."""
     return _OPTION.findall(options)
 
 
@@ -40,6 +40,8 @@ class Identity(NamedTuple):
 
 @dataclass(frozen=True)
 class Mount:
+    """One line of /proc/PID/mountinfo."""
+
     id: int
     parent: int
     device: str  # names its file system
@@ -72,12 +74,15 @@ class Mount:
 
 
 def topmost(mounts: Iterable[Mount]) -> dict[str, Mount]:
-    """The topmost mount at each path, parents first."""
+    """Return the topmost mount at each path, parents first."""
     return dict(sorted({mount.path: mount for mount in mounts}.items()))
 
 
 class Process:
-    """Holds a pidfd, so that no signal or setns reaches a recycled pid. Raises OSError if it is gone."""
+    """One process, kept by a pidfd so that no signal or setns reaches a recycled pid.
+
+    The constructor raises OSError if the process is gone.
+    """
 
     fd = -1
 
@@ -92,6 +97,7 @@ class Process:
 
     @classmethod
     def find(cls, identity: Identity | None) -> Self | None:
+        """Return the process that has this identity, or None if it has ended."""
         with suppress(ProcessLookupError, FileNotFoundError):
             if identity and (process := cls(identity.pid)).identity == identity and not process.ended():
                 return process
@@ -110,6 +116,7 @@ class Process:
 
     @cached_property
     def status(self) -> dict[str, list[str]]:
+        """The fields of /proc/PID/status, as they were when first asked for."""
         return self.status_now()
 
     def status_now(self, thread: str = "") -> dict[str, list[str]]:
@@ -146,6 +153,7 @@ class Process:
             yield process
 
     def links(self) -> Iterator[Path]:
+        """Yield a link in /proc to each file that the process has open, mapped, or as its program or directory."""
         with suppress(ProcessLookupError, FileNotFoundError):
             yield from (self.proc / name for name in ("cwd", "root", "exe"))
             with os.scandir(self.proc / "fd") as entries:  # not all at once: there may be a million
@@ -169,6 +177,7 @@ class Process:
             return []
 
     def ended(self, within: float = 0) -> bool:
+        """Say whether the process has ended, after waiting up to `within` seconds for that."""
         poll = select.poll()
         poll.register(self.fd, select.POLLIN)
         return bool(poll.poll(within * 1000))
@@ -177,6 +186,7 @@ class Process:
         return self.status["State"][0] == "Z" and self.status["Threads"] == ["1"]
 
     def dying(self) -> bool:
+        """Say whether the process has been killed, is exiting or is gone."""
         try:
             killed = _is_pending(signal.SIGKILL, self.status_now())
             return killed or bool(int(self._stat()[6]) & _PF_EXITING)
@@ -184,7 +194,7 @@ class Process:
             return True
 
     def stopped(self) -> bool:
-        """By a signal, or about to be."""
+        """Say whether a signal has stopped the process, or is about to."""
         try:
             status = self.status_now()
             return _is_pending(signal.SIGSTOP, status) or status["State"][0] == "T"
@@ -196,11 +206,13 @@ class Process:
             syscalls.pidfd_send_signal(self.fd, number)
 
     def kill(self) -> None:
+        """Send SIGKILL and wait for the end of the process. Raise SandboxError if it will not die."""
         self.send(signal.SIGKILL)
         if not self.ended(KILL_SECONDS):
             raise SandboxError(f"process {self.pid} is still there {KILL_SECONDS} s after SIGKILL")
 
     def continue_family(self) -> None:
+        """Send SIGCONT to this process and all of its descendants."""
         identities = []
         for member in self.family():
             with suppress(ProcessLookupError, FileNotFoundError):

@@ -1,4 +1,4 @@
-"""System calls that Python lacks, and forking. Only for single-threaded processes."""
+"""Makes the system calls that Python lacks, and offers locks and deadlines for a single-threaded process."""
 
 import ctypes
 import fcntl
@@ -25,6 +25,8 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 class Resolve(IntFlag):
+    """The flags of openat2(2) that limit how a path is looked up."""
+
     NO_MAGIC_LINKS = 2
     NO_LINKS = 4
     BENEATH = 8
@@ -58,7 +60,7 @@ def parent_namespace(fd: int) -> int:
 
 
 def namespace_owner(fd: int) -> os.stat_result | None:
-    """The user namespace that owns a namespace, or None if that is above this process's."""
+    """Return the user namespace that owns a namespace, or None if that is above this process's."""
     try:
         owner = fcntl.ioctl(fd, _NS_GET_USERNS)
     except PermissionError:
@@ -71,7 +73,10 @@ def namespace_owner(fd: int) -> os.stat_result | None:
 
 @contextmanager
 def visiting(fd: int, kind: str) -> Iterator[None]:
-    """Be in a namespace, or in a pidfd's of that kind, for a while. Import nothing meanwhile."""
+    """Run the block in the namespace that a descriptor names, or in a pidfd's of that kind.
+
+    Import nothing there.
+    """
     flag = {"mnt": os.CLONE_NEWNS, "net": os.CLONE_NEWNET, "pid": os.CLONE_NEWPID, "uts": os.CLONE_NEWUTS}[
         kind
     ]
@@ -94,7 +99,9 @@ def opened(path: str | Path, flags: int, dir_fd: int | None = None) -> Iterator[
 
 @contextmanager
 def found(directory: int | None, path: str | Path, how: Resolve = Resolve.NO_LINKS) -> Iterator[int]:
-    """An O_PATH descriptor, for a path in which an untrusted process may have put links."""
+    """Open a path with O_PATH, following only the links that `how` allows: an untrusted process may have put any
+    there.
+    """
     request = struct.pack("3Q", os.O_PATH | os.O_CLOEXEC, 0, how)
     start = AT_FDCWD if directory is None else directory
     fd = call("syscall", _SYS_OPENAT2, start, path, request, len(request), about=path)

@@ -1,4 +1,4 @@
-"""Writing an actor's state to a directory. It runs in a process of its own."""
+"""Writes an actor's state to a directory. It needs a process of its own."""
 
 import os
 from pathlib import Path
@@ -17,6 +17,7 @@ from unpin.sandbox.worker.container import cgroups_of
 
 
 def checkpoint(paths: NodePaths, checkpointer: Checkpointer, home: Path, into: Path) -> None:
+    """Write a snapshot and leave the actor frozen. On a failure, thaw the actor and remove the snapshot."""
     # A dump that is killed can take the actor with it, so this must outlive the agent and its pod.
     # The next agent waits for the lock.
     cgroups.leave_pod(cgroups_of(Process(os.getpid()), paths))
@@ -49,6 +50,7 @@ def _lacks_room(error: BaseException, into: Path) -> bool:
 
 
 def storage_used(home: Path, record: RunRecord, init: Process) -> int:
+    """Measure all of a frozen actor's files, and refuse the checkpoint if they exceed its limit."""
     (unnamed := UnnamedFiles(init)).search()
     if (used := storage.used(home, unnamed.deleted_bytes)) > record.storage_limit:
         raise CheckpointFailed(storage.excess(used, record.storage_limit))

@@ -26,7 +26,7 @@ _GRACE_SECONDS = 5
 
 
 def _runnable_init(paths: NodePaths, home: Path, context: str) -> Path:
-    """The agent's init or, where SELinux keeps the worker from that, a copy in this process's own mounts."""
+    """Return the agent's init program or, where SELinux keeps the worker from that, a copy in this process's mounts."""
     if not context:
         return paths.init
     mounting.mount("tmpfs", home / "stage", Flag.NONE, labels.mount_options("mode=755", context))
@@ -34,7 +34,7 @@ def _runnable_init(paths: NodePaths, home: Path, context: str) -> Path:
 
 
 def _begin(paths: NodePaths, home: Path, argv: list[str], streams: list[int], *, probe: bool) -> Process:
-    """Start a command inside the run. The result is its parent, which kills it on SIGTERM."""
+    """Start a command inside the run, and return the command's parent, which kills it on SIGTERM."""
     with suppress(FileNotFoundError), syscalls.locked(home):  # an earlier agent's checkpoint may be under way
         record = RunRecord.read(home)
         if record and (init := Process.find(record.init)) and (idle := Process.find(record.worker)):
@@ -55,6 +55,7 @@ def _join(
     *,
     probe: bool,
 ) -> Process:
+    """Start the command's parent in the actor's cgroups and namespaces, confined as the actor is."""
     try:
         inside = Namespaces(init, *namespaces.ALL)
     except ForeignNamespace as namespace:
@@ -88,13 +89,17 @@ def _join(
 
 
 def _end(parent: Process) -> None:
-    """The parent waits for the command, whose end an actor that traces it can keep to itself."""
+    """End a command through its parent, and kill the parent if that takes too long.
+
+    The parent waits for the command, and an actor that traces the command can keep its end from the parent.
+    """
     parent.send(signal.SIGTERM)
     if not parent.ended(_GRACE_SECONDS):
         parent.send(signal.SIGKILL)
 
 
 def attach(paths: NodePaths, home: Path, argv: list[str], *streams: int) -> int:
+    """Run an interactive command on these streams until it ends or the caller gives up, and return its status."""
     parent = _begin(paths, home, argv, list(streams), probe=False)
     if CALLER in select.select([parent.fd, CALLER], [], [])[0]:
         _end(parent)
@@ -105,7 +110,10 @@ def attach(paths: NodePaths, home: Path, argv: list[str], *streams: int) -> int:
 
 
 def _kill_background_jobs(init: Process, streams: tuple[int, ...]) -> None:
-    """A shell's background jobs outlive it, and CRIU cannot dump one whose terminal leads outside."""
+    """Kill the processes that a command left behind with its streams open.
+
+    A shell's background jobs outlive it, and CRIU cannot dump one whose terminal leads outside.
+    """
     ours = [os.fstat(fd) for fd in streams]
     for process in init.family():
         with suppress(ProcessLookupError, FileNotFoundError):
@@ -116,6 +124,7 @@ def _kill_background_jobs(init: Process, streams: tuple[int, ...]) -> None:
 
 
 def execute(paths: NodePaths, home: Path, argv: list[str]) -> ExecResult:
+    """Run a probe's command until it ends or the caller gives up, and return its status and first output."""
     reader, writer = os.pipe()
     parent = _begin(paths, home, argv, [os.open(os.devnull, os.O_RDONLY), writer, writer], probe=True)
     os.close(writer)

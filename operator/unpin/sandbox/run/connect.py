@@ -16,6 +16,7 @@ _IPV6_SCOPE_GLOBAL = "00"
 
 
 def socket_inside(run: Run, host: str | None) -> tuple[socket.socket, str]:
+    """Make a TCP socket in the run's network namespace, and return it with the address to connect to."""
     if not (init := lifecycle.init_of(run.home)):
         raise OSError(errno.ESRCH, "the actor has ended")
     with syscalls.visiting(init.fd, "net"):  # affects only this thread
@@ -25,7 +26,7 @@ def socket_inside(run: Run, host: str | None) -> tuple[socket.socket, str]:
 
 
 def _own_address() -> str:
-    """The address that callers use, so that a server on loopback alone does not count as ready."""
+    """Return the address that callers use, so that a server on loopback alone does not count as ready."""
     if interface := network.own_interface():
         return interface[1]
     with suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""How a run ended, from what its init left in its home."""
+"""Works out how a run ended, from what its init left in its home."""
 
 import os
 import signal
@@ -20,7 +20,7 @@ def _tail(path: Path, size: int) -> str:
 
 
 def explain(run: Run, kill_reason: str = "") -> Ending:
-    """Blocks for a moment. `kill_reason` is why the caller ended the run, if it did."""
+    """Say how a run ended. It blocks for a moment. `kill_reason` is why the caller ended the run, if it did."""
     status = None
     note = _tail(run.home / "status", 32).rpartition("\n")[2]
     if note.isdigit():

@@ -14,6 +14,8 @@ _FILE = "engine.json"
 
 @dataclass(frozen=True)
 class EngineRecord:
+    """The content of engine.json."""
+
     engine: str
     engine_version: str  # empty if it is not known
 

@@ -1,4 +1,4 @@
-"""Keeping an actor from running, whatever signals it gets, with the freezer of cgroup v1 or v2.
+"""Keeps an actor from running, whatever signals it gets, with the freezer of cgroup v1 or v2.
 
 An actor is in a cgroup of its own only while it is frozen. Moving it there takes a lock over the whole node,
 which a pause can afford and a resume cannot. And programs look for their limits in the cgroup that they are in.
@@ -23,7 +23,10 @@ _WATCH_SECONDS = 0.2
 
 
 def _place_of(process: Process, paths: NodePaths) -> tuple[Path, bool]:
-    """Its cgroup in a hierarchy that can freeze, and whether that is v1. Under v2 a frozen process can die."""
+    """Return the process's cgroup in a hierarchy that can freeze, and whether that is v1.
+
+    Version 2 comes first, because there a frozen process can die.
+    """
     lines = memberships(process, paths)
     for v1, controller in ((False, ""), (True, "freezer")):
         wanted = [line for line in lines if controller in line.split(":")[1].split(",")]
@@ -34,6 +37,8 @@ def _place_of(process: Process, paths: NodePaths) -> tuple[Path, bool]:
 
 @dataclass(frozen=True)
 class Freezer:
+    """The cgroup in which one actor is frozen."""
+
     init: Process
     directory: Path
     v1: bool
@@ -68,6 +73,7 @@ class Freezer:
             self.directory.rmdir()
 
     def fill(self) -> None:
+        """Move all of the actor's processes into the cgroup, and freeze it."""
         self.directory.mkdir(exist_ok=True)
         _move((process.pid for process in self.init.family()), self.directory)
         if self.v1:
@@ -75,13 +81,18 @@ class Freezer:
         self._set(frozen=True)
 
     def _watch(self) -> None:
-        """Under v1 a frozen process cannot die, so a killed container would never end with the agent away."""
+        """Kill the frozen processes as soon as the init has been killed.
+
+        Under v1 a frozen process cannot die, so a killed container would otherwise never end while the agent is
+        away.
+        """
         while self._pids():
             if self.init.ended(_WATCH_SECONDS) or self.init.dying():
                 self.kill()
                 return
 
     def empty(self) -> None:
+        """Move the processes back out, which lets them run, and remove the cgroup."""
         # Each process runs again as it leaves. Until then it cannot fork, so none is missed.
         _move(self._pids(), self.directory.parent)
         with suppress(OSError):  # it went with the container
@@ -89,6 +100,7 @@ class Freezer:
         self._remove()
 
     def kill(self) -> None:
+        """Kill every process without letting any of them run, and remove the cgroup."""
         # An init passes its death on only once it runs, and by then the others would run too.
         for pid in self._pids():
             with suppress(ProcessLookupError):
@@ -106,7 +118,10 @@ def _move(pids: Iterable[int], directory: Path) -> None:
 
 
 def freeze(init: Process, paths: NodePaths) -> None:
-    """Call it while CRIU has every thread in a ptrace stop. None then runs again, so there is nothing to await."""
+    """Freeze an actor.
+
+    Call it while every thread is in a ptrace stop. None then runs again, so there is nothing to wait for.
+    """
     parent, v1 = _place_of(init, paths)
     for left in parent.glob(f"{_PREFIX}*"):
         if not os.path.exists(f"/proc/{left.name.removeprefix(_PREFIX)}"):
@@ -116,14 +131,15 @@ def freeze(init: Process, paths: NodePaths) -> None:
 
 
 def thaw(init: Process, paths: NodePaths) -> None:
-    """A job that the actor itself has stopped stays so."""
+    """Let an actor run again, if it is frozen. A job that the actor itself has stopped stays so."""
     if freezer := Freezer.find(init, paths):
         freezer.empty()
-    if init.stopped():  # an agent of the first release holds an actor with SIGSTOP
+    if init.stopped():  # an agent of the first release stops an actor with SIGSTOP instead of freezing it
         init.continue_family()
 
 
 def kill(init: Process, paths: NodePaths) -> None:
+    """Kill an actor, frozen or not, and return when all its processes are dead."""
     freezer = None
     with suppress(OSError):  # nothing may keep the init from its signal
         freezer = Freezer.find(init, paths)

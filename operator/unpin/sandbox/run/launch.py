@@ -1,4 +1,4 @@
-"""Starting and restoring an actor. Each runs in a process of its own, whose namespaces it changes."""
+"""Prepares a slot for a start or a restore, and starts an actor. Each launch needs a process of its own."""
 
 import os
 import shutil
@@ -23,6 +23,8 @@ from unpin.sandbox.worker.container import Worker, actors_among, refusal_for
 
 
 class Attempt:
+    """One start or restore that is under way, in a slot that it has locked."""
+
     def __init__(
         self, launch: Launch, worker: Worker, slot: Slot, confinement: Confinement, watch: Stopwatch
     ) -> None:
@@ -39,6 +41,7 @@ class Attempt:
             labels.label_file(fd, worker.file_context)
 
     def stage_mounts(self) -> StagedMounts:
+        """Make the run's network and mounts ready, and write its first record."""
         launch = self.launch
         self.slot.make_network()
         self.watch.lap("network")
@@ -70,13 +73,17 @@ class Attempt:
         return init
 
     def admit(self, init: Process) -> None:
-        """The last step before the actor's code may run."""
+        """Check the processes' labels and record the init.
+
+        This is the last step before the actor's code may run.
+        """
         for process in init.family():
             self.confinement.check_label(process)
         self.record.init = init.identity
         self.record.write(self.launch.home)
 
     def finish(self) -> RunRecord:
+        """Record that the launch is over, and how long each step took."""
         self.record.released, self.record.timings = True, self.watch.laps
         self.record.write(self.launch.home)
         return self.record
@@ -91,6 +98,10 @@ def _confinement_of(worker: Worker) -> Confinement:
 
 @contextmanager
 def attempting(paths: NodePaths, launch: Launch, known: Identity | None) -> Iterator[Attempt]:
+    """Find, check and lock the worker's slot for the block. If the block fails, kill what it launched.
+
+    Errors become WorkerUnusable if another worker may do, and otherwise LaunchFailed.
+    """
     watch = Stopwatch()
     if not 0 <= launch.slot < min(launch.slots, network.MAX_SLOTS):
         raise WorkerUnusable(f"the worker has no slot {launch.slot}")
@@ -126,6 +137,7 @@ def attempting(paths: NodePaths, launch: Launch, known: Identity | None) -> Iter
 
 
 def start(paths: NodePaths, launch: Launch, known: Identity | None) -> RunRecord:
+    """Start an actor's command under a new init, and return once the command has been executed."""
     if not launch.argv:
         raise LaunchFailed("the template has no command")
     with attempting(paths, launch, known) as attempt:

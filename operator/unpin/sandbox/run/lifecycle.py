@@ -1,4 +1,4 @@
-"""Operations on a launched run. Each runs in a process of its own."""
+"""Finds, thaws, kills and removes a launched run. All but `init_of` need a process of their own."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -13,15 +13,17 @@ from unpin.sandbox.worker.container import actors_among
 
 
 def init_of(home: Path) -> Process | None:
+    """Return the run's init, or None if the run has ended or never began."""
     record = RunRecord.read(home)
     return Process.find(record.init) if record else None
 
 
 def find(home: Path) -> Run | None:
+    """Return the run that was launched in this home, or None if the actor's code never ran."""
     with suppress(FileNotFoundError), syscalls.locked(home):  # a launch may outlive the agent that began it
         if (record := RunRecord.read(home)) and record.init:
             if not record.released and (init := Process.find(record.init)) and init.stopped():
-                init.continue_family()  # an agent of the first release holds a restored actor with SIGSTOP
+                init.continue_family()  # an agent of the first release stops a restored actor with SIGSTOP
             return record.run(home)
     return None
 
@@ -33,6 +35,7 @@ def thaw(paths: NodePaths, home: Path) -> None:
 
 
 def kill(paths: NodePaths, home: Path) -> None:
+    """Kill the run's processes, also those of a launch that was cut short."""
     if not (record := RunRecord.read(home)):
         return
     init = Process.find(record.init)
@@ -43,6 +46,7 @@ def kill(paths: NodePaths, home: Path) -> None:
 
 
 def evict(paths: NodePaths, home: Path, kill_reason: str) -> None:
+    """Kill a run, and note the reason in its home for `ending.explain`."""
     with suppress(FileNotFoundError), syscalls.locked(home):
         if init_of(home):
             with suppress(OSError):  # the disk is full, and only this agent will know why
@@ -51,6 +55,7 @@ def evict(paths: NodePaths, home: Path, kill_reason: str) -> None:
 
 
 def discard(paths: NodePaths, home: Path) -> None:
+    """Kill a run and remove its home."""
     with suppress(FileNotFoundError), syscalls.locked(home):
         kill(paths, home)
         files.remove(home)

@@ -1,4 +1,4 @@
-"""Reading a run's log, which its init cuts short whenever it is full."""
+"""Reads a run's log, which its init cuts short whenever it is full."""
 
 import os
 import re
@@ -12,12 +12,17 @@ _NOTES_LIMIT = 16 << 20  # for over a terabyte of output
 
 
 def _dropped(home: Path) -> int:
+    """Return how many bytes the init has cut from the start of the log."""
     with (home / "status").open("rb") as status:
         return sum(int(note[1]) for note in _CUT.finditer(status.read(_NOTES_LIMIT)))
 
 
 def read(home: Path, position: int) -> tuple[bytes, int]:
-    """The output from `position` in all that the run wrote, or the oldest that is kept; and where it ends."""
+    """Return some output and the position at which it ends.
+
+    `position` counts all that the run ever wrote. If that part has been cut, the output begins at the oldest
+    that is kept.
+    """
     try:
         with syscalls.opened(home / "log", os.O_RDONLY) as log:
             dropped = _dropped(home)

@@ -1,4 +1,4 @@
-"""The actor's file system: its own layer over the image, and read-only views of its worker's mounts."""
+"""Builds the actor's file system: its own layer over the image, and read-only views of its worker's mounts."""
 
 import errno
 import os
@@ -38,7 +38,7 @@ _FLAGS = {"nosuid": Flag.NOSUID, "nodev": Flag.NODEV, "noexec": Flag.NOEXEC}
 
 
 def borrowed(mounts: dict[str, Mount]) -> list[Mount]:
-    """The mounts that come from the worker: volumes, /dev, /sys, and the masks over /proc and /sys."""
+    """Pick the mounts that an actor gets from its worker: volumes, /dev, /sys, and the masks over /proc and /sys."""
     root = mounts["/"]
     return [
         mount
@@ -55,14 +55,19 @@ def _is_part_of_proc(mount: Mount) -> bool:
 
 
 def _refuse_links(paths: Iterable[str]) -> None:
-    """A link could lead a mount over the init, or away from its masks."""
+    """Refuse mount points that have a link in their path, which could lead a mount over the init or away from its
+    masks.
+    """
     for path in paths:
         if os.path.realpath(path) != path:
             raise LaunchFailed(f"the worker has a mount at {path}, where the actor has a symbolic link")
 
 
 def open_null() -> int:
-    """After the pivot, as root. A tenant may have put anything under that name in its worker."""
+    """Open /dev/null after the pivot, and check that it is the null device.
+
+    This runs as root, and a tenant may have put anything under that name in its worker.
+    """
     with syscalls.found(None, os.devnull) as found:
         if not stat.S_ISCHR((info := os.fstat(found)).st_mode) or info.st_rdev != _NULL:
             raise LaunchFailed("the worker's /dev/null is not the null device")
@@ -79,7 +84,7 @@ def mount_overlay(home: Path, layers: Iterable[Path], target: Path, source: str,
 
 
 class StagedMounts:
-    """Mounts made ready for one launch, in a mount namespace that only this operation has."""
+    """The mounts that are made ready for one launch, in a mount namespace that only this operation has."""
 
     def __init__(self, worker: Worker, home: Path, actor: str, *, shared: bool) -> None:
         self._mounts = worker.mounts.by_path
@@ -105,14 +110,15 @@ class StagedMounts:
             self.places[mount.path] = self._borrow(mount, tree, self.directory / f"mount{index}")
 
     def mount_root(self, run_id: str) -> None:
-        """Once the actor's layer is in its home."""
+        """Mount the actor's root file system. Its writable layer must be in its home by now."""
         mount_overlay(self.directory.parent, self._lowers, self.root, ROOT_SOURCE + run_id, self._context)
 
     def labelled(self, options: str) -> str:
-        """Mount options, changed so that the worker's actors may use the files."""
+        """Change mount options so that SELinux lets the worker's actors use the files."""
         return labels.mount_options(options, self._context)
 
     def _borrow(self, mount: Mount, tree: int, place: Path) -> Path:
+        """Put a read-only view or copy of one of the worker's mounts at `place`."""
         flags = reduce(or_, (_FLAGS.get(name, Flag.NONE) for name in mount.flags), Flag.RDONLY)
         if mount.path == "/dev" or mount.path in _POD_FILES:
             try:

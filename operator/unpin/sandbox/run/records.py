@@ -39,6 +39,8 @@ def read_record[T](path: Path, kind: type[T]) -> T:
 
 
 class MemoryRecord(NamedTuple):
+    """Where a run's kills for lack of memory are counted, and how many there were before it began."""
+
     events: str  # the cgroup's file that counts kills for lack of memory
     earlier_kills: int
     limit: int | None
@@ -47,7 +49,7 @@ class MemoryRecord(NamedTuple):
     earlier_pod_kills: int = 0
 
     def shortage(self) -> str:
-        """What the kernel has done to the run for lack of memory, if anything."""
+        """Say what the kernel has done to the run for lack of memory, or return "" if it has done nothing."""
         events, earlier = Path(self.events), self.earlier_kills
         kills = oom_kills(events)
         if self.pod_events and not kills and not events.exists():
@@ -61,6 +63,8 @@ class MemoryRecord(NamedTuple):
 
 @dataclass
 class RunRecord:
+    """The content of run.json, from which any later agent can find and manage the run."""
+
     run_id: str
     actor: str
     port: int | None
@@ -70,7 +74,7 @@ class RunRecord:
     memory: MemoryRecord | None = None
     storage_limit: int = DEFAULT_STORAGE_LIMIT
     init: Identity | None = None  # recorded before the actor's code may run
-    released: bool = False  # it is no longer held back by its launch
+    released: bool = False  # its launch has let it run
     timings: dict[str, float] = field(default_factory=dict)
 
     def run(self, home: Path) -> Run:

@@ -23,7 +23,10 @@ type Streams = tuple[Descriptor, Descriptor, Descriptor]
 
 
 def _terminal(home: Path) -> tuple[int, int]:
-    """From the actor's own /dev/pts, so that the command can find its terminal by name."""
+    """Open a pseudo-terminal, and return its master and its slave.
+
+    It comes from the actor's own /dev/pts, so that the command can find its terminal by name.
+    """
     if not (init := lifecycle.init_of(home)):
         raise OSError(errno.ESRCH, "the actor has ended")
     flags = os.O_RDWR | os.O_NOCTTY | os.O_CLOEXEC

@@ -13,7 +13,7 @@ from unpin.sandbox.worker.container import Worker, actors_among
 
 
 class Slot:
-    """Make it under the worker's lock, and use it under the slot's."""
+    """One slot of a worker. Make it under the worker's lock, and use it under the slot's."""
 
     def __init__(self, worker: Worker, launch: Launch) -> None:
         self._worker, self._launch = worker, launch
@@ -34,13 +34,14 @@ class Slot:
         ]
 
     def actors(self) -> dict[str, Process]:
-        """The init of each run here, by run id."""
+        """Return the init of each run in this slot, by run id."""
         pids = self._worker.idle.children()
         if self.shared:
             pids &= self._memory.pids()
         return actors_among(pids)
 
     def limit_memory(self) -> MemoryRecord:
+        """Set the memory limit of a shared worker's slot, and return the slot's counts of kills so far."""
         if self.shared:
             self._memory.set_limit(self._limit)
         record = MemoryRecord(str(self._memory.events), cgroups.oom_kills(self._memory.events), self._limit)
@@ -49,6 +50,7 @@ class Slot:
         return record
 
     def make_network(self) -> None:
+        """Make a new network for a shared worker's slot, or else clear the pod's of the last actor's connections."""
         with self._worker.namespaces.visiting("net"):
             if self.shared:
                 self._network = network.create(self._launch.slot)
@@ -57,7 +59,10 @@ class Slot:
                 closed_connections.clear()
 
     def spawn(self, function: Callable[[], object]) -> int:
-        """The child is in the worker's PID namespace, so the kernel ends its descendants with the worker."""
+        """Run a function in a child that is in the slot's cgroups and network.
+
+        The child is in the worker's PID namespace, so the kernel ends its descendants with the worker.
+        """
 
         def enter() -> None:
             os.setns(self._network, os.CLONE_NEWNET)

@@ -1,4 +1,4 @@
-"""Where the time of a launch goes."""
+"""Times the steps of a launch."""
 
 import time
 
@@ -9,6 +9,6 @@ class Stopwatch:
         self._last = time.perf_counter()
 
     def lap(self, step: str, **parts: float) -> None:
-        """The time since the last lap goes to `step`, but for the `parts` of it that were timed already."""
+        """Count the time since the last lap for `step`, less the `parts` of it that were timed already."""
         began, self._last = self._last, time.perf_counter()
         self.laps |= {step: self._last - began - sum(parts.values()), **parts}

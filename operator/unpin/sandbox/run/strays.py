@@ -1,4 +1,5 @@
-"""Processes in an actor's PID namespace that do not descend from its init, such as a command left behind.
+"""Finds strays: processes in an actor's PID namespace that do not descend from its init, such as a command left
+behind.
 
 CRIU would neither stop nor save them, so they would run on past the snapshot.
 """
@@ -28,7 +29,7 @@ def _is_inside(process: Process, namespace: os.stat_result) -> bool:
 
 
 def find(init: Process, paths: NodePaths) -> Iterator[Process]:
-    """Those whose parent is outside. When they end, the init adopts their children."""
+    """Yield the strays whose parent is outside the actor. When they end, the init adopts their children."""
     namespace = (init.proc / "ns/pid").stat()
     memory = Memory.among(cgroups_of(init, paths))
     for pid in (memory.pids() if memory else set()) - {process.pid for process in init.family()}:

@@ -1,4 +1,4 @@
-"""A container's command, read as Kubernetes reads it."""
+"""Expands the variables in a container's command as Kubernetes does."""
 
 import re
 from collections.abc import Iterable, Mapping

@@ -1,6 +1,6 @@
-"""An actor's whole way on trial: a start in a confined worker, a checkpoint, and a restore.
+"""Starts a test actor in a confined worker, checkpoints it, and restores it.
 
-`criu check` passes on nodes where none of them works.
+A tool's own check is not enough: `criu check` passes on nodes where none of these steps works.
 """
 
 import os
@@ -23,7 +23,7 @@ _TIMEOUT_SECONDS = 30
 
 
 def self_test(paths: NodePaths, checkpointer: Checkpointer, scratch: Path) -> None:
-    """Raise SandboxError with the step that failed, its cause, and what an administrator can do."""
+    """Run the test. On a failure, raise SandboxError with the step, its cause, and what an administrator can do."""
 
     def test() -> None:
         with trial_worker.running(paths, scratch / "worker") as idle:

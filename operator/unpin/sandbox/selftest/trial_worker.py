@@ -1,4 +1,4 @@
-"""A container for the self-test, confined as a runtime confines a restricted pod's."""
+"""Makes a container for the self-test, confined as a runtime confines a restricted pod's."""
 
 import os
 import shutil
@@ -71,7 +71,7 @@ def running(paths: NodePaths, scratch: Path) -> Iterator[Process]:
 
 
 def _container_labels(agent: Process) -> tuple[str, str]:
-    """The label of an ordinary container here and the context of its files, or else the agent's own."""
+    """Return the label of an ordinary container here and the context of its files, or else the agent's own."""
     own, module = labels.label_of(agent), labels.node_module()
     if not (interface := labels.mount_interface()):
         return "", ""

@@ -1,4 +1,4 @@
-"""How much a checkpoint will write, judged before it is taken."""
+"""Measures the memory that a checkpoint would write."""
 
 import os
 from contextlib import suppress
@@ -8,7 +8,7 @@ from unpin.sandbox.linux.process import Process
 
 
 def private_memory(init: Process) -> int:
-    """It is written whole, for each process."""
+    """Return the bytes of private memory in all of the actor's processes. A checkpoint writes each one's whole."""
     kibibytes = 0
     for process in init.family():
         with suppress(OSError, KeyError):  # it has ended
@@ -17,6 +17,7 @@ def private_memory(init: Process) -> int:
 
 
 def in_dev_shm(init: Process) -> int:
+    """Return the bytes in the actor's /dev/shm."""
     with (
         suppress(OSError),
         syscalls.opened(init.proc / "root", os.O_PATH) as root,

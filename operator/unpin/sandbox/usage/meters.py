@@ -1,4 +1,4 @@
-"""Measuring an actor's files and shared memory, for both its storage limit and its footprint."""
+"""Measures each actor's files and shared memory, for both its storage limit and its footprint."""
 
 import asyncio
 import time
@@ -18,6 +18,8 @@ _MAX_THREADS = 4096  # more than a node has actors; one is started only when all
 
 @dataclass(frozen=True)
 class Reading:
+    """One measurement of an actor."""
+
     files: int  # bytes
     shared_memory: int
     complete: bool  # if not, the budget ran out, and the next reading goes on with the other descriptors
@@ -33,7 +35,7 @@ class Reading:
 
 
 class Meter:
-    """The readings of one run."""
+    """Takes the readings of one run, and keeps the last."""
 
     def __init__(self, home: Path, init: Process) -> None:
         self._home, self._init, self._unnamed = home, init, UnnamedFiles(init)

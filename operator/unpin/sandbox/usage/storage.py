@@ -1,4 +1,7 @@
-"""The limit on an actor's files. As with the kubelet's, use is measured now and then, not capped."""
+"""Measures an actor's files for its storage limit.
+
+As with the kubelet's limit, use is measured now and then, not capped.
+"""
 
 import subprocess
 from pathlib import Path
@@ -12,7 +15,10 @@ _REST_FOR_EACH_SECOND = 20
 
 
 def used(home: Path, deleted: int) -> int:
-    """Bytes of disk in the layer, with the `deleted` bytes of files that the actor still has open or mapped."""
+    """Return the bytes that count against the limit.
+
+    `deleted` are those of deleted files that are still open or mapped.
+    """
     # du copes with any depth. It complains of files that vanish under it, and still gives the total.
     du = subprocess.run(["du", "-sxB1", "."], cwd=home / "upper", capture_output=True, check=False)
     layer = int(du.stdout.split()[0] if du.stdout else 0) + deleted
@@ -22,10 +28,12 @@ def used(home: Path, deleted: int) -> int:
 
 
 def seconds_to_next_reading(room: int, last_reading_took: float = 0) -> float:
+    """Return how long to wait before measuring again: less near the limit, and more after a slow reading."""
     return max(min(room / _FAST_DISK, _LATEST), _SOONEST, last_reading_took * _REST_FOR_EACH_SECOND)
 
 
 def excess(size: int, limit: int) -> str:
+    """Return the message for an actor that is over its limit."""
     return f"the actor's files take {size_text(size)}, over its ephemeral-storage limit of {size_text(limit)}"
 
 

@@ -1,4 +1,4 @@
-"""Finding an actor's files that no directory lists: those that it has deleted, and its shared memory.
+"""Finds an actor's files that no directory lists: those that it has deleted, and its shared memory.
 
 They show only among its descriptors and mappings, of which it may have millions.
 """

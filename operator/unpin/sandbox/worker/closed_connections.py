@@ -1,4 +1,6 @@
-"""Closed connections that an earlier actor left in the pod's network, which would bar the next from its port."""
+"""Removes the closed connections that an earlier actor left in the pod's network, which would bar the next from its
+port.
+"""
 
 import errno
 import socket
@@ -17,7 +19,7 @@ _ANSWER = struct.Struct("BBxx48s16xI")  # family, state, identity (which begins 
 
 
 def clear() -> None:
-    """Call it inside the pod's network namespace."""
+    """End the TCP connections that no process has open any more. Call it inside the pod's network namespace."""
     Path("/proc/sys/net/ipv4/tcp_max_tw_buckets").write_text("0")  # the pod's own setting: no TIME_WAIT
     with Netlink(netlink.SOCKET_DIAG) as kernel:
         found = [
@@ -43,7 +45,10 @@ def clear() -> None:
 
 
 def _families_in_use() -> list[int]:
-    """A listing walks the whole node's sockets, and these counts cost nothing."""
+    """Return the address families in which the pod has TCP sockets.
+
+    A listing walks the whole node's sockets, and these counts cost nothing.
+    """
     families: list[int] = []
     for family, name in ((socket.AF_INET, "sockstat"), (socket.AF_INET6, "sockstat6")):
         with suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""A worker's privileges, read from its idle process and put on an actor."""
+"""Reads a worker's privileges from its idle process, and puts them on an actor."""
 
 import ctypes
 import errno
@@ -36,7 +36,7 @@ _NO_IO_URING = b"".join(
 
 
 def _seccomp_filters(process: Process, count: int, step_timeout: float) -> list[str]:
-    """The oldest first."""
+    """Read a process's seccomp programs with ptrace, the oldest first."""
     if not count:
         return []
     try:
@@ -64,6 +64,8 @@ def _seccomp_filters(process: Process, count: int, step_timeout: float) -> list[
 
 @dataclass(frozen=True)
 class Confinement:
+    """What a process may do: its user, capabilities, seccomp filters, label and limits."""
+
     uid: int
     gid: int
     groups: list[int]
@@ -77,7 +79,11 @@ class Confinement:
 
     @classmethod
     def of(cls, idle: Process, step_timeout: float) -> Self:
-        """A process can only lessen these, unless it makes a user namespace. Then this raises ForeignNamespace."""
+        """Read the confinement of a worker's idle process.
+
+        A process can only lessen its privileges, unless it makes a user namespace. Then this raises
+        ForeignNamespace.
+        """
         status = idle.status_now()
         confinement = cls._read(idle, status, step_timeout)
         namespaces.check_user(idle)
@@ -110,7 +116,7 @@ class Confinement:
         )
 
     def excess_over(self, worker: "Confinement") -> list[str]:
-        """What a process that was confined like this may do, and that worker may not."""
+        """List what a process that was confined like this may do, and that worker may not."""
         checks = {
             "another user": (self.uid, self.gid) != (worker.uid, worker.gid),
             "more groups": not set(self.groups) <= {*worker.groups, worker.gid},
@@ -123,14 +129,17 @@ class Confinement:
         return [name for name, exceeds in checks.items() if exceeds]
 
     def check_privileges(self, process: Process) -> None:
-        """CRIU asks a process for its credentials from inside, where a tenant can forge the answer."""
+        """Refuse a restored process if any of its threads has more privilege than this allows.
+
+        CRIU asks a process for its credentials from inside, where a tenant can forge the answer.
+        """
         for thread in [] if process.is_zombie() else process.threads():
             status = process.status if thread.name == str(process.pid) else process.status_now(thread.name)
             if excess := self._beyond_reach(status):
                 raise LaunchFailed(f"the snapshot has more privilege than this worker: {', '.join(excess)}")
 
     def _beyond_reach(self, status: dict[str, list[str]]) -> list[str]:
-        """What a thread has that one confined like this could not have gained, even by a set-uid program."""
+        """List what a thread has that one confined like this could not have gained, even by a set-uid program."""
         own, fixed = self.capabilities, self.no_new_privileges
         any_set = own["CapPrm"] | own["CapInh"] | own["CapBnd"]
         usable = own["CapPrm"] if fixed else any_set
@@ -145,6 +154,7 @@ class Confinement:
         return [name for name, exceeds in checks.items() if exceeds]
 
     def check_label(self, process: Process) -> None:
+        """Refuse a process that its security label confines less than this one would."""
         # A zombie runs nothing, and CRIU leaves it with its own label.
         if self.label and not process.is_zombie():
             found = labels.label_of(process)
@@ -152,7 +162,10 @@ class Confinement:
                 raise LaunchFailed(f"the actor has security label {found!r}, not its worker's {self.label!r}")
 
     def prepare(self) -> Callable[[], None]:
-        """Take the steps that need the agent's /proc. The result gives up all else: only exec should follow it."""
+        """Begin to confine this process, with the steps that need the agent's /proc.
+
+        The function that is returned gives up all other privileges, and only exec should follow it.
+        """
         Path("/proc/self/oom_score_adj").write_text(self.oom_score)
         take_label = labels.prepare_to_take(self.label)
         leave_keyring()

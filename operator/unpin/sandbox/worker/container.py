@@ -1,4 +1,4 @@
-"""A worker container, known by its id alone: no container runtime is asked."""
+"""Finds a worker's container by its id alone: no container runtime is asked."""
 
 import os
 import re
@@ -22,6 +22,7 @@ _LOCKS_FOR_EACH = 128  # one for each slot, and one for the worker
 
 
 def _run_of(process: Process) -> str | None:
+    """Return the id of the run whose init this process is, or None if it is no init."""
     if process.status["NSpid"][-1] != "1":
         return None
     try:
@@ -36,7 +37,7 @@ def _run_of(process: Process) -> str | None:
 
 
 def actors_among(children: Iterable[int]) -> dict[str, Process]:
-    """Those of the idle process's children that are a run's init, by run id."""
+    """Pick those of the idle process's children that are a run's init, by run id."""
     found = {}
     for pid in children:
         with suppress(OSError, KeyError):  # it is exiting
@@ -51,6 +52,7 @@ def _see_whole_cgroup_paths(paths: NodePaths) -> None:
 
 
 def memberships(process: Process, paths: NodePaths) -> list[str]:
+    """Return the lines of a process's /proc/PID/cgroup. This moves the caller to the node's cgroup namespace."""
     _see_whole_cgroup_paths(paths)
     return process.lines("cgroup")
 
@@ -60,6 +62,7 @@ def cgroups_of(process: Process, paths: NodePaths) -> list[Path]:
 
 
 def _first_process(container_id: str, paths: NodePaths) -> Process:
+    """Search /proc for PID 1 of a container."""
     bare_id = container_id.rpartition("/")[2].encode()
     if not re.fullmatch(b"[0-9a-f]{64}", bare_id):
         raise WorkerUnusable(f"{container_id!r} is not a container id")
@@ -68,7 +71,10 @@ def _first_process(container_id: str, paths: NodePaths) -> Process:
     the_nodes = set(_CONTAINER_ID.findall((paths.cgroup_namespace.parents[1] / "cgroup").read_bytes()))
 
     def inside(pid: int) -> bool:
-        """Only the outermost id counts: a container can give any name to a cgroup inside its own."""
+        """Say whether a process is in the container.
+
+        Only the outermost id counts: a container can give any name to a cgroup inside its own.
+        """
         with open(f"/proc/{pid}/cgroup", "rb", buffering=0) as file:
             if bare_id not in (text := file.read()):
                 return False
@@ -91,6 +97,8 @@ def refusal_for(namespace: ForeignNamespace) -> WorkerRefused:
 
 
 class Worker:
+    """A worker's container, with its cgroups, namespaces and mounts checked and kept open."""
+
     def __init__(self, idle: Process, paths: NodePaths) -> None:
         self.idle, self.paths = idle, paths
         self.cgroups = cgroups_of(idle, paths)
@@ -114,6 +122,7 @@ class Worker:
 
     @classmethod
     def find(cls, container_id: str, known: Identity | None, paths: NodePaths) -> Self:
+        """Find and check a worker. `known` is its idle process as last seen, which saves a search of /proc."""
         idle = Process.find(known) or _first_process(container_id, paths)
         try:
             return cls(idle, paths)
@@ -128,6 +137,6 @@ class Worker:
         return labels.file_context(self.mounts.by_path["/"])
 
     def locked(self, slot: int | None = None) -> AbstractContextManager[None]:
-        """One launch at a time has a slot, and one at a time changes what the slots share."""
+        """Lock one slot or, with no slot, what all the slots share, against other launches."""
         offset = self.idle.pid * _LOCKS_FOR_EACH + (0 if slot is None else slot + 1)
         return syscalls.locked_byte(self.paths.locks, offset)

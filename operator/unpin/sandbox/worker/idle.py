@@ -1,4 +1,4 @@
-"""What is read from a worker's PID 1 itself. A tenant can change all of it, at any time."""
+"""Reads from a worker's idle process, its PID 1. A tenant can change all that is read here, at any time."""
 
 import hashlib
 import os
@@ -14,6 +14,7 @@ _ENVIRONMENT_LIMIT = 8 << 20  # more than exec accepts
 
 
 def check_program(idle: Process, digest: str) -> None:
+    """Refuse the worker unless the SHA-256 of its program begins with `digest`. An empty digest allows any."""
     if not digest:
         return
     with open(os.open(idle.proc / "exe", os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
@@ -25,7 +26,7 @@ def check_program(idle: Process, digest: str) -> None:
 
 
 def environment(idle: Process) -> dict[str, str]:
-    """Only a confined process may be given it."""
+    """Return the worker's environment. Give it only to a process that is already confined."""
     with (idle.proc / "environ").open("rb") as file:
         text = file.read(_ENVIRONMENT_LIMIT + 1)
     if len(text) > _ENVIRONMENT_LIMIT:
@@ -37,12 +38,15 @@ def environment(idle: Process) -> dict[str, str]:
 
 
 def working_directory(idle: Process) -> str:
-    """Only its name, to be looked up in the actor's root."""
+    """Return only the name of the worker's working directory, to be looked up in the actor's root."""
     return os.readlink(idle.proc / "cwd")
 
 
 def output(idle: Process) -> int:
-    """A pipe into the container's log, or into nothing if it has anything else instead, such as a terminal."""
+    """Open a pipe into the container's log.
+
+    If the log is anything else, such as a terminal, the pipe leads nowhere.
+    """
     with suppress(FileNotFoundError), syscalls.opened(idle.proc / "fd/1", os.O_PATH) as target:
         itself = f"/proc/self/fd/{target}"
         if stat.S_ISFIFO(os.fstat(target).st_mode) and os.readlink(itself).startswith("pipe:"):

@@ -1,4 +1,4 @@
-"""Clones of what the container runtime mounted for a worker, and of nothing else.
+"""Clones what the container runtime mounted for a worker, and nothing else.
 
 A tenant cannot mount or unmount there. But it can rename the directories that lead to a mount, and from a user
 namespace it can rename or remove a mount point itself.
@@ -24,6 +24,8 @@ def _moved(path: str) -> WorkerRefused:
 
 
 class WorkerMounts:
+    """The mounts of a worker's container."""
+
     def __init__(self, idle: Process, namespaces: Namespaces) -> None:
         self._idle, self._namespaces = idle, namespaces
         self._by_id = {mount.id: mount for mount in namespaces.table}
@@ -34,7 +36,7 @@ class WorkerMounts:
         self._check_masks()
 
     def _check_masks(self) -> None:
-        """An actor gets the masks over /proc and /sys by their paths, so these must be what they were."""
+        """Refuse a worker whose /proc or /sys has moved, since an actor gets the masks over them by their paths."""
         for mount in self._by_id.values():
             if (parent := self._by_id.get(mount.parent)) and not _lies_in(mount.path, parent.path):
                 raise _moved(mount.path)  # while the table was read
@@ -47,14 +49,14 @@ class WorkerMounts:
             os.close(fd)
 
     def _open(self, mount: Mount) -> int | None:
-        """Its root, if its path still leads there."""
+        """Open a mount's root, or return None if its path no longer leads there."""
         with suppress(OSError), syscalls.found(self._root, mount.path.lstrip("/")) as fd:
             if mounting.mount_id(fd) == mount.id:
                 return os.dup(fd)
         return None
 
     def _is_covered(self, mount: Mount) -> bool:
-        """By a later mount on a directory above it."""
+        """Say whether a later mount, on a directory above it, hides this mount."""
         siblings = (each for each in self._by_id.values() if each.parent == mount.parent and each != mount)
         parent = self._by_id.get(mount.parent)
         return any(_lies_in(mount.path, each.path) for each in siblings) or bool(
@@ -62,6 +64,7 @@ class WorkerMounts:
         )
 
     def clone(self, mounts: Iterable[Mount]) -> dict[Mount, int]:
+        """Clone these mounts, but for hidden ones. Refuse the worker if any has been moved."""
         roots = {}
         for mount in mounts:
             if (fd := self._open(mount)) is not None:
@@ -76,7 +79,7 @@ class WorkerMounts:
                 os.close(fd)
 
     def image_layers(self) -> list[int]:
-        """Cloned mounts of the image, top layer first.
+        """Return cloned mounts of the image's layers, the top one first.
 
         CRIU cannot dump an overlay that is stacked on the container's, so these are the runtime's own.
         """

@@ -1,7 +1,7 @@
-"""A network of its own for each actor of a shared worker, behind the pod's address.
+"""Gives each actor of a shared worker a network of its own, behind the pod's address.
 
-A run gets a new namespace and a veth pair, which end with it. The pod's rules are the same for every run,
-so they are loaded once. Nothing outside the pod's namespace is changed.
+A run gets a new namespace and a veth pair, which end with it. The pod's rules are the same for every run, so
+they are loaded once. Nothing outside the pod's namespace is changed.
 """
 
 import errno
@@ -50,7 +50,7 @@ _UP, _LOOPBACK_INDEX = 1, 1
 
 
 def own_interface() -> tuple[str, str] | None:
-    """The name and IPv4 address of the interface that callers use, in this thread's namespace."""
+    """Return the name and IPv4 address of the interface that callers use, in this thread's namespace."""
     names = sorted((name for _, name in socket.if_nameindex() if name != "lo"), key="eth0".__ne__)
     for name in names:
         with suppress(OSError):  # it has no IPv4 address
@@ -65,6 +65,7 @@ def _ask_interface(name: str, request: int) -> bytes:
 
 
 def _rules(port: int | None) -> str:
+    """Return the nftables rules that lead each slot's port to its actor's `port`, and keep the actors apart."""
     slots = {slot: _NETWORK[slot + 1] for slot in range(MAX_SLOTS)}
     links = ", ".join(f'"{_LINK}{slot}" . {address}' for slot, address in slots.items())
     callers = ", ".join(f"{address} : {slot + 1 << _CALLER}" for slot, address in slots.items())
@@ -119,7 +120,10 @@ def _rules(port: int | None) -> str:
 
 
 def prepare_pod(port: int | None) -> None:
-    """Call it inside the pod's network namespace, for one launch at a time."""
+    """Load the pod's rules if they are missing, and turn on forwarding.
+
+    Call it inside the pod's network namespace, for one launch at a time.
+    """
     with Netlink(netlink.NETFILTER) as kernel:
         try:
             names = attribute(_TABLE, "unpin") + attribute(_CHAIN, f"port{port}")
@@ -151,7 +155,7 @@ def _link(index: int = 0, flags: int = 0) -> bytes:
 
 
 def bring_up(*indexes: int) -> None:
-    """These links of this thread's namespace, and its loopback."""
+    """Bring up these links of this thread's namespace, and its loopback."""
     with Netlink(netlink.ROUTE) as kernel:
         for index in (_LOOPBACK_INDEX, *indexes):
             kernel.ask("bring a link up", _NEW_LINK, _link(index, _UP))
@@ -164,7 +168,10 @@ def _add_address(kernel: Netlink, index: int, own: bytes, peer: bytes) -> None:
 
 
 def _forget(slot: int, pod: Netlink) -> None:
-    """The last run's namespace lasts as long as its unfinished connections, and their entries for days."""
+    """Remove the link and the tracked connections of the slot's last run.
+
+    That run's namespace lasts as long as its unfinished connections, and their entries last for days.
+    """
     try:
         pod.ask("remove the slot's last link", _DELETE_LINK, _link(_FIRST_INDEX + slot))
     except OSError as error:
