@@ -85,9 +85,11 @@ def _run_machine(facts: ActorFacts) -> None:
         if (state, step.event) in taken:
             break  # it has come full circle
         taken.add((state, step.event))
+        target = TRANSITIONS[state][step.event]
         # A change of retry is spent on the state that it was made in.
-        facts.status = step.status.but(
-            phase=PHASES[TRANSITIONS[state][step.event]], retry=facts.actor.spec.retry
+        facts.status = step.status.but(phase=PHASES[target], retry=facts.actor.spec.retry)
+        assert facts.state is target, (
+            f"after '{step.event}', the status stands for {facts.state}, not {target}"
         )
         facts.rolled_back = step.rolled_back or facts.rolled_back
     facts.status = facts.status.but(retry=facts.actor.spec.retry)

@@ -8,10 +8,6 @@ from unpin.core.resume_machine import TRANSITIONS, State
 each_row = pytest.mark.parametrize(("state", "event", "target"), SCENES)
 
 # The changes of a row that alter no behaviour. Only `test_every_row_has_a_scene` fails for these.
-#
-# A status records the phase, and the rest of it tells the states of one phase apart. So the table's choice
-# among those is not used.
-SAME_PHASE = [{"Fetching", "Launching"}, {"Held", "Stranded", "Orphaned"}]
 # From these wrong targets the same decision goes on to the right one, and nothing is done on the way.
 LEADS_BACK = {
     # The wrong target has the same event.
@@ -22,9 +18,9 @@ LEADS_BACK = {
     # The actor's spec.state chooses between Paused and Waiting at once.
     **{(state, "retry changed"): {"Paused"} for state in ("Failed", "Held", "Stranded", "Orphaned")},
     ("Orphaned", "recovered"): {"Waiting"},
-    # The same. And in phase Lost, an actor with a snapshot and no run is Stranded, and finds its snapshot.
+    # The same. And a Stranded actor finds its snapshot at once.
     **{
-        (state, "snapshot recorded"): {"Waiting", "Held", "Stranded", "Orphaned"}
+        (state, "snapshot recorded"): {"Waiting", "Stranded"}
         for state in ("Launching", "Running", "Pausing", "Held")
     },
 }
@@ -33,7 +29,7 @@ LEADS_BACK = {
 def passes(scene):
     try:
         return scene.played() == scene
-    except AssertionError:  # the core's own, in a state that lacks its run
+    except AssertionError:  # the core's own, if the status does not stand for the target
         return False
 
 
@@ -52,7 +48,6 @@ def test_a_row(state, event, target):
 
 @each_row
 def test_any_other_target_fails_a_scene_of_the_row(monkeypatch, state, event, target):
-    alike = next((states for states in SAME_PHASE if target in states), {target})
-    for wrong in set(State) - alike - LEADS_BACK.get((state, event), set()):
+    for wrong in set(State) - {target} - LEADS_BACK.get((state, event), set()):
         monkeypatch.setitem(TRANSITIONS[state], event, wrong)
         assert not all(map(passes, SCENES[state, event, target])), wrong
