@@ -1,10 +1,12 @@
 """Works out what would be lost with a node."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from unpin.api.actor import PausedActor
 from unpin.api.agent import Holding, RunState
 from unpin.api.snapshot import Snapshot
+from unpin.core.cluster.ids import number_of, run_id
 from unpin.core.cluster.ledger import By
 from unpin.core.cluster.nodes import NodeFacts
 from unpin.core.cluster.view import View
@@ -20,25 +22,24 @@ class AtRisk:
     """What would be lost with the node."""
 
     actors: list[PausedActor] = field(default_factory=list)
-    unrecorded_runs: bool = False
+    unrecorded_state: bool = False  # a process or a copy that no status names just now
     snapshots: list[Snapshot] = field(default_factory=list)
     relies_on: dict[str, None] = field(default_factory=dict)  # the nodes whose copies make the others safe
 
     def __bool__(self) -> bool:
-        return bool(self.actors or self.unrecorded_runs or self.snapshots)
+        return bool(self.actors or self.unrecorded_state or self.snapshots)
 
 
 def what_is_at_risk(view: View, node: NodeFacts, now: float, plan: Plan) -> AtRisk:
     """The node's running actors and only copies. It looks at every snapshot on the node."""
     at_risk = AtRisk(actors=view.actors(By.ACTORS_ON_NODE, node.name))
     runs = view.inventories[node.name].runs.values() if node.connected else ()
-    at_risk.unrecorded_runs = any(run.state in _LIVE_RUNS for run in runs) or any(
+    at_risk.unrecorded_state = any(run.state in _LIVE_RUNS for run in runs) or any(
         reservation.node == node.name for reservation in view.ledger.reservations.values()
     )
-    for leftover in view.leftovers.values():
-        due = leftover.since + _SNAPSHOT_IS_MADE_AGAIN_WITHIN
-        if now < due and node.disk in leftover.disks and leftovers.awaits_its_snapshot(view, leftover):
-            at_risk.unrecorded_runs = True
+    for vanished_at in _copies_awaiting_a_snapshot(view, node, now):
+        if now < (due := vanished_at + _SNAPSHOT_IS_MADE_AGAIN_WITHIN):
+            at_risk.unrecorded_state = True
             plan.look_again(min(due, now + 1))
     for snapshot in view.snapshots(By.SNAPSHOTS_ON_NODE, node.name):
         if object_store.is_stored(snapshot.status) or view.is_in_ending_namespace(snapshot):
@@ -52,6 +53,22 @@ def what_is_at_risk(view: View, node: NodeFacts, now: float, plan: Plan) -> AtRi
         else:
             at_risk.snapshots.append(snapshot)
     return at_risk
+
+
+def _copies_awaiting_a_snapshot(view: View, node: NodeFacts, now: float) -> Iterator[float]:
+    """For each copy that an actor needs and whose Snapshot has vanished, about when that happened."""
+    for leftover in view.leftovers.values():
+        if node.disk in leftover.disks and leftovers.awaits_its_snapshot(view, leftover):
+            yield leftover.since
+    # There is no leftover if the deletion was not seen as it happened.
+    for (namespace, name), ids in view.inventories[node.name].pauses.items() if node.connected else ():
+        actor = view.actor(namespace, name)
+        if not actor or actor.metadata.deleting or view.is_in_ending_namespace(actor):
+            continue
+        wanted = actor.status.snapshot or ""
+        snapshot, resumable = view.snapshot(namespace, wanted), actor.status.condition("Resumable")
+        if not (snapshot and snapshot.status.digest) and run_id(actor.metadata.uid, number_of(wanted)) in ids:
+            yield resumable.last_transition_time.timestamp() if resumable and not resumable.holds else now
 
 
 def _may_have_a_copy(view: View, node: NodeFacts, snapshot: Snapshot) -> bool:

@@ -7,6 +7,7 @@ from tests.unit.core.news import (
     POOL,
     SPOT_NOTICE,
     actor,
+    ago,
     condition,
     copy,
     guard,
@@ -23,6 +24,7 @@ from tests.unit.core.plans import events, table
 from unpin.core.cluster.view import Remaining
 
 CORDON = node("a", cordoned=True)
+LONG_UNRESUMABLE = condition("Resumable", "SnapshotUnavailable").but(last_transition_time=ago(61))
 ON_BOTH = snapshot(on="ba")  # b is the keeper
 
 
@@ -75,6 +77,11 @@ def test_what_makes_a_node_leave(news, state):
         "unless its actor is making that Snapshot again": (
             [copy("a"), actor("Paused", snapshot=FIRST), leftover()],
             "Draining",
+        ),
+        "even if nobody saw the Snapshot deleted": ([copy("a"), actor("Paused", snapshot=FIRST)], "Draining"),
+        "but not for long, as a tenant could prevent it": (
+            [copy("a"), actor("Paused", snapshot=FIRST, conditions=[LONG_UNRESUMABLE])],
+            "Drained",
         ),
     },
 )
