@@ -170,3 +170,18 @@ def test_a_worker_for_an_older_image_that_cannot_be_scheduled_is_not_made_again_
     assert stage.actor("alice").reason() == "NoCapacity"
     stage.add_machine()
     stage.until_shown("alice", "Running")
+
+
+def test_a_worker_that_was_made_for_an_actor_and_does_not_fit_makes_way_for_others():
+    stage = Stage(nodes=0)
+    rich = stage.add_machine(features="avx sse")
+    stage.open("alice", replicas=1).pause("alice", protected=False)
+    stage.add_machine(features="sse")
+    rich.cordon()
+    stage.user.change_container(stage.pool(), image="app:2")
+    stage.run(60)
+    stage.want("alice", "Running")
+    stage.settle()
+    assert (stage.actor("alice").reason(), stage.pool().status["freeSlots"]) == ("NoCompatibleWorker", 1)
+    stage.start("bob")
+    stage.settle()

@@ -49,6 +49,7 @@ def vacancies(world, actor):
         else:
             wanted = pool.spec["template"]["spec"]["containers"][0]
             fits = all(container.get(field) == wanted.get(field) for field in ("image", "securityContext"))
+            fits = fits and slots == pool.spec.get("actorsPerWorker", 1)  # the user no longer wants its kind
         if fits:
             yield pod
 

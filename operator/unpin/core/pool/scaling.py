@@ -11,6 +11,7 @@ from unpin.api.pool import WorkerPool
 from unpin.api.reasons import Reason
 from unpin.core.cluster.ledger import By
 from unpin.core.cluster.objects import Pod, key_of
+from unpin.core.cluster.processors import runs_on
 from unpin.core.cluster.revisions import current_revision, worker_class
 from unpin.core.cluster.view import View
 from unpin.core.pool import autoscaler
@@ -29,6 +30,8 @@ def _claims(view: View, pool: WorkerPool, workers: Sequence[Worker]) -> tuple[se
     """The workers that waiting actors count on, and the special ones that they still lack."""
     claimed: set[str] = set()
     lacking: list[Needs] = []
+    misfits: set[str] = set()  # made for a snapshot, and unable to resume it
+    others_go_without = False
     for needs, queue in sorted(view.ledger.waiters(key_of(pool)).items(), key=lambda item: item[1][0]):
         short = len(queue)
         for worker in workers:
@@ -40,9 +43,22 @@ def _claims(view: View, pool: WorkerPool, workers: Sequence[Worker]) -> tuple[se
             if short > 0 and vacant and (tried or worker.fits(needs)):
                 claimed.add(uid)
                 short -= len(worker.free_slots)
+                if worker.standing is Standing.USABLE and not worker.is_compatible(needs):
+                    misfits.add(uid)
         if needs and short > 0 and needs_own_worker(pool, workers, needs):
             lacking += [needs] * ceil(short / pool.spec.actors_per_worker)
-    return claimed, lacking
+        elif short > 0 and _template_would_do(view, pool, needs):
+            others_go_without = True
+    # A misfit stays, as the next would fare no better, but not at the cost of an actor that could run.
+    return claimed - misfits if others_go_without else claimed, lacking
+
+
+def _template_would_do(view: View, pool: WorkerPool, needs: Needs | None) -> bool:
+    """Whether a new worker from the template would fit, whichever node it lands on."""
+    return needs is None or (
+        needs.revision == current_revision(pool).name
+        and all(runs_on(needs.machine, machine) for machine in view.machines())
+    )
 
 
 def _cheapest(view: View, pool: WorkerPool, candidates: Sequence[Worker], count: int) -> list[Worker]:
