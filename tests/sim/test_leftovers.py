@@ -143,3 +143,14 @@ def test_a_note_of_a_lost_node_does_not_make_a_loss_of_records_pass_for_a_deleti
     restore(stage, lose_records(stage), "velero")
     stage.settle()
     assert (stage.actor("alice").reason(), len(copies(stage))) == ("RecoveryNeeded", 2)
+
+
+@pytest.mark.parametrize("strip_first", [True, False])
+def test_a_deletion_counts_when_its_event_comes_after_a_read_that_missed_the_snapshot(strip_first):
+    stage = Stage().open("alice")
+    golden = take(stage)
+    stage.leader.watches[SNAPSHOT].stall(5)
+    stage.tenant.delete_by_force(golden, strip_first)
+    stage.machines[golden.status["keeper"]].cordon()  # so that the operator writes to the Snapshot
+    stage.until(lambda: not stage.leader.context.view.snapshot(HOME, "golden"), 4)
+    stage.until(lambda: not copies(stage), 30)

@@ -37,7 +37,9 @@ class Mirror:
         elif deleted or finalized:
             self.updater.forget(key, metadata["uid"], self._clock())
             unprotected = names.FINALIZER not in metadata.get("finalizers", ())
-            if deleted and unprotected and kind in (Kind.SNAPSHOT, Kind.ACTOR):
+            # A live read may have found it gone before the watch brought the news of its deletion.
+            is_news = unprotected or self.view.has_vanished(metadata["uid"])
+            if deleted and is_news and kind in (Kind.SNAPSHOT, Kind.ACTOR):
                 with suppress(ValueError):
                     self.updater.see_deletion(parse(kind, body), self._clock())
         elif self.view.is_news(key, metadata["uid"], int(metadata["resourceVersion"])):

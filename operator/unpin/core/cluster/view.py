@@ -88,6 +88,7 @@ class View:
         self.requests = Requests()
         self.synced_at = inf
         self._deleted: dict[str, None] = {}  # UIDs, so that a late event brings nothing back
+        self._vanished: dict[str, None] = {}
         self._deleted_actors: dict[Key, None] = {}
         self._departures: dict[str, float] = {}  # by name: an agent counts from the latest deletion
         self._nodes_running: dict[Key, dict[tuple[str, str], None]] = {}
@@ -190,6 +191,13 @@ class View:
 
     def remember_deletion(self, uid: str) -> None:
         _remember(self._deleted, uid)
+
+    def remember_vanishing(self, uid: str) -> None:
+        """Note that an object is gone, though it was never seen being deleted."""
+        _remember(self._vanished, uid)
+
+    def has_vanished(self, uid: str) -> bool:
+        return uid in self._vanished
 
     def saw_deletion_of(self, actor: Key) -> bool:
         """Whether this process has seen an actor of that name go."""

@@ -100,6 +100,8 @@ class ViewUpdater:
             self._change(old, None, now)
             if old.metadata.deleting:
                 self.see_deletion(old, now)
+            else:
+                self.view.remember_vanishing(uid)
 
     def prune(
         self, kind: Kind, listed: Collection[Key], resource_version: int, began: int, now: float
