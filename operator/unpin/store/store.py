@@ -64,6 +64,7 @@ class Store:
         self._cache_bytes = cache_bytes
         self._lock = threading.Lock()
         self._making_room = threading.Lock()
+        self._removed = threading.Condition()  # notified as each path in the trash is done with
         self._in_use: set[Path] = set()  # what `clean` must leave: it is being written, or being removed
         self._copies = {
             name: self._load(*address)
@@ -294,13 +295,16 @@ class Store:
         return bool(garbage)
 
     def make_room(self) -> None:
-        """Remove all that nothing relies on. If another thread is doing so, wait until that space is free."""
+        """Remove all that nothing relies on. Wait too for what other threads are removing just now."""
         with self._making_room:
             evicted = self.trim_cache(0)
             for copy in evicted:
                 self.on_evicted(copy)
             if self.clean(PRESSED_IDLE_SECONDS) or evicted:
                 self.times_freed += 1
+        with self._removed:
+            under_way = {path for path in self._in_use.copy() if path.parent == self._layout.trash}
+            self._removed.wait_for(lambda: under_way.isdisjoint(self._in_use.copy()))
 
     def _could_fit(self, size_bytes: int, *, vital: bool) -> bool:
         """Say whether `make_room` might free enough. If that is unsure, the answer is yes."""
@@ -328,7 +332,9 @@ class Store:
             except OSError as error:  # the change itself stands, and `clean` tries again
                 log.warning("cannot empty the trash", error=str(error))
             finally:
-                self._in_use.discard(path)
+                with self._removed:
+                    self._in_use.discard(path)
+                    self._removed.notify_all()
 
     def _load(self, namespace: str, id: str) -> Copy:
         """Read a copy's state from its directory and its manifest's header."""

@@ -147,14 +147,14 @@ class TestMakingRoomBesideARemoval:
         monkeypatch.setattr(disk, "remove", remove)
         return events
 
-    def test_what_another_thread_removes_does_not_count_as_freed(self, store, removal):
+    def test_it_waits_for_another_threads_removal_and_does_not_count_it(self, store, removal):
         store.stage("team", "s1")
         with ThreadPoolExecutor() as pool:
             pool.submit(store.discard, "team", "s1")
             removal.begun.wait(30)
-            store.make_room()
+            returned_early, _ = wait([pool.submit(store.make_room)], timeout=0.3)
             removal.go_on.set()
-        assert store.times_freed == 0
+        assert (returned_early, store.times_freed) == (set(), 0)
 
     def test_it_returns_only_once_an_eviction_under_way_is_done(self, store, removal):
         put(store, FILES)
