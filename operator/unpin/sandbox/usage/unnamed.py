@@ -60,15 +60,16 @@ class UnnamedFiles:
     def search(self, budget: float = math.inf) -> bool:
         """Go on from where the last call stopped, for `budget` seconds of CPU. Say whether the pass is over."""
         end = time.thread_time() + budget
-        if self._remaining is None:
-            self._remaining = (link for process in self._init.family() for link in process.links())
+        remaining, self._remaining = self._remaining, None  # after an error, the pass begins anew
+        if remaining is None:
+            remaining = (link for process in self._init.family() for link in process.links())
             self._unconfirmed = set(self._files)
-        for link in self._remaining:
+        for link in remaining:
             self._note(_examine(link))
             if time.thread_time() >= end:
+                self._remaining = remaining
                 self._check_again()
                 return False
-        self._remaining = None
         for inode in self._unconfirmed:
             self._files.pop(inode, None)
         self._check_again()
