@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.sim.harness.api_server import POD
+from tests.sim.harness.faults import Fate
 from tests.sim.harness.stage import ONE_COPY, Stage
 
 
@@ -172,7 +174,7 @@ def test_a_worker_for_an_older_image_that_cannot_be_scheduled_is_not_made_again_
     stage.until_shown("alice", "Running")
 
 
-def test_a_worker_that_was_made_for_an_actor_and_does_not_fit_makes_way_for_others():
+def with_a_worker_that_was_made_for_alice_and_does_not_fit():
     stage = Stage(nodes=0)
     rich = stage.add_machine(features="avx sse")
     stage.open("alice", replicas=1).pause("alice", protected=False)
@@ -183,5 +185,28 @@ def test_a_worker_that_was_made_for_an_actor_and_does_not_fit_makes_way_for_othe
     stage.want("alice", "Running")
     stage.settle()
     assert (stage.actor("alice").reason(), stage.pool().status["freeSlots"]) == ("NoCompatibleWorker", 1)
+    return stage
+
+
+@pytest.mark.parametrize("first_create", [Fate.FINE, Fate.LOST])
+def test_a_worker_that_fits_nobody_makes_way_for_an_actor_that_could_run(first_create):
+    stage = with_a_worker_that_was_made_for_alice_and_does_not_fit()
+    stage.calls.clear()
+    stage.at_next(lambda call: call.verb == "create" and call.key[0] == POD, lambda: first_create)
     stage.start("bob")
     stage.settle()
+    assert stage.workers_made() == (1 if first_create is Fate.FINE else 2)
+
+
+def test_it_makes_way_once_though_another_worker_is_not_ready():
+    stage = with_a_worker_that_was_made_for_alice_and_does_not_fit()
+    stage.machines["node2"].cordon()
+    stage.add_machine(features="sse")
+    stage.scale(2)
+    stage.start("carol")
+    stage.machines["node2"].cordon(False)
+    stage.machine_of("carol").power_off()
+    stage.run(60)
+    stage.calls.clear()
+    stage.start("bob")
+    assert stage.workers_made() == 1

@@ -1,7 +1,7 @@
 """Which workers a pool starts and removes."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from math import ceil
 
@@ -14,7 +14,7 @@ from unpin.core.cluster.objects import Pod, key_of
 from unpin.core.cluster.processors import runs_on
 from unpin.core.cluster.revisions import current_revision, worker_class
 from unpin.core.cluster.view import View
-from unpin.core.pool import autoscaler
+from unpin.core.pool import autoscaler, room
 from unpin.core.pool.workers import Standing, Worker, needs_own_worker
 
 
@@ -26,38 +26,57 @@ class Changes:
     remove: list[Worker] = field(default_factory=list)
 
 
-def _claims(view: View, pool: WorkerPool, workers: Sequence[Worker]) -> tuple[set[str], list[Needs]]:
-    """The workers that waiting actors count on, and the special ones that they still lack."""
-    claimed: set[str] = set()
-    lacking: list[Needs] = []
-    misfits: set[str] = set()  # made for a snapshot, and unable to resume it
-    others_go_without = False
+@dataclass(slots=True)
+class _Claims:
+    workers: set[str] = field(default_factory=set)  # the UIDs of those that waiting actors count on
+    lacking: list[Needs] = field(default_factory=list)  # the special workers that are still missing
+    misfits: list[Worker] = field(default_factory=list)  # idle, made for a snapshot, and unable to resume it
+    others_go_without: bool = False  # an actor has no worker, and any from the template would do
+
+
+def _claims(view: View, pool: WorkerPool, workers: Sequence[Worker]) -> _Claims:
+    """Match the waiting actors with workers, longest wait first."""
+    claims = _Claims()
     for needs, queue in sorted(view.ledger.waiters(key_of(pool)).items(), key=lambda item: item[1][0]):
         short = len(queue)
         for worker in workers:
             uid = worker.pod.metadata.uid
-            tried = needs and worker.pod.labels.get(names.MADE_FOR_LABEL) == worker_class(needs)
-            # One that was made for them and cannot start is kept: the next would fare no better.
+            tried = _was_made_for(worker, needs)
+            # One that was made for them and does not serve is kept: the next would fare no better.
             hoped_for = worker.supplies or (tried and worker.standing is Standing.OVERDUE)
-            vacant = worker.free_slots and hoped_for and uid not in claimed
+            vacant = worker.free_slots and hoped_for and uid not in claims.workers
             if short > 0 and vacant and (tried or worker.fits(needs)):
-                claimed.add(uid)
+                claims.workers.add(uid)
                 short -= len(worker.free_slots)
-                if worker.standing is Standing.USABLE and not worker.is_compatible(needs):
-                    misfits.add(uid)
+                if worker.standing is Standing.USABLE and not (worker.actors or worker.is_compatible(needs)):
+                    claims.misfits.append(worker)
         if needs and short > 0 and needs_own_worker(pool, workers, needs):
-            lacking += [needs] * ceil(short / pool.spec.actors_per_worker)
-        elif short > 0 and _template_would_do(view, pool, needs):
-            others_go_without = True
-    # A misfit stays, as the next would fare no better, but not at the cost of an actor that could run.
-    return claimed - misfits if others_go_without else claimed, lacking
+            claims.lacking += [needs] * ceil(short / pool.spec.actors_per_worker)
+        elif short > 0 and _template_would_do(view, pool, workers, needs):
+            claims.others_go_without = True
+    if claims.others_go_without:
+        claims.lacking = [needs for needs in claims.lacking if any(_nodes_that_fit(view, needs))]
+    return claims
 
 
-def _template_would_do(view: View, pool: WorkerPool, needs: Needs | None) -> bool:
+def _was_made_for(worker: Worker, needs: Needs | None) -> bool:
+    return needs is not None and worker.pod.labels.get(names.MADE_FOR_LABEL) == worker_class(needs)
+
+
+def _nodes_that_fit(view: View, needs: Needs | None) -> Iterator[bool]:
+    """For each node that a new worker may land on, whether its processor would do."""
+    machines = (node.machine for node in view.nodes.values() if not node.leaving)
+    return (needs is None or runs_on(needs.machine, machine) for machine in machines if machine)
+
+
+def _template_would_do(view: View, pool: WorkerPool, workers: Sequence[Worker], needs: Needs | None) -> bool:
     """Whether a new worker from the template would fit, whichever node it lands on."""
-    return needs is None or (
-        needs.revision == current_revision(pool).name
-        and all(runs_on(needs.machine, machine) for machine in view.machines())
+    size = needs.room_bytes if needs else room.to_start(pool)
+    return (
+        (needs is None or needs.revision == current_revision(pool).name)
+        and not any(_was_made_for(worker, needs) for worker in workers)
+        and all(_nodes_that_fit(view, needs))
+        and all(node.has_room(size) for node in view.nodes.values() if not node.leaving)
     )
 
 
@@ -99,31 +118,35 @@ def plan_changes(view: View, pool: WorkerPool, workers: Sequence[Worker], now: f
     changes = Changes()
     staying = []
     for worker in workers:
-        idle, pod = not worker.actors, worker.pod
+        idle, pod, special = not worker.actors, worker.pod, names.MADE_FOR_LABEL in worker.pod.labels
         useless = idle and not worker.current and worker.standing is Standing.OVERDUE
-        if pod.finished or (idle and pod.metadata.uid in replaced) or (useless and not _was_made_for(worker)):
+        if pod.finished or (idle and pod.metadata.uid in replaced) or (useless and not special):
             changes.remove.append(worker)
         else:
             staying.append(worker)
 
-    claimed, lacking = _claims(view, pool, staying)
+    claims = _claims(view, pool, staying)
+    claimed, lacking = claims.workers, claims.lacking
+    if claims.others_go_without and len(staying) >= wanted:
+        changes.remove += claims.misfits
+        staying = [worker for worker in staying if worker not in claims.misfits]
     stale = [
         worker
         for worker in staying
         if not (worker.current or worker.irreplaceable or worker.pod.metadata.uid in claimed)
     ]
     surge = max(1, wanted // 4) if stale and wanted else 0
-    room = wanted - len(staying)
+    places = wanted - len(staying)
 
     spare = [worker for worker in staying if not worker.actors and worker.pod.metadata.uid not in claimed]
-    swapped = _cheapest(view, pool, spare, len(lacking) - max(room, 0)) if wanted else []
-    changes.start_for = lacking[: max(0, room + len(swapped))]
+    swapped = _cheapest(view, pool, spare, len(lacking) - max(places, 0)) if wanted else []
+    changes.start_for = lacking[: max(0, places + len(swapped))]
     if changes.start_for:
         changes.remove += swapped
-    elif room + surge < 0:
-        changes.remove += _cheapest(view, pool, staying, -(room + surge))
+    elif places + surge < 0:
+        changes.remove += _cheapest(view, pool, staying, -(places + surge))
     else:
-        changes.start = max(0, min(room + len(stale), room + surge))
+        changes.start = max(0, min(places + len(stale), places + surge))
         changes.remove += _roll(view, pool, staying, stale, claimed, wanted)
         changes.replace = [
             worker
@@ -132,10 +155,6 @@ def plan_changes(view: View, pool: WorkerPool, workers: Sequence[Worker], now: f
             if names.REPLACES_LABEL not in worker.pod.labels
         ]
     return changes
-
-
-def _was_made_for(worker: Worker) -> bool:
-    return names.MADE_FOR_LABEL in worker.pod.labels
 
 
 def _roll(
@@ -184,8 +203,10 @@ def will_supply(
             or needs_own_worker(pool, workers, needs)
         )
     idle = [worker for worker in staying if not worker.actors]
-    claimed = _claims(view, pool, staying)[0] if idle else ()
-    idle = [worker for worker in idle if worker.pod.metadata.uid not in claimed]  # only these make way
+    claims = _claims(view, pool, staying) if idle else _Claims()
+    if wanted and claims.misfits and _template_would_do(view, pool, workers, needs):
+        return True
+    idle = [worker for worker in idle if worker.pod.metadata.uid not in claims.workers]  # only these make way
     if needs_own_worker(pool, workers, needs):
         return bool(wanted and idle)
     return (
