@@ -154,3 +154,11 @@ def test_a_deletion_counts_when_its_event_comes_after_a_read_that_missed_the_sna
     stage.machines[golden.status["keeper"]].cordon()  # so that the operator writes to the Snapshot
     stage.until(lambda: not stage.leader.context.view.snapshot(HOME, "golden"), 4)
     stage.until(lambda: not copies(stage), 30)
+
+
+def test_a_snapshot_that_is_wiped_from_etcd_keeps_its_copies():
+    stage = Stage().open("alice")
+    golden = take(stage)
+    stage.leader.watches[SNAPSHOT].tell(golden, None)  # with its finalizer, and no deletionTimestamp
+    stage.run(30)
+    assert len(copies(stage)) == 2

@@ -12,6 +12,7 @@ from unpin.api.model import Json, Model
 from unpin.controller.ports import Api
 from unpin.core.cluster.ledger import By
 from unpin.core.cluster.objects import Key, Kind, Pod, Role, parse
+from unpin.core.cluster.view import Vanishing
 from unpin.core.updates.updater import ViewUpdater
 from unpin.kube.errors import NotFound
 
@@ -38,7 +39,8 @@ class Mirror:
             self.updater.forget(key, metadata["uid"], self._clock())
             unprotected = names.FINALIZER not in metadata.get("finalizers", ())
             # A live read may have found it gone before the watch brought the news of its deletion.
-            is_news = unprotected or self.view.has_vanished(metadata["uid"])
+            vanished = self.view.vanished.get(key, Vanishing()).uid == metadata["uid"]
+            is_news = unprotected or (vanished and "deletionTimestamp" in metadata)
             if deleted and is_news and kind in (Kind.SNAPSHOT, Kind.ACTOR):
                 with suppress(ValueError):
                     self.updater.see_deletion(parse(kind, body), self._clock())

@@ -67,6 +67,12 @@ class StoreSecret:
     read_at: float = -inf
 
 
+@dataclass(frozen=True, slots=True)
+class Vanishing:
+    uid: str = ""
+    at: float = -inf
+
+
 class View:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -83,12 +89,12 @@ class View:
         self.unclaimed = Unclaimed()
         self.leftovers: dict[Address, Leftover] = {}  # oldest first
         self.ending_namespaces: dict[str, float] = {}  # when each was deleted
+        self.vanished: dict[Key, Vanishing] = {}
         self.seal_key = b""
         self.is_leading: Callable[[], bool] = lambda: False
         self.requests = Requests()
         self.synced_at = inf
         self._deleted: dict[str, None] = {}  # UIDs, so that a late event brings nothing back
-        self._vanished: dict[str, None] = {}
         self._deleted_actors: dict[Key, None] = {}
         self._departures: dict[str, float] = {}  # by name: an agent counts from the latest deletion
         self._nodes_running: dict[Key, dict[tuple[str, str], None]] = {}
@@ -190,14 +196,11 @@ class View:
         self._note_removal(old, now)
 
     def remember_deletion(self, uid: str) -> None:
-        _remember(self._deleted, uid)
+        _remember(self._deleted, uid, None)
 
-    def remember_vanishing(self, uid: str) -> None:
+    def remember_vanishing(self, key: Key, uid: str, now: float) -> None:
         """Note that an object is gone, though it was never seen being deleted."""
-        _remember(self._vanished, uid)
-
-    def has_vanished(self, uid: str) -> bool:
-        return uid in self._vanished
+        _remember(self.vanished, key, Vanishing(uid, now))
 
     def saw_deletion_of(self, actor: Key) -> bool:
         """Whether this process has seen an actor of that name go."""
@@ -206,7 +209,7 @@ class View:
     def _note_removal(self, old: Object, now: float) -> None:
         self.remember_deletion(old.metadata.uid)
         if isinstance(old, PausedActor):
-            _remember(self._deleted_actors, key_of(old))
+            _remember(self._deleted_actors, key_of(old), None)
         self.rejections.pop(key_of(old), None)
         self.worker_changes.pop(key_of(old), None)
         if isinstance(old, Node):
@@ -250,7 +253,7 @@ class View:
         return self.node(name)
 
 
-def _remember[T](recent: dict[T, None], item: T) -> None:
-    recent[item] = None
+def _remember[K, V](recent: dict[K, V], item: K, value: V) -> None:
+    recent[item] = value
     if len(recent) > _REMEMBERED_DELETIONS:
         del recent[next(iter(recent))]

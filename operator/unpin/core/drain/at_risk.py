@@ -9,7 +9,8 @@ from unpin.api.snapshot import Snapshot
 from unpin.core.cluster.ids import number_of, run_id
 from unpin.core.cluster.ledger import By
 from unpin.core.cluster.nodes import NodeFacts
-from unpin.core.cluster.view import View
+from unpin.core.cluster.objects import Key, Kind
+from unpin.core.cluster.view import Vanishing, View
 from unpin.core.plan import Plan
 from unpin.core.snapshot import leftovers, object_store, only_copy, usage
 
@@ -68,7 +69,10 @@ def _copies_awaiting_a_snapshot(view: View, node: NodeFacts, now: float) -> Iter
         wanted = actor.status.snapshot or ""
         snapshot, resumable = view.snapshot(namespace, wanted), actor.status.condition("Resumable")
         if not (snapshot and snapshot.status.digest) and run_id(actor.metadata.uid, number_of(wanted)) in ids:
-            yield resumable.last_transition_time.timestamp() if resumable and not resumable.holds else now
+            shown = resumable.last_transition_time.timestamp() if resumable and not resumable.holds else now
+            # The actor may have been unable to resume for another reason long before.
+            noticed = view.vanished.get(Key(Kind.SNAPSHOT, namespace, wanted), Vanishing()).at
+            yield max(shown, noticed, view.synced_at)
 
 
 def _may_have_a_copy(view: View, node: NodeFacts, snapshot: Snapshot) -> bool:

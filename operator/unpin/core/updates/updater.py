@@ -101,7 +101,7 @@ class ViewUpdater:
             if old.metadata.deleting:
                 self.see_deletion(old, now)
             else:
-                self.view.remember_vanishing(uid)
+                self.view.remember_vanishing(key, uid, now)
 
     def prune(
         self, kind: Kind, listed: Collection[Key], resource_version: int, began: int, now: float

@@ -10,6 +10,7 @@ from tests.unit.core.news import (
     ago,
     condition,
     copy,
+    gone,
     guard,
     leftover,
     node,
@@ -21,6 +22,7 @@ from tests.unit.core.news import (
     worker,
 )
 from tests.unit.core.plans import events, table
+from unpin.core.cluster.objects import Kind
 from unpin.core.cluster.view import Remaining
 
 CORDON = node("a", cordoned=True)
@@ -82,6 +84,14 @@ def test_what_makes_a_node_leave(news, state):
         "but not for long, as a tenant could prevent it": (
             [copy("a"), actor("Paused", snapshot=FIRST, conditions=[LONG_UNRESUMABLE])],
             "Drained",
+        ),
+        "counted from when the Snapshot went, though the actor could not resume before": (
+            [
+                snapshot(on="a"),
+                actor("Paused", snapshot=FIRST, conditions=[LONG_UNRESUMABLE]),
+                gone(Kind.SNAPSHOT, FIRST),
+            ],
+            "Draining",
         ),
     },
 )
