@@ -166,7 +166,7 @@ class View:
         if node.written_off and node.link is Link.SILENT:
             return 0.0
         # A Node that registered again may be the same machine, until its agent shows another disk.
-        if node.uid == node_uid or (node.uid and not node.connected):
+        if node.uid and (node.uid == node_uid or not node.connected):
             return inf
         return self._departures.get(name, self.synced_at) + GONE_AFTER
 

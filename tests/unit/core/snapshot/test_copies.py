@@ -107,6 +107,11 @@ def test_where_copies_go(news, expected):
             "SnapshotUnavailable",
         ),
         "a gone node's copy is lost": (dead("a"), {}, "SnapshotLost"),
+        "even if it was first reported after its Node was deleted": (
+            [snapshot(on="", records=[record("z", "Unreachable").but(node_uid="")])],
+            {"a": "Verified"},
+            "Verified",
+        ),
         "so is one that the agent no longer has": (no_copy("a"), {}, "SnapshotLost"),
         "a cached copy counts for nothing": (copy("a", "Cached"), {}, "SnapshotLost"),
         "a damaged copy does not count": (copy("a", "Damaged"), {"a": "Damaged"}, "SnapshotDamaged"),
