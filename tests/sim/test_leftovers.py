@@ -162,3 +162,14 @@ def test_a_snapshot_that_is_wiped_from_etcd_keeps_its_copies():
     stage.leader.watches[SNAPSHOT].tell(golden, None)  # with its finalizer, and no deletionTimestamp
     stage.run(30)
     assert len(copies(stage)) == 2
+
+
+def test_a_forks_origin_goes_though_the_forks_own_snapshot_has_lost_its_owner():
+    stage = Stage().open("alice", replicas=2)
+    take(stage)
+    stage.start("fork", fromSnapshot="golden")
+    stage.pause("fork")
+    stage.api.edit(stage.snapshot("fork"), {"metadata": {"ownerReferences": None}})
+    stage.run(1)
+    stage.api.remove(stage.api.find(SNAPSHOT, HOME, "golden"))
+    stage.until(lambda: not stage.api.find(SNAPSHOT, HOME, "golden"), 30)

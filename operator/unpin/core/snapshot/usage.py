@@ -46,6 +46,9 @@ def kept_for(view: View, snapshot: Snapshot) -> list[PausedActor]:
 
 def _may_fall_back(view: View, fork: PausedActor) -> bool:
     own = view.snapshots(By.SNAPSHOTS_OF_ACTOR, fork.metadata.uid)
+    own += filter(
+        None, [view.snapshot(fork.metadata.namespace, fork.status.snapshot)]
+    )  # its owner can be removed
     return not fork.metadata.deleting and not any(is_settled(view, snapshot) for snapshot in own)
 
 

@@ -144,10 +144,10 @@ class Affected:
         yield from quota.first_in_line(self.view, snapshot.metadata.namespace)
         if owner := snapshot.metadata.controller(Kind.ACTOR):
             yield from self._find(By.SNAPSHOTS_OF_ACTOR, owner.uid)
-            fork = self.view.actor(snapshot.metadata.namespace, owner.name)
-            origin = fork and self.view.snapshot(fork.metadata.namespace, fork.spec.from_snapshot)
-            if origin and origin.metadata.deleting:
-                yield key_of(origin)
+        fork = self.view.actor(snapshot.metadata.namespace, snapshot.spec.actor or "")
+        origin = fork and self.view.snapshot(fork.metadata.namespace, fork.spec.from_snapshot)
+        if origin and origin.metadata.deleting:
+            yield key_of(origin)
         holders = (copy.node for copy in status.copies if copy.state is not CopyState.TRANSFERRING)
         yield from map(node_key, filter(None, (*holders, status.keeper, status.next_keeper)))
         if snapshot.metadata.deleting and (pool := origin_pool(snapshot)):
