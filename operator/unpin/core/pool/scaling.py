@@ -207,10 +207,12 @@ def will_supply(
     if wanted and claims.misfits and _template_would_do(view, pool, workers, needs):
         return True
     idle = [worker for worker in idle if worker.pod.metadata.uid not in claims.workers]  # only these make way
+    overdue = [worker for worker in staying if worker.standing is Standing.OVERDUE]
     if needs_own_worker(pool, workers, needs):
-        return bool(wanted and idle)
+        return bool(wanted and idle) and not any(_was_made_for(worker, needs) for worker in overdue)
     return (
         bool(wanted)
+        and not any(worker.current for worker in overdue)
         and any(not worker.current and not worker.fits(needs) for worker in idle)
         and (needs is None or needs.revision == current_revision(pool).name)
     )

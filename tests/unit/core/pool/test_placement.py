@@ -25,6 +25,7 @@ from tests.unit.core.news import (
 )
 from tests.unit.core.plans import table
 from unpin.core.cluster.objects import Kind
+from unpin.core.cluster.revisions import worker_class
 
 ON_BOTH = [worker("w1", "a"), worker("w2", "b")]
 FRESH, RESUMING = actor("Waiting"), actor("Waiting", snapshot=FIRST)
@@ -155,6 +156,24 @@ def test_a_reserved_slot_is_given_to_no_one_else():
             [FRESH, worker("w1", state="ErrImagePull", age=600)],
             "NoCapacity",
             "ErrImagePull",
+        ),
+        "an outdated worker is not about to be replaced by a template that does not start": (
+            [FRESH, pool("v2", older=["v1"]), worker("w2", image="v2", state="ErrImagePull", age=600)],
+            "NoCapacity",
+            "ErrImagePull",
+        ),
+        "nor is a second worker made for a snapshot, if the first does not start": (
+            [
+                pool("v2", older=["v1"], replicas=2),
+                worker("w1", image="v2"),
+                worker(
+                    "w2", state="ErrImagePull", age=600, labels={"unpin.dev/made-for": worker_class(needs())}
+                ),
+                snapshot(),
+                RESUMING,
+            ],
+            "NoCompatibleWorker",
+            "revision",
         ),
         "the free worker's node is leaving": ([FRESH, node("a", cordoned=True)], "NoCapacity", "cordoned"),
         "its node lacks room": (
