@@ -48,8 +48,10 @@ def vacancies(world, actor):
             fits = (image, security) == (content.image, content.security) and content.features <= features
         else:
             wanted = pool.spec["template"]["spec"]["containers"][0]
-            fits = all(container.get(field) == wanted.get(field) for field in ("image", "securityContext"))
-            fits = fits and slots == pool.spec.get("actorsPerWorker", 1)  # the user no longer wants its kind
+            # A new actor gets the template as it is now, in all that users change.
+            fields = ("image", "securityContext", "workingDir")
+            fits = all(container.get(field) == wanted.get(field) for field in fields)
+            fits = fits and slots == pool.spec.get("actorsPerWorker", 1)
         if fits:
             yield pod
 

@@ -59,6 +59,8 @@ class Tenant:
         return self._any([*self._api.all(ACTOR), *self._api.all(SNAPSHOT)])
 
     def edit(self, pod, how):
+        if how == "no seal" and names.SEAL_ANNOTATION not in pod.annotations:
+            return  # it is too new to have one, so nothing would change
         self._world.model.tenants.worker_edited(pod)
         self._api.edit(pod, WORKER_EDITS[how](pod))
 
