@@ -173,3 +173,20 @@ def test_a_forks_origin_goes_though_the_forks_own_snapshot_has_lost_its_owner():
     stage.run(1)
     stage.api.remove(stage.api.find(SNAPSHOT, HOME, "golden"))
     stage.until(lambda: not stage.api.find(SNAPSHOT, HOME, "golden"), 30)
+
+
+def test_a_node_that_a_new_leader_has_never_heard_keeps_its_guard_when_a_snapshot_is_forced_away():
+    stage = Stage().open("alice", replicas=1, durability=ONE_COPY)
+    stage.pause("alice")
+    stage.scale(0)
+    stage.run(30)
+    stage.machines["node1"].cut_link()
+    stage.leader.crash()
+    stage.run(60)
+    stage.tenant.delete_by_force(stage.snapshot("alice"))
+    stage.run(30)
+    assert stage.guarded() == {"node1"}
+    stage.machines["node1"].mend_link()
+    stage.scale(1)
+    stage.resume("alice")
+    assert stage.lives("alice") == 2

@@ -58,8 +58,11 @@ def what_is_at_risk(view: View, node: NodeFacts, now: float, plan: Plan) -> AtRi
 
 def _copies_awaiting_a_snapshot(view: View, node: NodeFacts, now: float) -> Iterator[float]:
     """For each copy that an actor needs and whose Snapshot has vanished, about when that happened."""
+    reporting = leftovers.reporting_disks(view)
     for leftover in view.leftovers.values():
-        if node.disk in leftover.disks and leftovers.awaits_its_snapshot(view, leftover):
+        # If its agent has never reported to this leader, any disk that does not report may be this node's.
+        here = node.disk in leftover.disks if node.disk else not reporting.issuperset(leftover.disks)
+        if here and leftovers.awaits_its_snapshot(view, leftover):
             yield leftover.since
     # There is no leftover if the deletion was not seen as it happened.
     for (namespace, name), ids in view.inventories[node.name].pauses.items() if node.connected else ():
