@@ -4,6 +4,7 @@ import pytest
 
 from tests.sim.harness.api_server import SNAPSHOT
 from tests.sim.harness.drains import Drain
+from tests.sim.harness.faults import Fate
 from tests.sim.harness.stage import ONE_COPY, STORE, Stage
 from tests.sim.harness.tenant import FOREIGN
 from tests.sim.harness.user import HOME
@@ -190,3 +191,58 @@ def test_a_node_that_a_new_leader_has_never_heard_keeps_its_guard_when_a_snapsho
     stage.scale(1)
     stage.resume("alice")
     assert stage.lives("alice") == 2
+
+
+@pytest.mark.parametrize("strip_first", [True, False])
+@pytest.mark.parametrize("leader_changes", [True, False])
+def test_a_snapshot_that_is_made_again_knows_of_its_copy_on_a_silent_node(strip_first, leader_changes):
+    stage = Stage(replicas=2).open("alice", replicas=1, durability=ONE_COPY)
+    stage.pause("alice")
+    stage.scale(0)
+    stage.run(30)
+    stage.machines["node1"].cut_link()
+    stage.run(60)
+    if leader_changes:
+        stage.leader.crash()
+    stage.tenant.delete_by_force(stage.snapshot("alice"), strip_first)
+    stage.run(600)
+    assert (stage.snapshot("alice").reason(), stage.guarded()) == ("SnapshotUnavailable", {"node1"})
+    stage.machines["node1"].mend_link()
+    stage.scale(1)
+    stage.resume("alice")
+    assert stage.lives("alice") == 2
+
+
+def test_a_snapshot_that_is_made_again_knows_of_its_copy_in_the_object_store():
+    stage = Stage().open("alice", replicas=1, durability=ONE_COPY | {"objectStore": STORE})
+    machine = stage.machine_of("alice")
+    stage.pause("alice")
+    stage.tenant.delete_by_force(stage.snapshot("alice"))
+    machine.destroy()
+    machine.delete_node()
+    stage.run(200)
+    stage.resume("alice")
+    assert stage.lives("alice") == 2
+
+
+@pytest.mark.parametrize("policy", ["RollBack", "Hold"])
+def test_the_snapshot_of_a_pause_that_was_lost_before_it_was_recorded_goes(policy):
+    stage = Stage().open(replicas=2)
+    stage.start("alice", onWorkerLoss=policy)
+    machine = stage.machine_of("alice")
+
+    def lose_both():
+        machine.destroy()
+        return Fate.CRASH_AFTER
+
+    stage.at_next(lambda call: call.verb == "create" and call.key[0] == SNAPSHOT, lose_both)
+    stage.want("alice", "Paused")
+    stage.until(lambda: stage.api.all(SNAPSHOT))
+    machine.delete_node()
+    stage.run(200)
+    assert len(stage.api.all(SNAPSHOT)) == (policy == "Hold")
+    stage.user.change(stage.actor("alice"), retry=1)
+    stage.resume("alice")
+    stage.converge()
+    assert stage.actor("alice").holds("RolledBack")
+    assert not stage.api.all(SNAPSHOT)

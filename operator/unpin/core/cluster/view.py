@@ -10,7 +10,7 @@ from unpin.api.agent import CopyReport, Holding, JobReport, Machine, Report, Run
 from unpin.api.leftovers import Leftover
 from unpin.api.object_store import ObjectStore, StoreAccess
 from unpin.api.pool import WorkerPool
-from unpin.api.snapshot import Snapshot
+from unpin.api.snapshot import Snapshot, SnapshotStatus
 from unpin.core.cluster.inventory import Address, Changes, Inventory
 from unpin.core.cluster.ledger import By, Ledger
 from unpin.core.cluster.nodes import Link, NodeFacts, describe
@@ -90,6 +90,7 @@ class View:
         self.leftovers: dict[Address, Leftover] = {}  # oldest first
         self.ending_namespaces: dict[str, float] = {}  # when each was deleted
         self.vanished: dict[Key, Vanishing] = {}
+        self.last_statuses: dict[Address, SnapshotStatus] = {}  # of Snapshots that are to be made again
         self.seal_key = b""
         self.is_leading: Callable[[], bool] = lambda: False
         self.requests = Requests()
@@ -201,6 +202,9 @@ class View:
     def remember_vanishing(self, key: Key, uid: str, now: float) -> None:
         """Note that an object is gone, though it was never seen being deleted."""
         _remember(self.vanished, key, Vanishing(uid, now))
+
+    def remember_status(self, address: Address, status: SnapshotStatus) -> None:
+        _remember(self.last_statuses, address, status)
 
     def saw_deletion_of(self, actor: Key) -> bool:
         """Whether this process has seen an actor of that name go."""

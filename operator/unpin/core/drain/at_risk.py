@@ -63,7 +63,7 @@ def _copies_awaiting_a_snapshot(view: View, node: NodeFacts, now: float) -> Iter
         # If its agent has never reported to this leader, any disk that does not report may be this node's.
         here = node.disk in leftover.disks if node.disk else not reporting.issuperset(leftover.disks)
         if here and leftovers.awaits_its_snapshot(view, leftover):
-            yield leftover.since
+            yield max(leftover.since, view.synced_at)
     # There is no leftover if the deletion was not seen as it happened.
     for (namespace, name), ids in view.inventories[node.name].pauses.items() if node.connected else ():
         actor = view.actor(namespace, name)

@@ -82,7 +82,7 @@ def _migrate(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) -
     """Bring the copies to where they should be: make the missing ones, and only then drop the unwanted."""
     namespace = snapshot.metadata.namespace
     evidence = view.evidence_for(namespace, id_)
-    status = _identified(snapshot.status.but(id=id_), evidence)
+    status = _identified(_recorded(view, snapshot, id_), evidence)
     copies = assess(view, status, evidence, now, plan)
     if not status.digest and restored.lost_its_record(view, snapshot):
         restored.set_aside(view, snapshot, now, plan)
@@ -111,6 +111,12 @@ def _migrate(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) -
     plan.add(
         *fetches, *filter(None, [upload.command]), *retention.delete_surplus(view, snapshot, status.copies)
     )
+
+
+def _recorded(view: View, snapshot: Snapshot, id_: str) -> SnapshotStatus:
+    """Its status or, if it has just been made again, that of the Snapshot which it replaces."""
+    last = view.last_statuses.get((snapshot.metadata.namespace, id_))
+    return last.but(conditions=snapshot.status.conditions) if last else snapshot.status.but(id=id_)
 
 
 def _identified(status: SnapshotStatus, evidence: Mapping[str, CopyReport]) -> SnapshotStatus:

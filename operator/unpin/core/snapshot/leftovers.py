@@ -19,7 +19,7 @@ from unpin.core.cluster.inventory import Address
 from unpin.core.cluster.ledger import By
 from unpin.core.cluster.objects import Object
 from unpin.core.cluster.view import View
-from unpin.core.snapshot import object_store
+from unpin.core.snapshot import object_store, usage
 
 KEPT_FOR = 30 * 24 * 3600.0
 HANDED_ON_WITHIN = 120.0  # from one leader to the next
@@ -121,7 +121,9 @@ def after_deletion(view: View, obj: Object, now: float) -> Iterator[Leftover]:
     """
     if not isinstance(obj, Snapshot | PausedActor):
         return
-    if names.FINALIZER in obj.metadata.finalizers and not view.is_leading():
+    # A standby takes it that the leader removed the finalizer, unless the leader would have kept it.
+    needed = isinstance(obj, Snapshot) and bool(usage.users_of(view, obj))
+    if names.FINALIZER in obj.metadata.finalizers and not view.is_leading() and not needed:
         return
     for leftover in (*_noted_before(view, obj), *_unconfirmed(view, obj, now)):
         yield leftover.but(deleted=True)

@@ -21,9 +21,15 @@ _NAME_IS_FREED_WITHIN = 60.0
 
 
 def retire(view: View, snapshot: Snapshot) -> Delete | None:
-    """Delete an actor's earlier Snapshot, once the one after it is as safe as the cluster allows."""
-    successor = usage.successor_of(view, snapshot)
-    if snapshot.metadata.deleting or successor is None:
+    """Delete an actor's earlier Snapshot, once the one after it is as safe as the cluster allows.
+
+    One that never had a copy need not wait for that.
+    """
+    if snapshot.metadata.deleting:
+        return None
+    if usage.was_passed_over(view, snapshot):
+        return Delete(snapshot)
+    if (successor := usage.successor_of(view, snapshot)) is None:
         return None
     # While the store is down, the last snapshot that reached it stays, and no other piles up.
     uploading = successor.status.object_store and not object_store.is_stored(successor.status)

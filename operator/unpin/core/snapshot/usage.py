@@ -75,6 +75,15 @@ def successor_of(view: View, snapshot: Snapshot) -> Snapshot | None:
     return current if number_of(current.metadata.name) > number_of(snapshot.metadata.name) else None
 
 
+def was_passed_over(view: View, snapshot: Snapshot) -> bool:
+    """Whether its pause was lost before any copy was recorded, and its actor has gone on without it."""
+    owner = owner_of(view, snapshot)
+    if owner is None or snapshot.status.digest or users_of(view, snapshot):
+        return False
+    has_run = owner.status.runs >= number_of(snapshot.metadata.name)  # the actor's watch may be behind
+    return has_run and not view.evidence_for(snapshot.metadata.namespace, snapshot_id(snapshot))
+
+
 def is_settled(view: View, snapshot: Snapshot) -> bool:
     """Whether it is as safe as the cluster allows."""
     status = snapshot.status

@@ -24,7 +24,7 @@ from unpin.core.cluster.objects import (
 from unpin.core.cluster.view import NodeNotes, Remaining, View
 from unpin.core.drain_machine import DrainState
 from unpin.core.pool import seals
-from unpin.core.snapshot import leftovers, quota
+from unpin.core.snapshot import leftovers, quota, usage
 from unpin.core.updates.affected import Affected
 
 
@@ -187,6 +187,7 @@ class ViewUpdater:
         was_full = quota.is_full(self.view, namespace)
         if isinstance(old, PausedActor):
             self.view.requests.follow(old, new if isinstance(new, PausedActor) else None, now)
+        self._keep_last_status(old, new)
         if new is not None:
             self.view.put(new, now)
             self.add_leftovers(leftovers.after_change(self.view, old, new, now))
@@ -217,6 +218,17 @@ class ViewUpdater:
         if quota.is_full(self.view, namespace) != was_full:
             self.wake(self._affected.by_quota(namespace))
         self._check_again(self._pods_judged_by(old, new), now)
+
+    def _keep_last_status(self, old: Object | None, new: Object | None) -> None:
+        """Keep the status of a Snapshot that goes while it is needed, until its replacement has one.
+
+        It is the only record of the copies on silent nodes and in the object store.
+        """
+        goes = old is not None and (new is None or new.metadata.uid != old.metadata.uid)
+        if goes and isinstance(old, Snapshot) and old.status.digest and usage.users_of(self.view, old):
+            self.view.remember_status((old.metadata.namespace, snapshot_id(old)), old.status)
+        if isinstance(new, Snapshot) and new.status.digest:
+            self.view.last_statuses.pop((new.metadata.namespace, snapshot_id(new)), None)
 
     def _pods_judged_by(self, old: Object | None, new: Object | None) -> Collection[Key]:
         """The pods whose seal's check depends on this object."""
