@@ -116,8 +116,9 @@ class Driver:
         return self._world.copies.is_destroyed(self._actor.status.get("snapshot"))
 
     def _owes_a_pause(self):
-        """A Snapshot that a wipe took stays until a later one replaces it, even once it is given up."""
-        return self._has_lost_its_snapshot() or self.history.last_pause_is_destroyed
+        """Only a later snapshot replaces one that a wipe took, or the copy of a pause that was lost."""
+        history = self.history
+        return self._has_lost_its_snapshot() or history.last_pause_is_destroyed or history.lost_a_pause
 
     def _steer(self):
         actor, stormy = self._actor, not self._world.calm.is_set()

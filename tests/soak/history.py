@@ -60,6 +60,7 @@ class History:
         self._harmed, self._is_destroyed = harmed, is_destroyed
         self._snapshots = {}  # of those runs
         self._lost = set()  # the runs that ended unsaved
+        self.lost_a_pause = False  # and has had none since
         self._ancestor = name  # whose memory it has
         self._inherited = None  # of a fork: a state that its origin is sure to have held
         self._states = {program.FRESH: State(None, 0)}
@@ -100,6 +101,7 @@ class History:
         if run and status.get("snapshot") not in (None, last.status.get("snapshot")):
             self.pauses.append(run.number)
             self._snapshots[run.number] = status["snapshot"]
+            self.lost_a_pause = False
         elif run and run.served and not actor.deleting:
             yield from self._judge_ending(run, last, actor)
         if not status.get("run"):
@@ -114,6 +116,7 @@ class History:
         if (ended or actor.status["phase"] == "Lost") and not run.lost:
             run.lost = True
             self._lost.add(run.number)
+            self.lost_a_pause |= bool(last.status["run"].get("pauseAttempt"))
             harm = max(self._harmed.get(name, float("-inf")) for name in (self.name, run.worker, run.node))
             if harm + HARM_LINGERS < run.began:
                 cause = actor.message("RolledBack") if ended else actor.message("Ready")

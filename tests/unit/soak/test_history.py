@@ -21,9 +21,9 @@ class Story:
         self.fresh = self.save()
         self.start()
 
-    def show(self, phase, running):
+    def show(self, phase, running, **more):
         self.now += 100
-        run = {"number": self.runs, "worker": "worker", "node": "node"} if running else None
+        run = {"number": self.runs, "worker": "worker", "node": "node", **more} if running else None
         true = ["Ready"] * (phase == "Running") + ["RolledBack"] * self.rolled_back
         status = {"runs": self.runs, "run": run, "snapshot": self.snapshot, "retry": self.spec["retry"]}
         self._note(self.history.see_status(thing("alice", self.spec, true, phase=phase, **status), self.now))
@@ -268,3 +268,13 @@ def test_damage_fails(story, saved, damage):
     damage(story.state)
     story.call()
     assert story.found == [Kind.CORRUPT]
+
+
+@pytest.mark.parametrize("attempt", [0, 1])
+def test_a_pause_that_was_lost_is_remembered_until_the_next_one(story, attempt):
+    story.show("Running", True, pauseAttempt=attempt)
+    story.lose()
+    story.start(story.fresh)
+    assert story.history.lost_a_pause == bool(attempt)
+    story.pause()
+    assert not story.history.lost_a_pause
