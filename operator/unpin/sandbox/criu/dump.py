@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from unpin.sandbox.criu import external_files, images, program
+from unpin.sandbox.criu.deadlock import DeadlockWatch
 from unpin.sandbox.criu.external_files import ExternalFile
 from unpin.sandbox.criu.images import Image
 from unpin.sandbox.criu.messages import FileEntry
@@ -108,7 +109,16 @@ def _run_criu(
         externals = [f"--external={each.key}" for each in declared]
         arguments = [*options, *externals]
         program.run(
-            paths, "dump", directory, work, arguments, freeze, owner, share_namespaces, context=context
+            paths,
+            "dump",
+            directory,
+            work,
+            arguments,
+            freeze,
+            owner,
+            share_namespaces,
+            context=context,
+            is_stuck=DeadlockWatch(init).is_stuck,
         )
         external = external_files.survey(init, inside.mounts, record.stage_device)
         if not (late := set(external) - declared):

@@ -65,10 +65,12 @@ def run(
     prepare: Callable[[], object] = lambda: None,
     spawn: forking.Spawner = forking.spawn,
     context: str = "",
+    is_stuck: Callable[[Process], bool] = lambda _: False,
 ) -> float:
     """Run a dump or a restore, and return the seconds that CRIU worked.
 
-    `context` is the SELinux context of the actor's files.
+    `context` is the SELinux context of the actor's files. `is_stuck` is asked about CRIU's process every few
+    seconds.
 
     `while_traced` is given CRIU's process when its work is done, and it still has all of the actor in a ptrace
     stop. If that raises, or this process dies before it returns, a dump fails and a restored actor is killed.
@@ -101,7 +103,7 @@ def run(
     began, finished = time.perf_counter(), False
     try:
         with ours:
-            _await(ours.fileno(), child, action, log, began)
+            _await(ours.fileno(), child, action, log, began, is_stuck)
             if finished := not child.ended() and bool(ours.recv(1)):
                 interrupted = time.perf_counter()
                 while_traced(child)
@@ -109,7 +111,7 @@ def run(
                 with suppress(BrokenPipeError):  # it was killed
                     ours.sendall(b".")
     finally:
-        _await(child.fd, child, action, log, began)
+        _await(child.fd, child, action, log, began, is_stuck)
         status = forking.exit_status(child.pid)
     if status or not finished:
         cause = reason(log.read_text(errors="replace"))
@@ -117,7 +119,9 @@ def run(
     return time.perf_counter() - began
 
 
-def _await(fd: int, child: Process, action: str, log: Path, began: float) -> None:
+def _await(
+    fd: int, child: Process, action: str, log: Path, began: float, is_stuck: Callable[[Process], bool]
+) -> None:
     """Wait until the descriptor is readable or CRIU has ended. Kill a CRIU that is stuck or takes too long."""
     events = select.poll()
     for each in (fd, child.fd):
@@ -125,6 +129,9 @@ def _await(fd: int, child: Process, action: str, log: Path, began: float) -> Non
     while not events.poll(_POLL_SECONDS * 1000):
         if _GAVE_UP in log.read_bytes():  # it then waits for ever for a process whose threads it traces
             child.kill()
+        elif is_stuck(child):
+            child.kill()
+            raise SandboxError(f"a process of the actor was killed during the {action}")
         elif time.perf_counter() - began > LIMIT_SECONDS:
             child.kill()
             raise SandboxError(f"CRIU could not {action} the process within {LIMIT_SECONDS} s")
