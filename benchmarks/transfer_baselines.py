@@ -42,9 +42,9 @@ class Ssh:
 
     def rsync(self, image, target, *options):
         image, target, ssh = _quoted(image, target, self._ssh)
-        shell(
-            f"rsync -aSz --zc=zstd -e {ssh} {shlex.join(options)} source:{image}/ {target}; {_sync(target)}"
-        )
+        # By default rsync takes two files of one size for equal if they were written in the same second.
+        command = f"rsync -aSz --zc=zstd --modify-window=-1 -e {ssh} {shlex.join(options)}"
+        shell(f"{command} source:{image}/ {target}; {_sync(target)}")
 
     def tar(self, image, target, zstd_options):
         image, target = _quoted(image, target)
