@@ -258,3 +258,21 @@ def test_a_failed_copy_that_was_to_be_deleted_does_not_hide_that_a_snapshot_is_l
     target.mend_link()
     source.abandon()
     stage.until_shown("alice", "SnapshotLost")
+
+
+def test_a_node_that_fell_silent_while_it_fetched_from_the_store_can_fetch_again():
+    stage = Stage(nodes=1).open("alice", replicas=1, durability=STORED)
+    stage.pause("alice")
+    stage.machines["node1"].destroy()
+    stage.machines["node1"].delete_node()
+    stage.store.refuses.add("GET")
+    stage.add_machine()
+    stage.want("alice", "Running")
+    stage.run(200)
+    stage.machines["node2"].cut_link()
+    stage.run(60)
+    assert [copy["state"] for copy in stage.snapshot("alice").status["copies"]] == ["Deleting"]
+    stage.machines["node2"].mend_link()
+    stage.store.refuses.clear()
+    stage.until_shown("alice", "Running")
+    assert stage.lives("alice") == 2

@@ -108,9 +108,7 @@ def _migrate(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) -
         if report.state is Holding.DAMAGED and node not in known:
             message = f"The copy on node {node} is damaged: {report.message}"
             plan.add(PostEvent(snapshot, Reason.SNAPSHOT_DAMAGED, message, warning=True))
-    plan.add(
-        *fetches, *filter(None, [upload.command]), *retention.delete_surplus(view, snapshot, status.copies)
-    )
+    plan.add(*fetches, *filter(None, [upload.command]), *retention.delete_surplus(view, snapshot, status))
 
 
 def _recorded(view: View, snapshot: Snapshot, id_: str) -> SnapshotStatus:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from unpin.api.actor import PausedActor
 from unpin.api.agent import CopyReport, DeleteCopy, Holding, JobKind, PurgeStored
 from unpin.api.leftovers import Leftover
-from unpin.api.snapshot import Copy, CopyState, Snapshot, Stored, StoredState
+from unpin.api.snapshot import CopyState, Snapshot, SnapshotStatus, Stored, StoredState
 from unpin.core.cluster.chores import store_scan
 from unpin.core.cluster.ids import is_own, number_of, run_id, snapshot_id
 from unpin.core.cluster.inventory import Address
@@ -38,15 +38,18 @@ def retire(view: View, snapshot: Snapshot) -> Delete | None:
     return Delete(snapshot) if usage.is_settled(view, successor) else None
 
 
-def delete_surplus(view: View, snapshot: Snapshot, copies: Sequence[Copy]) -> Iterator[SendCommand]:
+def delete_surplus(view: View, snapshot: Snapshot, status: SnapshotStatus) -> Iterator[SendCommand]:
     """Delete the copies that a live snapshot has marked for deletion. Send these after the status that marks
     them.
     """
     namespace, id_ = snapshot.metadata.namespace, snapshot_id(snapshot)
-    another_is_verified = bool(usage.verified_on(view, snapshot, copies))
-    for copy in copies:
+    another_is_verified = bool(usage.verified_on(view, snapshot, status.copies))
+    for copy in status.copies:
         report = view.copy_on(copy.node, namespace, id_)
-        if copy.state is CopyState.DELETING and report and another_is_verified:
+        if copy.state is not CopyState.DELETING or report is None:
+            continue
+        # What is left of a fetch must go before its node can fetch from the object store again.
+        if another_is_verified or (object_store.is_stored(status) and report.state is not Holding.VERIFIED):
             yield SendCommand(copy.node, DeleteCopy(namespace=namespace, id=id_, keep_cached=True))
 
 
