@@ -246,3 +246,22 @@ def test_the_snapshot_of_a_pause_that_was_lost_before_it_was_recorded_goes(polic
     stage.converge()
     assert stage.actor("alice").holds("RolledBack")
     assert not stage.api.all(SNAPSHOT)
+
+
+@pytest.mark.parametrize("verb", ["status", "patch"])
+def test_a_copy_on_a_node_that_is_gone_is_noted_though_the_leader_ends_as_it_gives_the_copy_up(verb):
+    stage = Stage().open("alice", replicas=1)
+    golden = take(stage)
+    away = next(stage.machines[c["node"]] for c in golden.status["copies"] if c["node"] != "node1")
+    away.power_off()
+    if verb == "patch":
+        stage.api.remove(golden)
+    stage.run(60)
+    stage.at_next(lambda call: (call.verb, call.key[-1]) == (verb, "golden"), lambda: Fate.CRASH_AFTER)
+    away.delete_node()
+    stage.run(200)
+    if verb == "status":
+        stage.api.remove(stage.api.find(SNAPSHOT, HOME, "golden"))
+    stage.run(60)
+    away.power_on()
+    stage.until(lambda: not copies(stage), 30)

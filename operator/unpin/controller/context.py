@@ -1,5 +1,6 @@
 """What the reconciles of all kinds work with, and how one is started and tried again."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -61,13 +62,14 @@ class Context:
         self.view = View(settings)
         self.updater = ViewUpdater(self.view, self.wake)
         self.mirror = Mirror(api, self.updater, clock)
-        self.executor = Executor(api, agents, self.mirror, post_event, clock)
+        self.executor = Executor(api, agents, self.mirror, post_event, clock, lambda: self.save_leftovers())
         self.resume_timer = ResumeTimer(self.view)
         self.queue = Queue()
         self.dispatcher = Dispatcher(self.queue, budget, PLACES, self._reconcile_from_queue, clock)
         self.epoch = 0
         self.leading: Callable[[], bool] = lambda: False
         self.view.is_leading = lambda: self.leading()
+        self.save_leftovers: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
         self.on_deposed: Callable[[], None] = lambda: None
         self.on_watch_restart: Callable[[Kind], None] = lambda _kind: None
         self._reconcilers = reconcilers

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
 
@@ -16,7 +17,8 @@ from unpin.core import plan as plans
 from unpin.core.cluster.chores import Subject
 from unpin.core.cluster.objects import Key, Object, key_of
 from unpin.core.cluster.view import Rejection
-from unpin.kube.errors import Conflict, NotFound, Rejected, Unavailable
+from unpin.core.snapshot import leftovers
+from unpin.kube.errors import Conflict, KubeError, NotFound, Rejected, Unavailable
 
 log = structlog.get_logger(__name__)
 
@@ -52,7 +54,9 @@ class Executor:
         mirror: Mirror,
         post_event: Callable[[plans.PostEvent], None],
         clock: Callable[[], float],
+        save_leftovers: Callable[[], Awaitable[None]],
     ) -> None:
+        self._save_leftovers = save_leftovers
         self._api, self._agents, self._post_event, self._clock = api, agents, post_event, clock
         self._mirror, self._updater, self._view = mirror, mirror.updater, mirror.view
         self._serials = count(1)
@@ -95,12 +99,14 @@ class Executor:
             case plans.Create(target, body):
                 await self.create(key, step, self._api.create(target.kind, target.namespace, body))
             case plans.WriteStatus(obj, status):
+                await self._note_leftovers(step)
                 target = key_of(obj)
                 metadata = {"name": target.name, "namespace": target.namespace, **_precondition(obj)}
                 body = {"apiVersion": names.API_VERSION, "kind": target.kind, "metadata": metadata}
                 body["status"] = status.to_json()
                 await self._write(key, step, self._api.replace_status(*target, body))
             case plans.Patch(obj, metadata):
+                await self._note_leftovers(step)
                 patch = {"metadata": metadata | _precondition(obj)}
                 await self._write(key, step, self._api.patch(*key_of(obj), patch))
             case plans.Delete(obj, grace):
@@ -128,6 +134,15 @@ class Executor:
         """Note in the view that the API server refused something that was to be made for this key."""
         if isinstance(key, Key) and (obj := self._view.get(key)):
             self._view.rejections[key] = Rejection(obj.metadata.generation, cause, self._clock())
+
+    async def _note_leftovers(self, write: plans.WriteStatus | plans.Patch) -> None:
+        """Save a note of the copies that a write gives up. After the write, a next leader could not find them."""
+        if noted := leftovers.before_write(self._view, write, self._clock()):
+            self._updater.add_leftovers(noted)
+            with suppress(KubeError):  # no recovery waits for this, and it is tried again every second
+                await self._save_leftovers()
+            if not self._view.is_leading():
+                raise Outdated
 
     async def _write(self, key: Subject, action: plans.Write, request: Awaitable[Json | None]) -> None:
         """Await a write, and put its outcome into the view. With no answer, the write is uncertain."""

@@ -1,5 +1,6 @@
 """Keeps the leader's leftovers in a ConfigMap, for the next leader."""
 
+import asyncio
 import zlib
 from base64 import b64decode, b64encode
 
@@ -22,6 +23,7 @@ class LeftoverStore:
     def __init__(self, kube: Kube, view: View) -> None:
         self._kube, self._view = kube, view
         self._saved: tuple[Leftover, ...] = ()
+        self._saving = asyncio.Lock()
 
     async def load(self) -> tuple[Leftover, ...]:
         """Return the saved leftovers. A record that was copied from another ConfigMap counts as empty."""
@@ -38,6 +40,10 @@ class LeftoverStore:
 
     async def save(self) -> None:
         """Write the view's leftovers if they have changed. If they do not all fit, leave out the first ones."""
+        async with self._saving:  # those who wait here are all served by the next write
+            await self._save()
+
+    async def _save(self) -> None:
         if (leftovers := tuple(self._view.leftovers.values())) == self._saved:
             return
         found = await find_own(self._kube, "ConfigMap", names.LEFTOVERS) or await self._kube.create(

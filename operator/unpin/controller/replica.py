@@ -70,6 +70,7 @@ class Operator:
         self.context.on_watch_restart = self._list_soon
         self.context.leading = lambda: self._leadership.leading
         self._leftovers = LeftoverStore(paced, self.context.view)
+        self.context.save_leftovers = self._leftovers.save
         self.metrics = Metrics(self.context, self._installation.expiries, time.time)
         self._standby_watches = {
             kind: StandbyWatch(paced, self.context.mirror, kind) for kind in (Kind.SNAPSHOT, Kind.ACTOR)

@@ -47,6 +47,7 @@ class Replica:
         )
         context.leading = lambda: self.leading
         context.on_deposed = lambda: world.clock.after(0, lambda e=context.epoch: self.step_down(e))
+        context.save_leftovers = self._save_leftovers
         self.unconfirmed = {}  # writes that landed, and that it was told may not have
         self.watches = {kind: Watch(self, kind) for kind in Kind}
         self._list_at = {kind: world.now + every for kind, every in real._LIST_EVERY.items()}
@@ -182,6 +183,9 @@ class Replica:
     async def _reconcile(self, reconcile):
         self.world.decisions += 1
         await reconcile
+        await self._save_leftovers()
+
+    async def _save_leftovers(self):
         if self.world.leader is self:
             self.world.api.leftovers = tuple(self.context.view.leftovers.values())
 

@@ -19,6 +19,7 @@ from unpin.core.cluster.inventory import Address
 from unpin.core.cluster.ledger import By
 from unpin.core.cluster.objects import Object
 from unpin.core.cluster.view import View
+from unpin.core.plan import Patch, WriteStatus, without_finalizer
 from unpin.core.snapshot import object_store, usage
 
 KEPT_FOR = 30 * 24 * 3600.0
@@ -127,6 +128,15 @@ def after_deletion(view: View, obj: Object, now: float) -> Iterator[Leftover]:
         return
     for leftover in (*_noted_before(view, obj), *_unconfirmed(view, obj, now)):
         yield leftover.but(deleted=True)
+
+
+def before_write(view: View, write: WriteStatus | Patch, now: float) -> list[Leftover]:
+    """The leftovers that there will be once the operator has made this write."""
+    obj = write.obj
+    if isinstance(write, WriteStatus):
+        return list(after_change(view, obj, obj.but(status=write.status), now))
+    lets_it_go = obj.metadata.deleting and write == without_finalizer(obj)
+    return list(after_deletion(view, obj, now)) if lets_it_go else []
 
 
 def _noted_before(view: View, obj: Snapshot | PausedActor) -> list[Leftover]:
