@@ -104,6 +104,8 @@ class History:
             self.lost_a_pause = False
         elif run and run.served and not actor.deleting:
             yield from self._judge_ending(run, last, actor)
+        if run and position(actor) != run.number and run.number not in self.pauses:
+            self.lost_a_pause |= bool(last.status["run"].get("pauseAttempt"))
         if not status.get("run"):
             self._run = None
             return
@@ -116,7 +118,6 @@ class History:
         if (ended or actor.status["phase"] == "Lost") and not run.lost:
             run.lost = True
             self._lost.add(run.number)
-            self.lost_a_pause |= bool(last.status["run"].get("pauseAttempt"))
             harm = max(self._harmed.get(name, float("-inf")) for name in (self.name, run.worker, run.node))
             if harm + HARM_LINGERS < run.began:
                 cause = actor.message("RolledBack") if ended else actor.message("Ready")
