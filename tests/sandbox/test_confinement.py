@@ -19,7 +19,7 @@ async def test_an_actor_and_its_probes_have_the_privileges_of_the_worker(actor, 
     await actor.start(pod := worker(restricted=restricted))
     expected = PRIVILEGES.findall("".join(proc(pod.pid, name) for name in FACTS))
     assert len(expected) == 12
-    filters = int(FILTERS.search(proc(pod.pid, "status"))[1]) + 1  # and the one against io_uring
+    filters = int(FILTERS.search(proc(pod.pid, "status"))[1]) + 1  # and the one that hides features
     for _ in ("started", "restored"):
         own = await actor.ask(f"''.join(Path('/proc/self', name).read_text() for name in {FACTS})")
         probe = await actor.engine.execute(actor.run, ["cat", *(f"/proc/self/{n}" for n in FACTS)], 10)

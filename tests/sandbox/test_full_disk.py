@@ -129,7 +129,8 @@ async def test_the_footprint_counts_files_and_shared_memory_once(actor, worker, 
     "refused",
     [
         "kept = os.open(f'/data/{name}', os.O_RDWR)",
-        "kept = open(f'/{name}', 'w'); os.link(f'/{name}', '/other'); os.unlink(f'/{name}')",
+        "kept = open(f'/{name}', 'w'); os.link(f'/{name}', '/other'); os.unlink(f'/{name}'); "
+        "[Path(f'/link_remap.{number}').touch() for number in range(500)]",
     ],
     ids=["by the agent", "by CRIU"],
 )

@@ -141,7 +141,7 @@ async def test_each_worker_masks_what_its_own_node_has(actor, worker):
             "both = [socket.create_server((a, 9000)) for a in (os.environ['POD_IP'], '127.0.0.1')]",
             "port 9000",
         ),
-        ("f = open('/a', 'w'); os.link('/a', '/b'); os.unlink('/a')", "CRIU could not dump.*link"),
+        ("s = socket.socket(type=socket.SOCK_DGRAM); s.setsockopt(17, 1, 1)", "CRIU could not dump.*corked"),
     ],
 )
 async def test_a_failed_checkpoint_names_the_cause_and_leaves_it_running(

@@ -1,6 +1,7 @@
 """Writes an actor's state to a directory with CRIU."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from unpin.sandbox.criu import external_files, images, program
@@ -49,22 +50,26 @@ def dump(paths: CriuPaths, home: Path, record: RunRecord, init: Process, into: P
         *(f"--external=mnt[{path}]:{program.mount_key(path)}" for path in mounts),
         *(f"--external={key}" for key in (log, status)),
     ]
-    into.mkdir(mode=0o700, parents=True, exist_ok=True)
-    external = _run_criu(paths, record, init, inside, into / "images", options)
-    if not (into / _COMMAND_MEMORY).exists():  # such a snapshot would replace a good one, and never run
-        raise CheckpointFailed("the actor has ended")
-    used = storage_used(home, record, init)
-    external_files.save(external, into / "held")
+    output = os.readlink(init.proc / "fd/1")
 
-    listing = into / "images/files.img"
+    def save_files(external: dict[ExternalFile, Path]) -> None:
+        if not (into / _COMMAND_MEMORY).exists():  # such a snapshot would replace a good one, and never run
+            raise CheckpointFailed("the actor has ended")
+        used = storage_used(home, record, init)
+        external_files.save(external, into / "held")
+        _make_portable(into / "images/files.img")
+        files.copy_layer(home / "upper", into / "layer")
+        SnapshotRecord(record.confinement, mounts, list(external), output, log, status, used).write(into)
+
+    into.mkdir(mode=0o700, parents=True, exist_ok=True)
+    _run_criu(paths, record, init, inside, into / "images", options, save_files)
+
+
+def _make_portable(listing: Path) -> None:
     image = Image.parse(listing.read_bytes(), FileEntry)
     images.unbind_pod_addresses(image)
     images.move_watches(image, external_files.portable)
     listing.write_bytes(bytes(image))
-
-    files.copy_layer(home / "upper", into / "layer")
-    output = os.readlink(init.proc / "fd/1")
-    SnapshotRecord(record.confinement, mounts, list(external), output, log, status, used).write(into)
 
 
 def _watchable(init: Process) -> list[str]:
@@ -81,22 +86,30 @@ def _run_criu(
     inside: Namespaces,
     directory: Path,
     options: list[str],
-) -> dict[ExternalFile, Path]:
-    """Have CRIU dump the actor, freeze the actor, and return its external files.
+    save_files: Callable[[dict[ExternalFile, Path]], None],
+) -> None:
+    """Have CRIU dump the actor, freeze the actor, and call `save_files` with its external files.
 
-    CRIU must be told of those files before it stops the actor, so this goes again if the actor opened one
+    That call comes before CRIU ends, while each open file that has lost its name has a link that CRIU made.
+
+    CRIU must be told of the external files before it stops the actor, so this goes again if the actor opened one
     meanwhile.
     """
+    late: set[ExternalFile] = set()
 
     def share_namespaces() -> None:  # CRIU leaves out those that it shares with the actor
         for kind in ("net", "cgroup"):
             os.setns(inside.fds[kind])
 
-    def freeze(_: Process) -> None:
+    def freeze_and_save(_: Process) -> None:
+        nonlocal late
         _namespaces_of(init)  # only now can it no longer move
         if any(strays.find(init, paths)):
             raise CheckpointFailed("a command that is no child of the actor keeps running inside it")
         freezer.freeze(init, paths)
+        external = external_files.survey(init, inside.mounts, record.stage_device)
+        if not (late := set(external) - declared):
+            save_files(external)
 
     for process in strays.find(init, paths):
         process.kill()
@@ -114,15 +127,14 @@ def _run_criu(
             directory,
             work,
             arguments,
-            freeze,
+            freeze_and_save,
             owner,
             share_namespaces,
             context=context,
             is_stuck=DeadlockWatch(init).is_stuck,
         )
-        external = external_files.survey(init, inside.mounts, record.stage_device)
-        if not (late := set(external) - declared):
-            return external
+        if not late:
+            return
         declared |= late
         freezer.thaw(init, paths)
         files.remove(directory)

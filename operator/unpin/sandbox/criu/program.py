@@ -23,7 +23,7 @@ _COMMON = (
     "--manage-cgroups=ignore",
     "--no-default-config",
 )
-DUMP = ("--skip-in-flight", "--network-lock=skip", "--ghost-limit=1G", "--force-irmap")
+DUMP = ("--skip-in-flight", "--network-lock=skip", "--ghost-limit=1G", "--force-irmap", "--link-remap")
 LIMIT_SECONDS = 600
 _POLL_SECONDS = 2
 _GAVE_UP = b"Killing processes because of failure on restore"

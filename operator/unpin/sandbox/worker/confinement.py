@@ -14,6 +14,7 @@ from unpin.sandbox.engine import LaunchFailed, WorkerRefused
 from unpin.sandbox.linux import labels, namespaces, syscalls
 from unpin.sandbox.linux.process import Process
 from unpin.sandbox.linux.syscalls import call, leave_keyring
+from unpin.sandbox.worker import hidden_features
 
 _PR_SET_KEEPCAPS, _PR_SET_SECCOMP, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS, _PR_CAP_AMBIENT = 8, 22, 24, 38, 47
 _PR_SET_DUMPABLE, _CAP_SETGID, _CAP_SETUID = 4, 6, 7
@@ -21,18 +22,6 @@ _AMBIENT_RAISE, _SECCOMP_MODE_FILTER, _CAPABILITY_VERSION_3 = 2, 2, 0x20080522
 _PTRACE_DETACH, _PTRACE_SEIZE, _PTRACE_INTERRUPT, _PTRACE_SECCOMP_GET_FILTER = 17, 0x4206, 0x4207, 0x420C
 _WAIT_ALL = 0x40000000
 _CAPABILITY_SETS = ("CapEff", "CapPrm", "CapInh", "CapBnd", "CapAmb")
-
-# CRIU cannot dump an io_uring. Told that the kernel has none, programs such as Node.js do without.
-_SYS_IO_URING_SETUP = 425
-_NO_IO_URING = b"".join(
-    struct.pack("HBBI", *instruction)
-    for instruction in (
-        (0x20, 0, 0, 0),  # load the call's number
-        (0x15, 0, 1, _SYS_IO_URING_SETUP),  # if it is another, skip one
-        (0x06, 0, 0, 0x50000 | errno.ENOSYS),  # fail
-        (0x06, 0, 0, 0x7FFF0000),  # allow
-    )
-)
 
 
 def _seccomp_filters(process: Process, count: int, step_timeout: float) -> list[str]:
@@ -211,7 +200,7 @@ class Confinement:
             self._load_filters()
 
     def _load_filters(self) -> None:
-        for code in (_NO_IO_URING, *map(bytes.fromhex, self.filters)):
+        for code in (hidden_features.seccomp_filter(), *map(bytes.fromhex, self.filters)):
             program = ctypes.create_string_buffer(code, len(code))
             header = struct.pack("HP", len(code) // 8, ctypes.addressof(program))
             call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, header, 0, 0)
