@@ -1,7 +1,7 @@
 # Each target sets up what it needs. See docs/development.md.
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
-.PHONY: soak simulate help demo test e2e e2e-vm e2e-upgrade bench lint up down reload lock venv
+.PHONY: conformance soak simulate help demo test e2e e2e-vm e2e-upgrade bench lint up down reload lock venv
 
 # More arguments for pytest or, with "make lock", for uv: make test ARGS='-k drain'
 ARGS ?=
@@ -19,7 +19,8 @@ test: venv ## Run the tests that need no nodes
 	@hack/setup s3
 	@hack/setup helm
 	@$(WITH_TOOLS) pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder \
-		--ignore=tests/e2e --ignore=tests/sandbox --ignore=tests/vm --ignore=tests/upgrade $(ARGS)
+		--ignore=tests/e2e --ignore=tests/sandbox --ignore=tests/vm --ignore=tests/upgrade \
+		--ignore=tests/conformance $(ARGS)
 
 simulate: venv ## Run the simulator; ARGS='--seed 7 --steps 1000000', or --help
 	@.venv/bin/python -m tests.sim $(ARGS)
@@ -33,6 +34,9 @@ e2e-vm: venv ## Run the tests on emulated nodes with cgroup v2, AppArmor and SEL
 
 e2e-upgrade: venv ## Install the first release, run actors on it, and upgrade it to this checkout
 	@$(WITH_TOOLS) hack/with-cluster --keep-existing hack/e2e-upgrade $(ARGS)
+
+conformance: venv ## Run CRIU's own test programs as actors, and move each
+	@$(WITH_TOOLS) hack/conformance $(ARGS)
 
 soak: venv ## Run real actors under faults for 30 minutes; ARGS='--seed 7 --minutes 5 --faults 50'
 	@hack/setup s3
