@@ -10,10 +10,10 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from unpin.api import names
-from unpin.api.actor import PausedActor
+from unpin.api.actor import ActorStatus, PausedActor
 from unpin.api.agent import JobKind, JobState
 from unpin.api.leftovers import Leftover
-from unpin.api.snapshot import Snapshot, Stored
+from unpin.api.snapshot import Snapshot, SnapshotStatus, Stored
 from unpin.core.cluster.ids import is_own, number_of, run_id, snapshot_id
 from unpin.core.cluster.inventory import Address
 from unpin.core.cluster.ledger import By
@@ -133,8 +133,11 @@ def after_deletion(view: View, obj: Object, now: float) -> Iterator[Leftover]:
 def before_write(view: View, write: WriteStatus | Patch, now: float) -> list[Leftover]:
     """The leftovers that there will be once the operator has made this write."""
     obj = write.obj
-    if isinstance(write, WriteStatus):
-        return list(after_change(view, obj, obj.but(status=write.status), now))
+    match obj, write:
+        case Snapshot(), WriteStatus(status=SnapshotStatus() as of_snapshot):
+            return list(after_change(view, obj, obj.but(status=of_snapshot), now))
+        case PausedActor(), WriteStatus(status=ActorStatus() as of_actor):
+            return list(after_change(view, obj, obj.but(status=of_actor), now))
     lets_it_go = obj.metadata.deleting and write == without_finalizer(obj)
     return list(after_deletion(view, obj, now)) if lets_it_go else []
 
