@@ -45,6 +45,7 @@ class BaseEngine:
 
     def __init__(self, paths: NodePaths, checkpointer: Checkpointer) -> None:
         self._paths, self._checkpointer = paths, checkpointer
+        self._filter = checkpointer.seccomp_filter
         operations = (checkpoint, commands, launch, lifecycle, restore, round_trip)
         self._server = ForkServer(
             [*(module.__name__ for module in operations), type(checkpointer).__module__]
@@ -106,7 +107,7 @@ class BaseEngine:
                     restore.restore, self._paths, self._checkpointer, request, known, pipe
                 )
             else:
-                record = await self._server.call(launch.start, self._paths, request, known)
+                record = await self._server.call(launch.start, self._paths, self._filter, request, known)
         except SandboxError as error:
             if type(error) is not SandboxError:
                 raise
@@ -205,7 +206,8 @@ class BaseEngine:
 
     async def execute(self, run: Run, argv: Sequence[str], timeout: float) -> ExecResult:
         self._refuse_if_stopped(run)
-        task = self._command(run, self._server.call(commands.execute, self._paths, run.home, list(argv)))
+        command = commands.Command(list(argv), self._filter)
+        task = self._command(run, self._server.call(commands.execute, self._paths, run.home, command))
         try:
             if not (await asyncio.wait([task], timeout=timeout))[0]:
                 raise TimeoutError(f"the command did not end within {timeout:g} s")
@@ -224,7 +226,9 @@ class BaseEngine:
         self._refuse_if_stopped(run)
 
         def begin(streams: Streams) -> asyncio.Task[int]:
-            call = self._server.call(commands.attach, self._paths, run.home, list(argv), *streams)
+            call = self._server.call(
+                commands.attach, self._paths, run.home, commands.Command(list(argv), self._filter), *streams
+            )
             return self._command(run, call)
 
         return CommandSession(run.home, tty, begin)

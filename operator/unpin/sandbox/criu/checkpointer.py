@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from unpin.sandbox.criu import dump, remedies, restore
+from unpin.sandbox.criu import dump, hidden_features, remedies, restore
 from unpin.sandbox.criu.program import CriuPaths
 from unpin.sandbox.linux.process import Process
 from unpin.sandbox.run.launch import Attempt
@@ -19,6 +19,10 @@ class Criu:
     paths: CriuPaths
     version: str
     name = "CRIU"
+
+    @property
+    def seccomp_filter(self) -> bytes:
+        return hidden_features.seccomp_filter()
 
     def dump(self, home: Path, record: RunRecord, init: Process, into: Path) -> None:
         dump.dump(self.paths, home, record, init, into)

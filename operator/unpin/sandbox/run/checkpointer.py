@@ -25,6 +25,10 @@ class Checkpointer(Protocol):
     def version(self) -> str:
         """The version of the engine's tool, or "" if it is not known."""
 
+    @property
+    def seccomp_filter(self) -> bytes:
+        """A seccomp program for every actor, which hides what the tool cannot save. It may be empty."""
+
     def dump(self, home: Path, record: RunRecord, init: Process, into: Path) -> None:
         """Write the actor's whole state to `into`, and leave the actor frozen by `freezer.freeze`.
 

@@ -6,6 +6,7 @@ import shutil
 import signal
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from unpin.sandbox.engine import ExecResult, SandboxError
 from unpin.sandbox.linux import cgroups, forking, labels, mounting, namespaces, syscalls
@@ -25,6 +26,11 @@ CALLER = 0  # in an operation's process, this descriptor becomes readable when t
 _GRACE_SECONDS = 5
 
 
+class Command(NamedTuple):
+    argv: list[str]
+    engine_filter: bytes  # see `Checkpointer.seccomp_filter`
+
+
 def _runnable_init(paths: NodePaths, home: Path, context: str) -> Path:
     """Return the agent's init program or, where SELinux keeps the worker from that, a copy in this process's mounts."""
     if not context:
@@ -33,14 +39,14 @@ def _runnable_init(paths: NodePaths, home: Path, context: str) -> Path:
     return Path(shutil.copy(paths.init, home / "stage" / paths.init.name))
 
 
-def _begin(paths: NodePaths, home: Path, argv: list[str], streams: list[int], *, probe: bool) -> Process:
+def _begin(paths: NodePaths, home: Path, command: Command, streams: list[int], *, probe: bool) -> Process:
     """Start a command inside the run, and return the command's parent, which kills it on SIGTERM."""
     with suppress(FileNotFoundError), syscalls.locked(home):  # an earlier agent's checkpoint may be under way
         record = RunRecord.read(home)
         if record and (init := Process.find(record.init)) and (idle := Process.find(record.worker)):
             if freezer.Freezer.find(init, paths):
                 raise SandboxError("the actor is being checkpointed")
-            return _join(paths, home, record, init, idle, argv, streams, probe=probe)
+            return _join(paths, home, record, init, idle, command, streams, probe=probe)
     raise SandboxError("the actor has ended")
 
 
@@ -50,7 +56,7 @@ def _join(
     record: RunRecord,
     init: Process,
     idle: Process,
-    argv: list[str],
+    command: Command,
     streams: list[int],
     *,
     probe: bool,
@@ -65,7 +71,7 @@ def _join(
     environment = idle_process.environment(idle) | {"HOSTNAME": record.actor}
     if os.isatty(streams[0]):
         environment.setdefault("TERM", "xterm")
-    command = expand(argv, environment) if probe else argv
+    argv = expand(command.argv, environment) if probe else command.argv
     cwd = idle_process.working_directory(idle)
     for fd in streams[probe:]:  # or /dev/stdout could not be opened; a probe's input is /dev/null
         os.fchown(fd, record.confinement.uid, -1)
@@ -76,11 +82,11 @@ def _join(
         mounting.bind(_runnable_init(paths, home, context), paths.init, Flag.RDONLY)
         forking.hand_over(streams)
         program = os.open(paths.init, os.O_PATH)
-        confine = record.confinement.prepare()
+        confine = record.confinement.with_filter(command.engine_filter).prepare()
         inside.enter()
         confine()
         os.chdir(cwd)
-        os.execve(program, ["unpin-init", "exec", *command], environment)
+        os.execve(program, ["unpin-init", "exec", *argv], environment)
 
     with syscalls.deadline(
         paths.step_timeout, SandboxError("the command did not start in the actor's cgroups")
@@ -98,9 +104,9 @@ def _end(parent: Process) -> None:
         parent.send(signal.SIGKILL)
 
 
-def attach(paths: NodePaths, home: Path, argv: list[str], *streams: int) -> int:
+def attach(paths: NodePaths, home: Path, command: Command, *streams: int) -> int:
     """Run an interactive command on these streams until it ends or the caller gives up, and return its status."""
-    parent = _begin(paths, home, argv, list(streams), probe=False)
+    parent = _begin(paths, home, command, list(streams), probe=False)
     if CALLER in select.select([parent.fd, CALLER], [], [])[0]:
         _end(parent)
     status = forking.exit_status(parent.pid)
@@ -123,10 +129,10 @@ def _kill_background_jobs(init: Process, streams: tuple[int, ...]) -> None:
                 process.kill()
 
 
-def execute(paths: NodePaths, home: Path, argv: list[str]) -> ExecResult:
+def execute(paths: NodePaths, home: Path, command: Command) -> ExecResult:
     """Run a probe's command until it ends or the caller gives up, and return its status and first output."""
     reader, writer = os.pipe()
-    parent = _begin(paths, home, argv, [os.open(os.devnull, os.O_RDONLY), writer, writer], probe=True)
+    parent = _begin(paths, home, command, [os.open(os.devnull, os.O_RDONLY), writer, writer], probe=True)
     os.close(writer)
     output, watched = b"", [reader, parent.fd, CALLER]
     while True:

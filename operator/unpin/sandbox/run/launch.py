@@ -136,7 +136,7 @@ def attempting(paths: NodePaths, launch: Launch, known: Identity | None) -> Iter
         raise LaunchFailed(f"the actor {shortage}: {error}" if shortage else str(error)) from None
 
 
-def start(paths: NodePaths, launch: Launch, known: Identity | None) -> RunRecord:
+def start(paths: NodePaths, engine_filter: bytes, launch: Launch, known: Identity | None) -> RunRecord:
     """Start an actor's command under a new init, and return once the command has been executed."""
     if not launch.argv:
         raise LaunchFailed("the template has no command")
@@ -157,7 +157,7 @@ def start(paths: NodePaths, launch: Launch, known: Identity | None) -> RunRecord
             ours, theirs = socket.socketpair()
 
         def become_init() -> None:
-            confine = attempt.confinement.prepare()
+            confine = attempt.confinement.with_filter(engine_filter).prepare()
             os.setsid()
             socket.sethostname(launch.actor)
             staged.pivot(cwd)

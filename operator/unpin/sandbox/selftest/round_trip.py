@@ -47,7 +47,7 @@ def _round_trip(paths: NodePaths, checkpointer: Checkpointer, scratch: Path, idl
         os.write(writer, pickle.dumps(snapshot) + pickle.dumps(True))
         restore.restore(paths, checkpointer, second, idle.identity, reader)
 
-    _step("started", lambda: launch.start(paths, first, idle.identity))
+    _step("started", lambda: launch.start(paths, checkpointer.seccomp_filter, first, idle.identity))
     _wait_until_ready(Run(first.run_id, first.home, None))
     _step("checkpointed", lambda: checkpoint.checkpoint(paths, checkpointer, first.home, snapshot))
     lifecycle.kill(paths, first.home)

@@ -6,7 +6,7 @@ import os
 import resource
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -14,7 +14,6 @@ from unpin.sandbox.engine import LaunchFailed, WorkerRefused
 from unpin.sandbox.linux import labels, namespaces, syscalls
 from unpin.sandbox.linux.process import Process
 from unpin.sandbox.linux.syscalls import call, leave_keyring
-from unpin.sandbox.worker import hidden_features
 
 _PR_SET_KEEPCAPS, _PR_SET_SECCOMP, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS, _PR_CAP_AMBIENT = 8, 22, 24, 38, 47
 _PR_SET_DUMPABLE, _CAP_SETGID, _CAP_SETUID = 4, 6, 7
@@ -150,6 +149,10 @@ class Confinement:
             if not labels.confines_as(found, self.label):
                 raise LaunchFailed(f"the actor has security label {found!r}, not its worker's {self.label!r}")
 
+    def with_filter(self, program: bytes) -> Self:
+        """Return this confinement with one more seccomp program, which is loaded before the worker's own."""
+        return replace(self, filters=[program.hex(), *self.filters]) if program else self
+
     def prepare(self) -> Callable[[], None]:
         """Begin to confine this process, with the steps that need the agent's /proc.
 
@@ -200,7 +203,7 @@ class Confinement:
             self._load_filters()
 
     def _load_filters(self) -> None:
-        for code in (hidden_features.seccomp_filter(), *map(bytes.fromhex, self.filters)):
+        for code in map(bytes.fromhex, self.filters):
             program = ctypes.create_string_buffer(code, len(code))
             header = struct.pack("HP", len(code) // 8, ctypes.addressof(program))
             call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, header, 0, 0)

@@ -1,4 +1,4 @@
-"""A seccomp filter that tells an actor that the kernel lacks what cannot be checkpointed.
+"""A seccomp filter that tells an actor that the kernel lacks what CRIU cannot dump.
 
 Programs are written for such kernels too. Node.js does without io_uring, and Go listens with TCP in place of MPTCP.
 """
