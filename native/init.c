@@ -1,5 +1,7 @@
 /* unpin-init run COMMAND...   PID 1 of an actor
- * unpin-init exec COMMAND...  parent of a command that joins an actor
+ * unpin-init probe COMMAND... parent of a probe's command, which joins an actor and leaves nothing behind
+ * unpin-init exec COMMAND...  parent of a user's command, whose background jobs may stay
+ * unpin-init discard          reads descriptors 0 and 1 to their ends, in the background
  *
  * A snapshot holds the init that it started with, so every later agent must honour these descriptors. */
 #define _GNU_SOURCE
@@ -22,6 +24,7 @@ enum {
     STATUS = 4,        /* a file of lines: "-N" when N bytes leave the log, and last the command's wait status */
     LAUNCH = 5,        /* a socket: one byte releases the command; the answer is an error or nothing */
 };
+enum { SESSION = 3 }; /* for "exec": a pipe, which gets the id of the command's session */
 enum { LOG_LIMIT = 1 << 20, CHUNK = 1 << 16 };
 
 /* In a shared worker, this file has the text that goes before each line of WORKER_OUTPUT. */
@@ -143,8 +146,8 @@ static int run(char **command) {
     }
 }
 
-/* Only the child is in the actor's PID namespace. On SIGTERM, it and its process group are killed. */
-static int join(char **command) {
+/* Only the child is in the actor's PID namespace. On SIGTERM it is killed. */
+static int join(char **command, int is_probe) {
     sigset_t awaited;
     sigemptyset(&awaited);
     sigaddset(&awaited, SIGTERM);
@@ -152,6 +155,8 @@ static int join(char **command) {
     sigprocmask(SIG_BLOCK, &awaited, NULL);
     signal(SIGCHLD, SIG_DFL);
     prctl(PR_SET_PDEATHSIG, SIGTERM);
+    if (!is_probe)
+        fcntl(SESSION, F_SETFD, FD_CLOEXEC);
     pid_t child = fork();
     if (child < 0) {
         perror("cannot start a process");
@@ -163,15 +168,35 @@ static int join(char **command) {
             ioctl(0, TIOCSCTTY, 0);
         execute(command, 2);
     }
+    if (!is_probe)
+        dprintf(SESSION, "%d", child);
     siginfo_t event;
     while (sigwaitinfo(&awaited, &event) < 0 ||
            (event.si_signo == SIGCHLD && (event.si_code == CLD_STOPPED || event.si_code == CLD_CONTINUED)))
         ;
     kill(child, SIGKILL);
-    kill(-child, SIGKILL);
+    if (is_probe || event.si_signo == SIGTERM)
+        kill(-child, is_probe ? SIGKILL : SIGHUP);
     int status;
     waitpid(child, &status, 0);
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+/* Without a reader, a background job would get SIGPIPE as soon as it printed. */
+static int discard(void) {
+    pid_t child = fork();
+    if (child != 0)
+        return child < 0;
+    static char text[CHUNK];
+    struct pollfd outputs[] = {{0, POLLIN, 0}, {1, POLLIN, 0}};
+    while (outputs[0].fd >= 0 || outputs[1].fd >= 0) {
+        if (poll(outputs, 2, -1) <= 0)
+            continue;
+        for (int fd = 0; fd < 2; fd++)
+            if (outputs[fd].revents && read(fd, text, sizeof text) == 0)
+                outputs[fd].fd = -1;
+    }
+    return 0;
 }
 
 int main(int argc, char **argv) {
@@ -179,7 +204,11 @@ int main(int argc, char **argv) {
     if (argc > 2 && strcmp(argv[1], "run") == 0)
         return run(argv + 2);
     if (argc > 2 && strcmp(argv[1], "exec") == 0)
-        return join(argv + 2);
-    fputs("usage: unpin-init run|exec COMMAND...\n", stderr);
+        return join(argv + 2, 0);
+    if (argc > 2 && strcmp(argv[1], "probe") == 0)
+        return join(argv + 2, 1);
+    if (argc == 2 && strcmp(argv[1], "discard") == 0)
+        return discard();
+    fputs("usage: unpin-init run|probe|exec COMMAND..., or unpin-init discard\n", stderr);
     return 2;
 }

@@ -179,6 +179,16 @@ def test_logs_and_exec_follow_the_actor_and_the_callers_rights(tenant, cluster):
     assert (code, output) == (1, b"") and '"carol" cannot create pods/exec' in errors
 
 
+def test_a_job_under_nohup_outlives_exec_and_two_moves(tenant):
+    alice = tenant.pool(templates.pod(templates.PYTHON_IMAGE, "python", "-m", "http.server", "8080")).actor()
+    job = "while echo tick; do echo >>/tmp/ticks; sleep 0.05; done"
+    unpin(tenant, "exec", "alice", "--", "sh", "-c", f"nohup sh -c '{job}' &")
+    ticks_again = "rm /tmp/ticks; until test -s /tmp/ticks; do sleep 0.05; done"
+    for _ in range(2):
+        alice.move()
+        unpin(tenant, "exec", "alice", "--", "sh", "-c", ticks_again)
+
+
 def test_every_replica_serves_the_console(tenant, cluster):
     """Each is called by name, as the Service would pick one at random."""
     for number, pod in enumerate(cluster.operators()):

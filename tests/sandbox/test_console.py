@@ -66,6 +66,72 @@ async def test_closing_a_session_kills_its_command_and_leaks_nothing(actor, work
     assert len(os.listdir("/proc/self/fd")) == len(before)
 
 
+CHATTY = "sh -c 'while echo out && echo err >&2; do echo >> /tmp/ticks; sleep 0.01; done'"
+QUIET = "sh -c 'while echo >> /tmp/ticks; do sleep 0.01; done'"
+BEGUN = "until test -s /tmp/ticks; do sleep 0.01; done; echo begun"
+
+
+async def ticks_on(actor):
+    size = "os.path.getsize('/tmp/ticks')"
+    before = await actor.ask(size)
+
+    async def ticked():
+        return await actor.ask(size) > before + 5
+
+    await eventually(ticked)
+
+
+@pytest.mark.parametrize(
+    ("script", "tty"),
+    [
+        pytest.param(f"nohup {CHATTY} &", False, id="nohup"),
+        pytest.param(f"setsid {CHATTY} &", False, id="setsid"),
+        pytest.param(f"{QUIET} >/dev/null 2>&1 &", False, id="plain"),
+        pytest.param(f"cd /tmp; nohup {CHATTY} &", True, id="nohup on a terminal"),
+        pytest.param(f"set -m; cd /tmp; nohup {CHATTY} &", True, id="nohup with job control"),
+        pytest.param(f"setsid {QUIET} &", True, id="setsid on a terminal"),
+    ],
+)
+async def test_a_detached_job_outlives_its_command_and_moves_with_the_actor(actor, worker, script, tty):
+    await actor.start(worker())
+    session = await actor.engine.attach(actor.run, ["sh", "-c", f"{script} {BEGUN}"], tty=tty)
+    assert await session.wait() == 0
+    await session.close()
+    await ticks_on(actor)
+    for _ in range(2):
+        await actor.move(worker())
+        await ticks_on(actor)
+
+
+@pytest.mark.parametrize("tty", [False, True])
+@pytest.mark.parametrize("detach", ["nohup", "setsid"])
+async def test_a_pause_ends_a_command_and_its_jobs_but_for_detached_ones(actor, worker, detach, tty):
+    await actor.start(worker())
+    script = f"cd /tmp; tail -f /dev/null & {detach} {QUIET} & {BEGUN}; tail -f /dev/null"
+    session = await actor.engine.attach(actor.run, ["sh", "-c", script], tty=tty)
+    await read(session.stdout, "begun")
+    await actor.move(worker())
+    await session.close()
+    await ticks_on(actor)
+    assert await actor.ask("os.popen('cat /proc/[0-9]*/comm').read().split().count('tail')") == 0
+
+
+async def test_the_reader_of_a_jobs_output_ends_with_the_job(actor, worker):
+    await actor.start(worker(restricted=True))
+    session = await actor.engine.attach(actor.run, ["sh", "-c", "sleep 600 & echo $!"], tty=False)
+    job = int(await read(session.stdout, "\n"))
+    await session.wait()
+    await session.close()
+    processes = "len(list(Path('/proc').glob('[0-9]*')))"
+    assert await actor.ask(processes) == 4
+    await actor.ask(f"os.kill({job}, 9)")
+
+    async def gone():
+        return await actor.ask(processes) == 2
+
+    await eventually(gone)
+
+
 async def test_a_log_is_followed_through_its_rotations_to_the_end(actor, worker):
     await actor.start(worker())
     followed = bytearray()

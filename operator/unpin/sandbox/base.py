@@ -225,13 +225,14 @@ class BaseEngine:
             raise SandboxError("the actor has ended")
         self._refuse_if_stopped(run)
 
-        def begin(streams: Streams) -> asyncio.Task[int]:
+        def begin(words: Sequence[str], streams: Streams) -> asyncio.Task[int]:
+            self._refuse_if_stopped(run)
             call = self._server.call(
-                commands.attach, self._paths, run.home, commands.Command(list(argv), self._filter), *streams
+                commands.attach, self._paths, run.home, commands.Command(list(words), self._filter), *streams
             )
             return self._command(run, call)
 
-        return CommandSession(run.home, tty, begin)
+        return CommandSession(run.home, argv, tty, begin)
 
     async def follow(self, run: Run) -> AsyncIterator[bytes]:
         position, alive = 0, True

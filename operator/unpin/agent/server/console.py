@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections import Counter
 from contextlib import suppress
+from math import inf
 
 from aiohttp import WSMsgType, web
 
@@ -18,6 +19,7 @@ SESSIONS_PER_RUN = 32
 KEEPALIVE_SECONDS = 15.0
 # After a command has ended, a child that it left behind may hold its output open.
 LINGER_SECONDS = 0.5
+_PIPE_BYTES = 1 << 20  # the most that a command can have written before it ended, and not yet been read
 
 
 class Console:
@@ -166,22 +168,25 @@ async def _until_exit(socket: web.WebSocketResponse, session: Session) -> End:
 async def _pump(
     socket: web.WebSocketResponse, channel: Channel, descriptor: int, exited: asyncio.Task[int]
 ) -> None:
-    """Send one of a command's outputs to the caller, until it ends."""
-    while True:
-        had_exited = exited.done()
+    """Send one of a command's outputs to the caller, until it ends or the command has been gone for a moment."""
+    loop, until, left = asyncio.get_running_loop(), inf, _PIPE_BYTES
+    while left > 0:
+        if until == inf and exited.done():
+            until = loop.time() + LINGER_SECONDS
         try:
             chunk = os.read(descriptor, CHUNK_BYTES)
         except BlockingIOError:
-            try:
+            if loop.time() >= until:
+                return
+            with suppress(TimeoutError):
                 await asyncio.wait_for(_ready(descriptor, to_write=False), LINGER_SECONDS)
-            except TimeoutError:
-                if had_exited:
-                    return
             continue
         except OSError:  # a terminal's end of file
             return
         if not chunk:
             return
+        if loop.time() >= until:
+            left -= len(chunk)
         await socket.send_bytes(channel.frame(chunk))
         await asyncio.sleep(0)  # a flood must not starve the agent's other work
 

@@ -164,12 +164,6 @@ class Process:
                     mapped[tuple(fields[3:])] = "-".join(f"{int(end, 16):x}" for end in fields[0].split("-"))
             yield from (self.proc / "map_files" / span for span in mapped.values())
 
-    def open_files(self) -> Iterator[os.stat_result]:
-        with suppress(ProcessLookupError, FileNotFoundError):
-            for link in (self.proc / "fd").iterdir():
-                with suppress(OSError):  # closed since
-                    yield link.stat()
-
     def threads(self) -> list[Path]:
         try:
             return list((self.proc / "task").iterdir())
@@ -200,6 +194,10 @@ class Process:
             return _is_pending(signal.SIGSTOP, status) or status["State"][0] == "T"
         except (ProcessLookupError, FileNotFoundError):
             return False
+
+    def ignores(self, number: int) -> bool:
+        """Say whether the process has set this signal to be ignored."""
+        return bool(int(self.status["SigIgn"][0], 16) >> number - 1 & 1)
 
     def send(self, number: int) -> None:
         with suppress(ProcessLookupError):

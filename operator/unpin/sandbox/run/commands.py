@@ -73,7 +73,7 @@ def _join(
         environment.setdefault("TERM", "xterm")
     argv = expand(command.argv, environment) if probe else command.argv
     cwd = idle_process.working_directory(idle)
-    for fd in streams[probe:]:  # or /dev/stdout could not be opened; a probe's input is /dev/null
+    for fd in streams[probe:3]:  # or /dev/stdout could not be opened; a probe's input is /dev/null
         os.fchown(fd, record.confinement.uid, -1)
 
     def join() -> None:
@@ -86,7 +86,7 @@ def _join(
         inside.enter()
         confine()
         os.chdir(cwd)
-        os.execve(program, ["unpin-init", "exec", *argv], environment)
+        os.execve(program, ["unpin-init", "probe" if probe else "exec", *argv], environment)
 
     with syscalls.deadline(
         paths.step_timeout, SandboxError("the command did not start in the actor's cgroups")
@@ -106,26 +106,26 @@ def _end(parent: Process) -> None:
 
 def attach(paths: NodePaths, home: Path, command: Command, *streams: int) -> int:
     """Run an interactive command on these streams until it ends or the caller gives up, and return its status."""
-    parent = _begin(paths, home, command, list(streams), probe=False)
-    if CALLER in select.select([parent.fd, CALLER], [], [])[0]:
+    on_terminal = os.isatty(streams[0])
+    reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    parent = _begin(paths, home, command, [*streams, writer], probe=False)
+    if interrupted := CALLER in select.select([parent.fd, CALLER], [], [])[0]:
         _end(parent)
     status = forking.exit_status(parent.pid)
-    if init := init_of(home):
-        _kill_background_jobs(init, streams)
+    if (on_terminal or interrupted) and (init := init_of(home)):
+        with suppress(BlockingIOError):  # the command never began
+            _hang_up(init, session=int(os.read(reader, 16)))
     return status if status >= 0 else 128 - status
 
 
-def _kill_background_jobs(init: Process, streams: tuple[int, ...]) -> None:
-    """Kill the processes that a command left behind with its streams open.
+def _hang_up(init: Process, session: int) -> None:
+    """End the jobs of a session, but for those that ignore SIGHUP, as under nohup.
 
-    A shell's background jobs outlive it, and CRIU cannot dump one whose terminal leads outside.
+    They are killed, because one that was still ending would disturb a checkpoint.
     """
-    ours = [os.fstat(fd) for fd in streams]
     for process in init.family():
         with suppress(ProcessLookupError, FileNotFoundError):
-            if os.getsid(process.pid) != init.pid and any(
-                os.path.samestat(theirs, file) for theirs in process.open_files() for file in ours
-            ):
+            if os.getsid(process.pid) == session and not process.ignores(signal.SIGHUP):
                 process.kill()
 
 

@@ -4,10 +4,11 @@ import asyncio
 import errno
 import fcntl
 import os
+import select
 import signal
 import struct
 import termios
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,11 +16,14 @@ from unpin.sandbox.engine import SandboxError
 from unpin.sandbox.forkserver.server import Descriptor
 from unpin.sandbox.linux import mounting, syscalls
 from unpin.sandbox.run import lifecycle
+from unpin.sandbox.run.mounts import INIT
 
 _TIOCSPTLCK, _TIOCGPTPEER = 0x40045431, 0x5441
 _END_OF_INPUT = b"\x04"
+_DISCARD_STARTS_WITHIN = 5
 
 type Streams = tuple[Descriptor, Descriptor, Descriptor]
+type Begin = Callable[[Sequence[str], Streams], asyncio.Task[int]]
 
 
 def _terminal(home: Path) -> tuple[int, int]:
@@ -47,10 +51,16 @@ def _terminal(home: Path) -> tuple[int, int]:
         raise
 
 
+def _has_writer(pipe: int) -> bool:
+    events = select.poll()
+    events.register(pipe, select.POLLHUP)
+    return not events.poll(0)
+
+
 class CommandSession:
     """Implements `Session`."""
 
-    def __init__(self, home: Path, tty: bool, begin: Callable[[Streams], asyncio.Task[int]]) -> None:
+    def __init__(self, home: Path, argv: Sequence[str], tty: bool, begin: Begin) -> None:
         self.stderr: int | None = None
         if tty:
             try:
@@ -63,7 +73,7 @@ class CommandSession:
             source, self.stdin = os.pipe()
             self.stdout, output = os.pipe()
             self.stderr, errors = os.pipe()
-        self._tty = tty
+        self._tty, self._begin = tty, begin
         self._open = {fd for fd in (self.stdin, self.stdout, self.stderr) if fd is not None}
         for fd in self._open:
             os.set_blocking(fd, False)
@@ -73,7 +83,7 @@ class CommandSession:
             for fd in {source, output, errors}:
                 os.close(fd)
 
-        self._command = begin((Descriptor(source), Descriptor(output), Descriptor(errors)))
+        self._command = begin(argv, (Descriptor(source), Descriptor(output), Descriptor(errors)))
         self._command.add_done_callback(close_theirs)
 
     def close_stdin(self) -> None:
@@ -100,6 +110,15 @@ class CommandSession:
         try:
             with suppress(SandboxError):
                 await self.wait()
+            with suppress(SandboxError, TimeoutError):  # the actor has ended, is being paused, or is stuck
+                await self._discard_later_output()
         finally:
             while self._open:
                 os.close(self._open.pop())
+
+    async def _discard_later_output(self) -> None:
+        """If a background job still has the command's output open, leave a reader for it inside the actor."""
+        if self.stderr is None or not self._open or not any(map(_has_writer, (self.stdout, self.stderr))):
+            return
+        streams = Descriptor(self.stdout), Descriptor(self.stderr), Descriptor(self.stderr)
+        await asyncio.wait_for(self._begin([INIT, "discard"], streams), _DISCARD_STARTS_WITHIN)
