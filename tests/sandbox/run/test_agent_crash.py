@@ -66,7 +66,7 @@ async def test_a_checkpoint_outlives_the_agents_container(
     assert await actor.ask("len(ballast)") == 32 << 20
 
 
-DOOMED = Path(__file__).parent / "programs/doomed.py"
+DOOMED = Path(__file__).parents[1] / "programs/doomed.py"
 
 
 async def killed_at(point, operation, paths, *arguments):

@@ -10,7 +10,7 @@ import pytest
 from unpin.sandbox.criu.engine import CriuEngine
 from unpin.sandbox.engine import CheckpointFailed
 
-TRACER = Path(__file__).parent / "programs/tracer.py"
+TRACER = Path(__file__).parents[1] / "programs/tracer.py"
 THREADED = "import threading, time; threading.Thread(target=time.sleep, args=[999]).start(); print()"
 
 
