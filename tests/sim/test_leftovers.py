@@ -176,6 +176,15 @@ def test_a_forks_origin_goes_though_the_forks_own_snapshot_has_lost_its_owner():
     stage.until(lambda: not stage.api.find(SNAPSHOT, HOME, "golden"), 30)
 
 
+def test_no_status_is_kept_of_a_forks_origin_that_is_forced_away():
+    stage = Stage().open("alice", replicas=2)
+    take(stage)
+    stage.start("fork", fromSnapshot="golden")
+    stage.tenant.delete_by_force(stage.api.find(SNAPSHOT, HOME, "golden"))
+    stage.run(30)
+    assert not stage.leader.context.view.last_statuses
+
+
 def test_a_node_that_a_new_leader_has_never_heard_keeps_its_guard_when_a_snapshot_is_forced_away():
     stage = Stage().open("alice", replicas=1, durability=ONE_COPY)
     stage.pause("alice")

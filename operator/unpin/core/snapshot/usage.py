@@ -35,6 +35,11 @@ def users_of(view: View, snapshot: Snapshot) -> list[PausedActor]:
     return [actor for actor in users if not actor.metadata.deleting]
 
 
+def is_made_again(view: View, snapshot: Snapshot) -> bool:
+    """Whether an actor would replace it if it went. A fork does not replace its origin."""
+    return any(is_own(user, snapshot.metadata.name) for user in users_of(view, snapshot))
+
+
 def kept_for(view: View, snapshot: Snapshot) -> list[PausedActor]:
     """The actors that use it, and the forks that have left it for a snapshot of their own which is not safe
     yet.

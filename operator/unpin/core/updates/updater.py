@@ -220,12 +220,12 @@ class ViewUpdater:
         self._check_again(self._pods_judged_by(old, new), now)
 
     def _keep_last_status(self, old: Object | None, new: Object | None) -> None:
-        """Keep the status of a Snapshot that goes while it is needed, until its replacement has one.
+        """Keep the status of a Snapshot that goes while its actor needs it, until its replacement has one.
 
         It is the only record of the copies on silent nodes and in the object store.
         """
         goes = old is not None and (new is None or new.metadata.uid != old.metadata.uid)
-        if goes and isinstance(old, Snapshot) and old.status.digest and usage.users_of(self.view, old):
+        if goes and isinstance(old, Snapshot) and old.status.digest and usage.is_made_again(self.view, old):
             self.view.remember_status((old.metadata.namespace, snapshot_id(old)), old.status)
         if isinstance(new, Snapshot) and new.status.digest:
             self.view.last_statuses.pop((new.metadata.namespace, snapshot_id(new)), None)
