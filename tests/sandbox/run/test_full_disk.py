@@ -129,8 +129,7 @@ async def test_the_footprint_counts_files_and_shared_memory_once(actor, worker, 
     "refused",
     [
         "kept = os.open(f'/data/{name}', os.O_RDWR)",
-        "kept = open(f'/{name}', 'w'); os.link(f'/{name}', '/other'); os.unlink(f'/{name}'); "
-        "[Path(f'/link_remap.{number}').touch() for number in range(500)]",
+        "kept = open(f'/{name}', 'w'); os.posix_fallocate(kept.fileno(), 0, 1100 << 20); os.unlink(f'/{name}')",
     ],
     ids=["by the agent", "by CRIU"],
 )

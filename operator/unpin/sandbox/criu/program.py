@@ -3,6 +3,7 @@
 import os
 import re
 import select
+import signal
 import socket
 import subprocess
 import time
@@ -26,6 +27,7 @@ _COMMON = (
 DUMP = ("--skip-in-flight", "--network-lock=skip", "--ghost-limit=1G", "--force-irmap", "--link-remap")
 LIMIT_SECONDS = 600
 _POLL_SECONDS = 2
+_UNDOES_WITHIN = 10
 _GAVE_UP = b"Killing processes because of failure on restore"
 _CAP_SYS_RESOURCE = 24
 
@@ -122,7 +124,7 @@ def run(
 def _await(
     fd: int, child: Process, action: str, log: Path, began: float, is_stuck: Callable[[Process], bool]
 ) -> None:
-    """Wait until the descriptor is readable or CRIU has ended. Kill a CRIU that is stuck or takes too long."""
+    """Wait until the descriptor is readable or CRIU has ended. End a CRIU that is stuck or takes too long."""
     events = select.poll()
     for each in (fd, child.fd):
         events.register(each, select.POLLIN)
@@ -130,11 +132,18 @@ def _await(
         if _GAVE_UP in log.read_bytes():  # it then waits for ever for a process whose threads it traces
             child.kill()
         elif is_stuck(child):
-            child.kill()
+            _interrupt(child)
             raise SandboxError(f"a process of the actor was killed during the {action}")
         elif time.perf_counter() - began > LIMIT_SECONDS:
-            child.kill()
+            _interrupt(child)
             raise SandboxError(f"CRIU could not {action} the process within {LIMIT_SECONDS} s")
+
+
+def _interrupt(criu: Process) -> None:
+    """End CRIU as its own timeout would. If it were killed, the actor's connections would stay locked."""
+    criu.send(signal.SIGALRM)
+    if not criu.ended(_UNDOES_WITHIN):
+        criu.kill()
 
 
 def mount_key(path: str) -> str:
