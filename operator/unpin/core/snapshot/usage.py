@@ -85,7 +85,8 @@ def was_passed_over(view: View, snapshot: Snapshot) -> bool:
     owner = owner_of(view, snapshot)
     if owner is None or snapshot.status.digest or users_of(view, snapshot):
         return False
-    has_run = owner.status.runs >= number_of(snapshot.metadata.name)  # the actor's watch may be behind
+    # Number 0 is of no pause: `unpin recover` is making it. And the actor's watch may be behind.
+    has_run = 0 < number_of(snapshot.metadata.name) <= owner.status.runs
     return has_run and not view.evidence_for(snapshot.metadata.namespace, snapshot_id(snapshot))
 
 
