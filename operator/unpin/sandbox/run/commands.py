@@ -1,5 +1,6 @@
 """Runs a command inside a run: a probe, or an interactive one. Each call needs a process of its own."""
 
+import fcntl
 import os
 import select
 import shutil
@@ -24,6 +25,7 @@ from unpin.sandbox.worker.container import cgroups_of
 OUTPUT_LIMIT = 10 << 10
 CALLER = 0  # in an operation's process, this descriptor becomes readable when the caller gives up
 _GRACE_SECONDS = 5
+_TIOCVHANGUP = 0x5437
 
 
 class Command(NamedTuple):
@@ -115,6 +117,9 @@ def attach(paths: NodePaths, home: Path, command: Command, *streams: int) -> int
     if (on_terminal or interrupted) and (init := init_of(home)):
         with suppress(BlockingIOError):  # the command never began
             _hang_up(init, session=int(os.read(reader, 16)))
+    if on_terminal and interrupted:
+        with suppress(OSError):  # it is hung up already
+            fcntl.ioctl(streams[0], _TIOCVHANGUP)  # a live terminal that leads outside cannot be dumped
     return status if status >= 0 else 128 - status
 
 
