@@ -11,8 +11,9 @@ from tests.e2e.harness.templates import PYTHON_IMAGE, pod, program, with_config_
 )
 def test_it_survives_two_moves(tenant, name):
     tenant.config_map("code", {file: program(file) for file in ("serve_check.py", f"{name}.py")})
-    spec = with_config_map(pod(PYTHON_IMAGE, "python", "/code/serve_check.py", name), "code", "/code")
-    alice = tenant.pool(spec).actor()
+    # Python would look for modules only in the kubelet's directory behind the link, which no other pod has.
+    spec = pod(PYTHON_IMAGE, "python", "/code/serve_check.py", name, env={"PYTHONPATH": "/code"})
+    alice = tenant.pool(with_config_map(spec, "code", "/code")).actor()
     assert alice.request("GET", "/")
     for _ in range(2):
         alice.move()
