@@ -66,6 +66,7 @@ async def test_a_checkpoint_outlives_the_agents_container(
     assert await actor.ask("len(ballast)") == 32 << 20
 
 
+FREEZERS = [pytest.param("v1", marks=pytest.mark.slow), "v2"]
 DOOMED = Path(__file__).parents[1] / "programs/doomed.py"
 
 
@@ -81,7 +82,7 @@ async def killed_at(point, operation, paths, *arguments):
     return process.returncode != 0
 
 
-@pytest.mark.parametrize("paths", ["v1", "v2"], indirect=True)
+@pytest.mark.parametrize("paths", FREEZERS, indirect=True)
 async def test_the_next_agent_thaws_an_actor_whatever_line_of_a_checkpoint_was_the_last(
     actor, worker, paths, tmp_path
 ):
@@ -98,7 +99,7 @@ async def test_the_next_agent_thaws_an_actor_whatever_line_of_a_checkpoint_was_t
     await actor.keeps_ticking()
 
 
-@pytest.mark.parametrize("paths", ["v1", "v2"], indirect=True)
+@pytest.mark.parametrize("paths", FREEZERS, indirect=True)
 async def test_the_next_agent_finishes_a_thaw_whatever_line_was_the_last(actor, worker, paths, tmp_path):
     await actor.start(worker(), *RESTLESS)
     await actor.keeps_ticking()
@@ -112,7 +113,7 @@ async def test_the_next_agent_finishes_a_thaw_whatever_line_was_the_last(actor, 
     assert point > 15
 
 
-@pytest.mark.parametrize("paths", ["v1", "v2"], indirect=True)
+@pytest.mark.parametrize("paths", FREEZERS, indirect=True)
 async def test_the_next_agent_finishes_a_kill_whatever_line_was_the_last(actor, worker, paths, tmp_path):
     pod = worker()
     for point in itertools.count():
