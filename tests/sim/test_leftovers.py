@@ -176,6 +176,18 @@ def test_a_forks_origin_goes_though_the_forks_own_snapshot_has_lost_its_owner():
     stage.until(lambda: not stage.api.find(SNAPSHOT, HOME, "golden"), 30)
 
 
+def test_a_snapshot_is_retired_though_its_successor_loses_its_owner_before_it_is_protected():
+    stage = Stage().open("alice", replicas=2)
+    stage.pause("alice")
+    stage.settle()
+    first = stage.snapshot("alice").name
+    stage.resume("alice")
+    stage.pause("alice")
+    assert not stage.snapshot("alice").holds("Protected")
+    stage.api.edit(stage.snapshot("alice"), {"metadata": {"ownerReferences": None}})
+    stage.until(lambda: not stage.api.find(SNAPSHOT, HOME, first), 30)
+
+
 def test_no_status_is_kept_of_a_forks_origin_that_is_forced_away():
     stage = Stage().open("alice", replicas=2)
     take(stage)

@@ -142,10 +142,12 @@ class Affected:
         yield key_of(snapshot)
         yield from self._leftover(snapshot.metadata.namespace, snapshot_id(snapshot))
         yield from quota.first_in_line(self.view, snapshot.metadata.namespace)
+        source = self.view.actor(snapshot.metadata.namespace, snapshot.spec.actor or "")
         if owner := snapshot.metadata.controller(Kind.ACTOR):
             yield from self._find(By.SNAPSHOTS_OF_ACTOR, owner.uid)
-        fork = self.view.actor(snapshot.metadata.namespace, snapshot.spec.actor or "")
-        origin = fork and self.view.snapshot(fork.metadata.namespace, fork.spec.from_snapshot)
+        if source and not (owner and owner.uid == source.metadata.uid):  # its owner can be changed
+            yield from self._find(By.SNAPSHOTS_OF_ACTOR, source.metadata.uid)
+        origin = source and self.view.snapshot(source.metadata.namespace, source.spec.from_snapshot)
         if origin and origin.metadata.deleting:
             yield key_of(origin)
         holders = (copy.node for copy in status.copies if copy.state is not CopyState.TRANSFERRING)
