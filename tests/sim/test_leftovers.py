@@ -182,7 +182,7 @@ def test_a_snapshot_is_retired_though_its_successor_loses_its_owner_before_it_is
     stage.settle()
     first = stage.snapshot("alice").name
     stage.resume("alice")
-    stage.pause("alice")
+    stage.pause("alice", protected=False)
     assert not stage.snapshot("alice").holds("Protected")
     stage.api.edit(stage.snapshot("alice"), {"metadata": {"ownerReferences": None}})
     stage.until(lambda: not stage.api.find(SNAPSHOT, HOME, first), 30)
