@@ -198,6 +198,18 @@ def test_a_worker_that_fits_nobody_makes_way_for_an_actor_that_could_run(first_c
     assert stage.workers_made() == (1 if first_create is Fate.FINE else 2)
 
 
+def test_an_autoscaled_pool_keeps_that_worker_and_does_not_make_it_again_and_again():
+    stage = with_a_worker_that_was_made_for_alice_and_does_not_fit()
+    rules = {"minReplicas": 0, "maxReplicas": 3, "spareSlots": 0}
+    stage.api.edit(stage.pool(), {"spec": {"autoscaling": rules, "actorsPerWorker": 2}})
+    stage.add_machine(features="sse")
+    stage.start("bob")
+    stage.run(300)
+    stage.calls.clear()
+    stage.run(300)
+    assert (stage.actor("alice").reason(), stage.workers_made()) == ("NoCompatibleWorker", 0)
+
+
 def test_it_makes_way_once_though_another_worker_is_not_ready():
     stage = with_a_worker_that_was_made_for_alice_and_does_not_fit()
     stage.machines["node2"].cordon()

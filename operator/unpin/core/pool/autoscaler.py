@@ -13,7 +13,7 @@ from unpin.core.cluster.objects import key_of
 from unpin.core.cluster.revisions import can_be_met
 from unpin.core.cluster.view import View
 from unpin.core.conditions import moment
-from unpin.core.pool.workers import Standing, Worker, must_empty, needs_own_worker
+from unpin.core.pool.workers import Standing, Worker, has_outgrown, must_empty
 
 # The needs of actors that are about to wait, and are not in the ledger yet.
 type Joining = Sequence[Needs | None]
@@ -44,7 +44,8 @@ def _needed(
     slots = len(placed) + reserved - sum(worker.actors for worker in settled) + rules.spare_slots
     special = len(apart)
     for needs, short in _unserved(view, pool, apart, joining):
-        if needs_own_worker(pool, workers, needs):
+        # A worker that was made for them counts even if it does not fit. Else it would go, and be made again.
+        if has_outgrown(pool, workers, needs):
             special += ceil(short / size)
         else:
             slots += short

@@ -134,13 +134,18 @@ def workers_of(view: View, pool: WorkerPool, now: float, leaver: PausedActor | N
     return workers
 
 
-def needs_own_worker(pool: WorkerPool, workers: Sequence[Worker], needs: Needs | None) -> bool:
-    """Whether the template would make a worker that does not fit, and another kind of worker might."""
+def has_outgrown(pool: WorkerPool, workers: Sequence[Worker], needs: Needs | None) -> bool:
+    """Whether the template would make a worker that does not fit, and an earlier revision or image might."""
     if needs is None or not find_revision(pool, needs.revision):
+        return False
+    moved_tag = any(worker.current and not worker.has_image(needs) for worker in workers)
+    return needs.revision != current_revision(pool).name or moved_tag
+
+
+def needs_own_worker(pool: WorkerPool, workers: Sequence[Worker], needs: Needs | None) -> bool:
+    """Whether to make a worker for these needs. Once one has been made that does not fit, no other is tried."""
+    if needs is None or not has_outgrown(pool, workers, needs):
         return False
     kind = worker_class(needs)
     made_for = (worker for worker in workers if worker.pod.labels.get(names.MADE_FOR_LABEL) == kind)
-    if any(worker.supplies and not worker.is_compatible(needs) for worker in made_for):
-        return False  # tried already
-    moved_tag = any(worker.current and not worker.has_image(needs) for worker in workers)
-    return needs.revision != current_revision(pool).name or moved_tag
+    return not any(worker.supplies and not worker.is_compatible(needs) for worker in made_for)
