@@ -160,9 +160,20 @@ def test_a_deletion_counts_when_its_event_comes_after_a_read_that_missed_the_sna
 def test_a_snapshot_that_is_wiped_from_etcd_keeps_its_copies():
     stage = Stage().open("alice")
     golden = take(stage)
+    stage.run(60)
     stage.leader.watches[SNAPSHOT].tell(golden, None)  # with its finalizer, and no deletionTimestamp
     stage.run(30)
     assert len(copies(stage)) == 2
+
+
+def test_a_deletion_counts_when_the_finalizer_came_back_after_it_had_begun():
+    stage = Stage().open("alice")
+    stage.tenant.strip(take(stage))
+    stage.run(1)
+    golden = stage.api.find(SNAPSHOT, HOME, "golden")
+    assert golden.metadata["finalizers"]
+    stage.api.finish_deletion(golden)
+    stage.until(lambda: not copies(stage), 30)
 
 
 def test_a_forks_origin_goes_though_the_forks_own_snapshot_has_lost_its_owner():

@@ -13,6 +13,7 @@ from unpin.controller.ports import Api
 from unpin.core.cluster.ledger import By
 from unpin.core.cluster.objects import Key, Kind, Pod, Role, parse
 from unpin.core.cluster.view import Vanishing
+from unpin.core.snapshot import leftovers
 from unpin.core.updates.updater import ViewUpdater
 from unpin.kube.errors import NotFound
 
@@ -36,14 +37,15 @@ class Mirror:
         if deleted and not finalized and self._is_worker(key, metadata["uid"]):
             self.updater.lose_sight_of(key)
         elif deleted or finalized:
-            self.updater.forget(key, metadata["uid"], self._clock())
-            unprotected = names.FINALIZER not in metadata.get("finalizers", ())
+            uid, now = metadata["uid"], self._clock()
+            self.updater.forget(key, uid, now)
+            unprotected = leftovers.went_unprotected(self.view, uid, metadata.get("finalizers", ()), now)
             # A live read may have found it gone before the watch brought the news of its deletion.
-            vanished = self.view.vanished.get(key, Vanishing()).uid == metadata["uid"]
+            vanished = self.view.vanished.get(key, Vanishing()).uid == uid
             is_news = unprotected or (vanished and "deletionTimestamp" in metadata)
             if deleted and is_news and kind in (Kind.SNAPSHOT, Kind.ACTOR):
                 with suppress(ValueError):
-                    self.updater.see_deletion(parse(kind, body), self._clock())
+                    self.updater.see_deletion(parse(kind, body), now)
         elif self.view.is_news(key, metadata["uid"], int(metadata["resourceVersion"])):
             try:
                 parsed = parse(kind, body)

@@ -161,6 +161,14 @@ class ApiServer:
         if obj.uid in self.by_uid:
             self.delete(*obj.key, grace=grace)
 
+    def finish_deletion(self, obj):
+        """End a deletion that found no finalizer when it began. It does not look again."""
+        old = self.by_uid.pop(obj.uid)
+        del self.objects[old.kind][old.namespace, old.name]
+        self.version += 1
+        for watcher in list(self.watchers):
+            watcher(old, None)
+
     def _checked(self, kind, namespace, name, precondition):
         old = self.get(kind, namespace, name)
         for field in ("uid", "resourceVersion"):

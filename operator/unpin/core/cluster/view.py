@@ -96,6 +96,7 @@ class View:
         self.requests = Requests()
         self.synced_at = inf
         self._deleted: dict[str, None] = {}  # UIDs, so that a late event brings nothing back
+        self._protected_again: dict[str, float] = {}  # by UID, when its finalizer came back
         self._deleted_actors: dict[Key, None] = {}
         self._departures: dict[str, float] = {}  # by name: an agent counts from the latest deletion
         self._nodes_running: dict[Key, dict[tuple[str, str], None]] = {}
@@ -202,6 +203,12 @@ class View:
     def remember_vanishing(self, key: Key, uid: str, now: float) -> None:
         """Note that an object is gone, though it was never seen being deleted."""
         _remember(self.vanished, key, Vanishing(uid, now))
+
+    def remember_return_of_finalizer(self, uid: str, now: float) -> None:
+        _remember(self._protected_again, uid, now)
+
+    def finalizer_came_back_at(self, uid: str) -> float:
+        return self._protected_again.get(uid, -inf)
 
     def remember_status(self, address: Address, status: SnapshotStatus) -> None:
         _remember(self.last_statuses, address, status)

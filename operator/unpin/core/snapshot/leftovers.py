@@ -4,16 +4,16 @@ That happens when a node is declared gone, and when an object loses its finalize
 such a note a copy is merely unknown, as after a restore of etcd, and is kept.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 from pydantic import ValidationError
 
 from unpin.api import names
-from unpin.api.actor import ActorStatus, PausedActor
+from unpin.api.actor import PausedActor
 from unpin.api.agent import JobKind, JobState
 from unpin.api.leftovers import Leftover
-from unpin.api.snapshot import Snapshot, SnapshotStatus, Stored
+from unpin.api.snapshot import Snapshot, Stored
 from unpin.core.cluster.ids import is_own, number_of, run_id, snapshot_id
 from unpin.core.cluster.inventory import Address
 from unpin.core.cluster.ledger import By
@@ -25,6 +25,7 @@ from unpin.core.snapshot import object_store, usage
 KEPT_FOR = 30 * 24 * 3600.0
 HANDED_ON_WITHIN = 120.0  # from one leader to the next
 _COMMANDS_LAND_WITHIN = 60.0
+_DELETIONS_END_WITHIN = 60.0  # the API server's limit on a request
 MOST = 10_000  # they must fit in a ConfigMap
 
 
@@ -103,6 +104,21 @@ def _leftover(
         )
 
 
+def finalizer_came_back(old: Object | None, new: Object) -> bool:
+    """Whether an object with copies had lost its finalizer, and now has it again."""
+    lost = old is not None and names.FINALIZER not in old.metadata.finalizers
+    return lost and names.FINALIZER in new.metadata.finalizers and bool(_places(old))
+
+
+def went_unprotected(view: View, uid: str, finalizers: Collection[str], now: float) -> bool:
+    """Whether an object that is gone was deleted while it had no finalizer.
+
+    The API server looks for finalizers when a deletion begins. One that comes back just after that goes with
+    the object.
+    """
+    return names.FINALIZER not in finalizers or now < view.finalizer_came_back_at(uid) + _DELETIONS_END_WITHIN
+
+
 def after_change(view: View, old: Object | None, new: Object, now: float) -> Iterator[Leftover]:
     """The leftovers on disks that the status has just given up. A standby hears no agent, and leaves this to
     the leader.
@@ -124,7 +140,8 @@ def after_deletion(view: View, obj: Object, now: float) -> Iterator[Leftover]:
         return
     # A standby takes it that the leader removed the finalizer, unless the leader would have kept it.
     needed = isinstance(obj, Snapshot) and bool(usage.users_of(view, obj))
-    if names.FINALIZER in obj.metadata.finalizers and not view.is_leading() and not needed:
+    unprotected = went_unprotected(view, obj.metadata.uid, obj.metadata.finalizers, now)
+    if not (unprotected or view.is_leading() or needed):
         return
     for leftover in (*_noted_before(view, obj), *_unconfirmed(view, obj, now)):
         yield leftover.but(deleted=True)
@@ -133,11 +150,8 @@ def after_deletion(view: View, obj: Object, now: float) -> Iterator[Leftover]:
 def before_write(view: View, write: WriteStatus | Patch, now: float) -> list[Leftover]:
     """The leftovers that there will be once the operator has made this write."""
     obj = write.obj
-    match obj, write:
-        case Snapshot(), WriteStatus(status=SnapshotStatus() as of_snapshot):
-            return list(after_change(view, obj, obj.but(status=of_snapshot), now))
-        case PausedActor(), WriteStatus(status=ActorStatus() as of_actor):
-            return list(after_change(view, obj, obj.but(status=of_actor), now))
+    if isinstance(write, WriteStatus) and isinstance(obj, Snapshot | PausedActor):
+        return list(after_change(view, obj, obj.model_copy(update={"status": write.status}), now))
     lets_it_go = obj.metadata.deleting and write == without_finalizer(obj)
     return list(after_deletion(view, obj, now)) if lets_it_go else []
 

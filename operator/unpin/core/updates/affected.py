@@ -143,10 +143,9 @@ class Affected:
         yield from self._leftover(snapshot.metadata.namespace, snapshot_id(snapshot))
         yield from quota.first_in_line(self.view, snapshot.metadata.namespace)
         source = self.view.actor(snapshot.metadata.namespace, snapshot.spec.actor or "")
-        if owner := snapshot.metadata.controller(Kind.ACTOR):
-            yield from self._find(By.SNAPSHOTS_OF_ACTOR, owner.uid)
-        if source and not (owner and owner.uid == source.metadata.uid):  # its owner can be changed
-            yield from self._find(By.SNAPSHOTS_OF_ACTOR, source.metadata.uid)
+        actors = snapshot.metadata.controller(Kind.ACTOR), source.metadata if source else None
+        for uid in {actor.uid: None for actor in actors if actor}:  # they differ if its owner was changed
+            yield from self._find(By.SNAPSHOTS_OF_ACTOR, uid)
         origin = source and self.view.snapshot(source.metadata.namespace, source.spec.from_snapshot)
         if origin and origin.metadata.deleting:
             yield key_of(origin)

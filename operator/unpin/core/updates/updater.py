@@ -191,6 +191,8 @@ class ViewUpdater:
         if new is not None:
             self.view.put(new, now)
             self.add_leftovers(leftovers.after_change(self.view, old, new, now))
+            if leftovers.finalizer_came_back(old, new):
+                self.view.remember_return_of_finalizer(new.metadata.uid, now)
             if isinstance(new, Snapshot):
                 self.view.unclaimed.claim((namespace, snapshot_id(new)))
         elif old is not None:
