@@ -8,6 +8,7 @@ from tests.e2e.harness.tenant import Editor
 from tests.soak.faults import DRAIN
 from tests.soak.forks import is_checkpoint
 from tests.soak.saboteur import Saboteur
+from unpin.core.manifests import MESH_MARKS
 
 OWN = "example.com/"  # begins the tenant's own labels, annotations and finalizers
 _serials = itertools.count(1)
@@ -54,9 +55,9 @@ class TenantFaults(Saboteur):
 
     def _spoil_a_mark(self, field):
         worker = self._some_worker()
-        as_made = [
-            key for key in worker["metadata"].get(field, {}) if key != DRAIN and not key.startswith(OWN)
-        ]
+        # A mesh reads its marks only as a pod is made, so they are not sealed.
+        marks = worker["metadata"].get(field, {}).keys() - {DRAIN, *MESH_MARKS}
+        as_made = [key for key in marks if not key.startswith(OWN)]
         change = {self._any(sorted(as_made)): self._random.choice([None, "changed"])}
         self._spoil(worker, metadata={field: change})
 
@@ -98,6 +99,8 @@ class TenantFaults(Saboteur):
 
     def forge_worker(self):
         worker, name = self._some_worker(), f"forged-{next(_serials)}"
+        owners = [owner["kind"] for owner in worker["metadata"].get("ownerReferences", ())]
+        assert owners == ["WorkerPool"], "a copy of it would claim no pool, and be the tenant's own pod"
         self._world.forged.add(name)
         forged = self._tenant.api.create("pods", forgery.forged_worker(worker, name), self._tenant.name)
         self._world.condemned.add(forged.uid)
