@@ -32,7 +32,7 @@ FROM docker.io/library/python:3.12-slim-bookworm
 # The base image has no bytecode, and a read-only root could keep none. pip compiles what it installs.
 # libselinux, and so CRIU, takes SELinux to be off unless /etc/selinux/config exists.
 RUN apt-get update \
- && apt-get install -y --no-install-recommends tini iproute2 nftables \
+ && apt-get install -y --no-install-recommends tini iproute2 nftables e2fsprogs \
       libprotobuf-c1 libnl-3-200 libnet1 libselinux1 libuuid1 \
  && rm -rf /var/lib/apt/lists/* \
  && install -D -m 644 /dev/null /etc/selinux/config \

@@ -1,7 +1,7 @@
 # Each target sets up what it needs. See docs/development.md.
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
-.PHONY: conformance soak simulate help demo test e2e e2e-vm e2e-upgrade bench lint up down reload lock venv
+.PHONY: conformance soak simulate help demo test e2e e2e-vm e2e-upgrade e2e-programs bench lint up down reload lock venv
 
 # More arguments for pytest or, with "make lock", for uv: make test ARGS='-k drain'
 ARGS ?=
@@ -20,7 +20,7 @@ test: venv ## Run the tests that need no nodes
 	@hack/setup helm
 	@$(WITH_TOOLS) pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder \
 		--ignore=tests/e2e --ignore=tests/sandbox --ignore=tests/vm --ignore=tests/upgrade \
-		--ignore=tests/conformance $(ARGS)
+		--ignore=tests/conformance --ignore=tests/programs $(ARGS)
 
 simulate: venv ## Run the simulator; ARGS='--seed 7 --steps 1000000', or --help
 	@.venv/bin/python -m tests.sim $(ARGS)
@@ -34,6 +34,9 @@ e2e-vm: venv ## Run the tests on emulated nodes with cgroup v2, AppArmor and SEL
 
 e2e-upgrade: venv ## Install the first release, run actors on it, and upgrade it to this checkout
 	@$(WITH_TOOLS) hack/with-cluster --keep-existing hack/e2e-upgrade $(ARGS)
+
+e2e-programs: venv ## Move Jupyter Server, PostgreSQL, Chromium and a Go server while they work
+	@$(WITH_TOOLS) hack/with-cluster --keep-existing hack/e2e-programs $(ARGS)
 
 conformance: venv ## Run CRIU's own test programs as actors, and move each
 	@$(WITH_TOOLS) hack/conformance $(ARGS)

@@ -11,9 +11,11 @@ the copy is verified and synced. The operator hears of neither.
 import asyncio
 import os
 import secrets
+import shutil
 import ssl
+import sys
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -28,6 +30,32 @@ from unpin.store import Store
 
 API = "https://{KUBERNETES_SERVICE_HOST}:{KUBERNETES_SERVICE_PORT}".format_map(os.environ)
 ROOT = Path("/var/lib/unpin")
+
+
+TIME_A_TRIAL = """
+import sys, time
+from pathlib import Path
+from unpin.sandbox.criu import program, trial
+from unpin.sandbox.linux import forking, namespaces
+from unpin.sandbox.run import lifecycle
+
+home, snapshot = map(Path, sys.argv[1:])
+inside = namespaces.Namespaces(init := lifecycle.init_of(home), *namespaces.ALL)
+began = time.perf_counter()
+forking.in_child(lambda: trial.try_restore(program.CriuPaths(), home, init, inside, snapshot))
+print(time.perf_counter() - began)
+"""
+
+
+def _peak_of_agent():
+    peaks, own = [], Path("/proc/self/cgroup").read_text()
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if (process / "cmdline").read_bytes().endswith(b"unpin\0agent\0") and (
+                process / "cgroup"
+            ).read_text() == own:
+                peaks.append(int((process / "status").read_text().partition("VmHWM:")[2].split()[0]) << 10)
+    return max(peaks)
 
 
 class Floor:
@@ -45,6 +73,30 @@ class Floor:
             return run.timings
         finally:
             await self._engine.discard(ROOT / name)
+
+    async def trial(self, container, copy_path):
+        """The seconds of a bare restore, and of the whole trial of that actor's next snapshot."""
+        name = f"floor-{secrets.token_hex(4)}"
+        launch, snapshot = (
+            Launch(name, "floor", container, 0, (), ROOT / name, 8080),
+            ROOT / f"{name}-snapshot",
+        )
+        try:
+            run = await self._engine.restore(
+                launch, asyncio.sleep(0, Path(copy_path)), lambda: asyncio.sleep(0)
+            )
+            await self._engine.checkpoint(run, snapshot)
+            timer = await asyncio.create_subprocess_exec(
+                sys.executable, "-c", TIME_A_TRIAL, run.home, snapshot, stdout=asyncio.subprocess.PIPE
+            )
+            return {"criu": run.timings["criu"], "trial": float((await timer.communicate())[0])}
+        finally:
+            await self._engine.discard(launch.home)
+            shutil.rmtree(snapshot, ignore_errors=True)
+
+    async def peak_of_agent(self):
+        """The most bytes that the agent beside this program has had resident."""
+        return await asyncio.to_thread(_peak_of_agent)
 
     async def fetch(self, namespace, snapshot_id, digest, agent_ip):
         with TemporaryDirectory(prefix="floor-", dir=ROOT) as directory:

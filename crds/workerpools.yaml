@@ -582,6 +582,15 @@ spec:
                     minimum: 1
                     type: integer
                     format: int64
+                  checkpointEvery:
+                    description: How often running actors are checkpointed, such as 5m. A rollback goes back no
+                      further. At least 10s.
+                    pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
+                    type: string
+                    maxLength: 64
+                    x-kubernetes-validations:
+                    - rule: duration(self) >= duration('10s')
+                      message: checkpointEvery must be at least 10s
                   objectStore:
                     description: Where each snapshot is also stored. With it, the last node can drain.
                     properties:

@@ -89,7 +89,7 @@ def test_actors_share_a_port_and_nothing_else_and_move_between_slots_and_nodes(t
 
 
 @pytest.mark.usefixtures("ipv4")
-def test_an_actor_over_its_memory_or_storage_limit_ends_alone(tenant, cluster):
+def test_an_actor_over_its_memory_or_storage_limit_disturbs_no_other(tenant, cluster):
     pod = evaluator(**{"memory": "64Mi", "ephemeral-storage": "16Mi"})
     pool = tenant.pool(pod, workers=1, actorsPerWorker=3)
     greedy, hoarder, modest = (
@@ -100,11 +100,10 @@ def test_an_actor_over_its_memory_or_storage_limit_ends_alone(tenant, cluster):
 
     # 100 MiB would fit in the worker as a whole.
     ask(greedy, "import threading; threading.Timer(0.1, lambda: b'x' * (100 << 20)).start()")
-    ask(hoarder, "Path('/tmp/big').write_bytes(b'x' * (20 << 20))")
+    assert ask(hoarder, "Path('/tmp/big').write_bytes(b'x' * (20 << 20))") == "ENOSPC"
 
-    for actor, cause in ((greedy, "out of memory"), (hoarder, "ephemeral-storage limit of 16 MiB")):
-        actor.wait_until(cause, lambda state, cause=cause: cause in state.message("Ready"))
-    assert ask(modest, "len(ballast)") == 24 << 20
+    greedy.wait_until("its end", lambda state: "out of memory" in state.message("Ready"))
+    assert ask(modest, "Path('/tmp/small').write_bytes(ballast[: 8 << 20]), len(ballast)") == [8 << 20, 24 << 20]
     [container] = tenant.get("pods", worker.name).status["containerStatuses"]
     assert container["restartCount"] == 0
 

@@ -3,14 +3,17 @@
 import asyncio
 import itertools
 import json
+import os
 from pathlib import Path
 
 from unpin.sandbox.engine import Launch
+from unpin.sandbox.layer import layer
 
 PORT = 8080
 SERVER = ("python", "-c", (Path(__file__).parent / "programs/server.py").read_text())
 RESTLESS = ("python", "-c", (Path(__file__).parent / "programs/restless.py").read_text())
 _numbers = itertools.count()
+_mounts = {}
 
 
 async def eventually(check):
@@ -18,6 +21,24 @@ async def eventually(check):
         while not (result := await check()):  # noqa: ASYNC110
             await asyncio.sleep(0.02)
     return result
+
+
+async def output_of(*command):
+    process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
+    return (await process.communicate())[0].decode()
+
+
+def layer_of(home):
+    """The files that a run has written. Once this has been asked, they can be read after its end too."""
+    if home not in _mounts:
+        with layer.in_use(home) as (_, mount):
+            _mounts[home] = os.dup(mount)
+    return Path(f"/proc/self/fd/{_mounts[home]}/upper")
+
+
+def let_go_of_layers():
+    while _mounts:
+        os.close(_mounts.popitem()[1])
 
 
 class Actor:
@@ -71,7 +92,7 @@ class Actor:
 
     def ticks(self, home=None):
         """How far each of RESTLESS's processes has counted."""
-        files = [(home or self.run.home) / "upper/tmp" / name for name in ("parent", "child")]
+        files = [layer_of(home or self.run.home) / "tmp" / name for name in ("parent", "child")]
         return [file.stat().st_size if file.exists() else 0 for file in files]
 
     async def keeps_ticking(self, more=20):

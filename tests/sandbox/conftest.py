@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.sandbox.actors import Actor
+from tests.sandbox.actors import Actor, let_go_of_layers
 from tests.sandbox.containers import Container
 from tests.sandbox.outside import Outside
 from unpin.sandbox.criu.engine import CriuEngine
@@ -67,6 +67,12 @@ def static_image(tmp_path_factory):
     layer = tmp_path_factory.mktemp("static")
     subprocess.run(["cc", "-static", "-o", layer / "counter", HERE / "programs/counter.c"], check=True)
     return [layer]
+
+
+@pytest.fixture(autouse=True)
+def no_layer_is_left():
+    yield
+    let_go_of_layers()
 
 
 @pytest.fixture

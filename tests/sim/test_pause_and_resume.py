@@ -103,6 +103,22 @@ def test_an_actor_resumes_only_on_a_processor_with_all_its_features(tag_moves):
     assert stage.machine_of("alice") is rich
 
 
+def test_during_an_upgrade_a_new_snapshot_goes_to_no_agent_that_cannot_read_it():
+    stage = Stage(nodes=0)
+    upgraded = stage.add_machine(room=1)
+    upgraded.processor = upgraded.processor.but(snapshot_format=2)
+    stage.open("alice", replicas=1).pause("alice", protected=False)
+    stage.start("bob")
+    stage.add_machine()
+    stage.scale(2)
+    stage.want("alice", "Running")
+    stage.settle()
+    assert "agent must be upgraded" in stage.actor("alice").message()
+    stage.pause("bob")
+    stage.until_shown("alice", "Running")
+    assert stage.machine_of("alice") is upgraded
+
+
 def test_an_actor_waits_for_its_own_pool_though_another_is_free():
     stage = Stage().open("alice", replicas=1).open(name="other", replicas=1)
     stage.user.apply_actor("bob")

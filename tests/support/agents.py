@@ -175,6 +175,10 @@ class FakeEngine:
             (into / "layer").write_bytes(process.files)
         await self._step("after checkpoint")
 
+    async def save_files(self, home, into):
+        await self._step("save_files")
+        (into / "layer").write_bytes(self.processes[(await self.find(home)).run_id].files)
+
     async def thaw(self, run):
         await self._step("thaw")
         self.processes[run.run_id].frozen = False

@@ -18,6 +18,7 @@ class WantedState(StrEnum):
 class LossPolicy(StrEnum):
     ROLL_BACK = "RollBack"
     HOLD = "Hold"
+    RESTART = "Restart"
 
 
 class ActorSpec(Model):
@@ -29,10 +30,12 @@ class ActorSpec(Model):
     from_snapshot: DnsName | None = None
     """Start as a fork of this Snapshot. It cannot be changed."""
     on_worker_loss: LossPolicy = LossPolicy.ROLL_BACK
-    """What happens when the running process is lost: RollBack resumes from the last snapshot, and Hold
-    waits until retry is changed."""
+    """What happens when the running process is lost: RollBack resumes from the newest snapshot, Hold
+    waits until retry is changed, and Restart starts the command afresh on the actor's newest files."""
     retry: int = 0
     """Change this number to release an actor that is Lost or Failed, or to repeat a failed pause now."""
+    restart: int = 0
+    """Change this number to drop the actor's memory, and start the pool's present template on its files."""
 
 
 class ActorPhase(StrEnum):
@@ -92,6 +95,8 @@ class Run(Model):
     """When the last of them was made."""
     handover: Handover | None = None
     """While the snapshot of a pause goes straight to another node, because this node's disk is full."""
+    ended_at: AwareDatetime | None = None
+    """When the process was found to have ended, while its files are being saved."""
 
 
 class Waiting(Model):
@@ -137,6 +142,10 @@ class ActorStatus(Status):
     """The last failure, until it is overcome."""
     retry: int = 0
     """The value of spec.retry that was last acted on."""
+    restart: int = 0
+    """The value of spec.restart that was last acted on."""
+    files_only: bool | None = None
+    """Whether the actor takes only the files of its snapshot, and starts afresh on them."""
 
 
 class PausedActor(Model):

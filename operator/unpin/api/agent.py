@@ -8,7 +8,7 @@ their outcome arrives in reports.
 from enum import IntEnum, StrEnum
 from typing import Annotated, Literal
 
-from pydantic import Field, StringConstraints
+from pydantic import AwareDatetime, Field, StringConstraints
 
 from unpin.api.model import DnsLabel, Json, Model
 from unpin.api.object_store import StoreAccess
@@ -41,6 +41,8 @@ class Machine(Model):
     """The instruction set extensions that a process may rely on, sorted and separated by spaces."""
     xsave: Xsave | None = None
     """How it saves its registers. Absent on other architectures than amd64, and in older snapshots."""
+    snapshot_format: int | None = None
+    """The format in which its node's agent writes snapshots, and the newest that it reads. Absent for 1."""
 
 
 class Origin(Model):
@@ -58,6 +60,12 @@ class Origin(Model):
     """The image with its digest, as the container runtime reported it."""
     machine: Machine
     """The processor that the state was taken on."""
+    run: Id | None = None
+    """The run that the state was taken from, if that was not by its pause."""
+    taken_at: AwareDatetime | None = None
+    """When that was, by the node's clock."""
+    files_only: bool | None = None
+    """Whether the snapshot has the actor's files and no memory."""
 
 
 class RunState(StrEnum):
@@ -94,6 +102,7 @@ class RunReport(Model):
     pause_error: str = ""  # why that attempt failed
     lacks_room: bool = False  # that error was a full disk, so a handover may succeed
     handed_over: Id | None = None  # once Paused by a FinishHandover: the snapshot, which is on other nodes
+    has_files: bool = False  # once Ended: a CheckpointRun can save its files, until the run is forgotten
     worker_refused: bool = False  # with WorkerUnusable: the container is not as unpin made it
     timings: dict[str, float] = Field(default_factory=dict)  # seconds: verify, restore or start, ready
 
@@ -197,6 +206,7 @@ class StartRun(Addressed):
     container: Json  # the template's first container: command, args, ports, probes, resources
     snapshot: Id | None = None  # restore this local copy; None starts the command
     digest: str = ""  # that the copy must have
+    files_only: bool = False  # start the command on the copy's files, and restore nothing
     idle_digest: str = ""  # the start of the SHA-256, in hex, of the program that must be the worker's PID 1
 
 
@@ -270,6 +280,7 @@ class CheckpointRun(Job):
 
     kind: Literal["CheckpointRun"] = "CheckpointRun"
     run: Id
+    files_only: bool = False  # then the run may also have ended
 
 
 class CloneCopy(Job):

@@ -21,6 +21,8 @@ class Reason(StrEnum):
     WORKER_LOST = "WorkerLost"
     START_FAILED = "StartFailed"
     RESTORE_FAILED = "RestoreFailed"
+    SAVING_FILES = "SavingFiles"
+    RESTARTED = "Restarted"
     PROBE_FAILED = "ProbeFailed"
     CHECKPOINT_FAILED = "CheckpointFailed"
     NEVER_STARTED = "NeverStarted"

@@ -23,6 +23,9 @@ class SnapshotSpec(Model):
     actor: DnsLabel | None = None
     """The actor whose state this is. It is taken once, and the actor stays in its state. Give either this
     or source. It cannot be changed."""
+    files_only: bool | None = None
+    """Take the actor's files without its memory. A fork then starts afresh on them, with any image. It cannot
+    be changed."""
     source: Source | None = None
     """A checkpoint directory, written by any other runtime, to adopt. It cannot be changed."""
     parent: DnsName | None = None

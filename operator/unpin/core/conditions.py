@@ -58,5 +58,12 @@ def listed(items: Iterable[str], most: int = 5) -> str:
     return ", ".join(ordered[:most]) + (f" and {len(ordered) - most} more" if len(ordered) > most else "")
 
 
+def lasting(seconds: float) -> str:
+    """A length of time, in its largest unit that gives at least two."""
+    units = ((86400, "day"), (3600, "hour"), (60, "minute"))
+    size, unit = next(((size, unit) for size, unit in units if seconds >= 2 * size), (1, "second"))
+    return f"{(number := max(int(seconds // size), 0))} {unit}{'' if number == 1 else 's'}"
+
+
 def sized(size: float) -> str:
     return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.1f} MiB"

@@ -1,4 +1,4 @@
-"""The manifests of workers, guards and the Snapshots that pauses make."""
+"""The manifests of workers, guards and the Snapshots that the operator makes."""
 
 import re
 from collections.abc import Sequence
@@ -165,15 +165,22 @@ def guard(node: str, image: str, suffix: str, pull_secrets: Sequence[str] = (), 
     return Create(key, {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
 
 
-def snapshot(actor: PausedActor, name: str) -> Create:
-    """The Snapshot object for one of the actor's pauses."""
-    metadata = {
+def _snapshot(actor: PausedActor, name: str, metadata: Json, spec: Json) -> Create:
+    metadata = metadata | {
         "name": name,
         "labels": {names.ACTOR_LABEL: actor.metadata.name, names.POOL_LABEL: actor.spec.pool},
         "ownerReferences": owned_by(actor),
-        "finalizers": [names.FINALIZER],
     }
     body = {"apiVersion": names.API_VERSION, "kind": Kind.SNAPSHOT, "metadata": metadata}
-    return Create(
-        Key(Kind.SNAPSHOT, actor.metadata.namespace, name), body | {"spec": {"actor": actor.metadata.name}}
-    )
+    key = Key(Kind.SNAPSHOT, actor.metadata.namespace, name)
+    return Create(key, body | {"spec": {"actor": actor.metadata.name, **spec}})
+
+
+def snapshot(actor: PausedActor, name: str) -> Create:
+    """The Snapshot object for one of the actor's pauses."""
+    return _snapshot(actor, name, {"finalizers": [names.FINALIZER]}, {})
+
+
+def checkpoint(actor: PausedActor, name: str, *, files_only: bool) -> Create:
+    """A Snapshot that is taken during a run. As one that a user applies, it gets its finalizer later."""
+    return _snapshot(actor, name, {}, {"filesOnly": True} if files_only else {})

@@ -12,6 +12,7 @@ from typing import Any, Self
 from unpin.api.agent import Machine
 from unpin.sandbox import machine
 from unpin.sandbox.engine import (
+    DEFAULT_STORAGE_LIMIT,
     CheckpointFailed,
     Ending,
     ExecResult,
@@ -23,6 +24,8 @@ from unpin.sandbox.engine import (
 )
 from unpin.sandbox.forkserver.client import ForkServer
 from unpin.sandbox.forkserver.server import Descriptor
+from unpin.sandbox.layer import layer
+from unpin.sandbox.layer.layer import LayerDamaged
 from unpin.sandbox.linux import files
 from unpin.sandbox.linux.process import Identity, Process
 from unpin.sandbox.paths import NodePaths
@@ -38,6 +41,11 @@ from unpin.sandbox.usage.meters import Meters
 _KNOWN_WORKERS = 1024
 _FOLLOW_SECONDS = 0.1
 _FOOTPRINT_SECONDS = 5
+_TEND_SECONDS = 1
+
+
+def _storage_limit(home: Path) -> int:
+    return record.storage_limit if (record := RunRecord.read(home)) else DEFAULT_STORAGE_LIMIT
 
 
 class BaseEngine:
@@ -52,7 +60,7 @@ class BaseEngine:
         )
         self._machine = machine.describe(
             os.uname().machine, Path("/proc/cpuinfo").read_text(), machine.read_xsave(self._paths.xsave)
-        )
+        ).but(snapshot_format=layer.FORMAT)
         self._workers: dict[str, Identity] = {}  # by container id, to save a search of /proc
         self._commands: dict[asyncio.Task[Any], Run] = {}
         self._stopped: set[Path] = set()  # the homes of runs in or after a checkpoint
@@ -123,9 +131,11 @@ class BaseEngine:
             return 0
         size = await asyncio.to_thread(memory.private_memory, init)
         if not (reading := self._meters.last(run.home)) or reading.overdue:
+            limit = await asyncio.to_thread(_storage_limit, run.home)
             # If it has just ended or is slow to measure, a guess will do: a dump that does not fit says so.
             with suppress(OSError, SandboxError, TimeoutError):
-                reading = await asyncio.wait_for(self._meters.measure(run.home, init), _FOOTPRINT_SECONDS)
+                measuring = self._meters.measure(run.home, init, limit)
+                reading = await asyncio.wait_for(measuring, _FOOTPRINT_SECONDS)
         return size + (reading.files + reading.shared_memory if reading else 0)
 
     async def checkpoint(self, run: Run, into: Path) -> None:
@@ -142,6 +152,16 @@ class BaseEngine:
             raise
         except SandboxError as error:  # the operation died before it could clean up
             await self.thaw(run)
+            await self._server.call(files.remove, into)
+            raise CheckpointFailed(str(error)) from None
+
+    async def save_files(self, home: Path, into: Path) -> None:
+        try:
+            await self._server.call(checkpoint.save_files, self._paths, home, into)
+        except CheckpointFailed:
+            raise
+        except SandboxError as error:  # the operation died before it could clean up
+            await self._server.call(lifecycle.thaw_layer, home)
             await self._server.call(files.remove, into)
             raise CheckpointFailed(str(error)) from None
 
@@ -167,31 +187,45 @@ class BaseEngine:
 
     async def wait(self, run: Run) -> Ending:
         if init := await asyncio.to_thread(lifecycle.init_of, run.home):
+            limit = await asyncio.to_thread(_storage_limit, run.home)
             loop, ended = asyncio.get_running_loop(), asyncio.Event()
             loop.add_reader(init.fd, ended.set)
-            limiting = asyncio.create_task(self._limit_storage(run, init))
+            chores = self._limit_storage(run, init, limit), self._tend_layer(run, limit)
+            tasks = [asyncio.create_task(chore) for chore in chores]
             try:
                 await ended.wait()
             finally:
-                limiting.cancel()
+                for task in tasks:
+                    task.cancel()
                 loop.remove_reader(init.fd)
         return await asyncio.to_thread(ending.explain, run, self._kill_reasons.get(run.home, ""))
 
-    async def _limit_storage(self, run: Run, init: Process) -> None:
+    async def _limit_storage(self, run: Run, init: Process, limit: int) -> None:
         """Measure the run's files again and again, and end the run when they exceed its limit."""
-        if not (record := await asyncio.to_thread(RunRecord.read, run.home)):
-            return
-        limit = record.storage_limit
         rest = storage.seconds_to_next_reading(limit)
         while True:
             await asyncio.sleep(rest)
             with suppress(OSError, SandboxError):  # it has just ended, or else the next reading may do better
-                reading = await self._meters.measure(run.home, init)
+                reading = await self._meters.measure(run.home, init, limit)
                 used = reading.files
                 rest = storage.seconds_to_next_reading(limit - used if reading.complete else 0, reading.took)
-                if used > limit and run.home not in self._stopped:
-                    kill_reason = self._kill_reasons[run.home] = storage.excess(used, limit)
-                    await self._server.call(lifecycle.evict, self._paths, run.home, kill_reason)
+                if used > limit:
+                    await self._evict(run, storage.excess(used, limit))
+
+    async def _tend_layer(self, run: Run, limit: int) -> None:
+        """Keep the run's image in step with the node's disk, and end the run if writes to it were lost."""
+        while await asyncio.to_thread(layer.is_image, run.home):
+            await asyncio.sleep(_TEND_SECONDS)
+            with suppress(OSError, SandboxError):  # it has just ended
+                try:
+                    await self._meters.tend(run.home, limit)
+                except LayerDamaged as damage:
+                    await self._evict(run, str(damage))
+
+    async def _evict(self, run: Run, kill_reason: str) -> None:
+        if run.home not in self._stopped:
+            self._kill_reasons[run.home] = kill_reason
+            await self._server.call(lifecycle.evict, self._paths, run.home, kill_reason)
 
     def _refuse_if_stopped(self, run: Run) -> None:
         if run.home in self._stopped:

@@ -61,8 +61,9 @@ class Launch:
     memory_limit: int | None = (
         None  # bytes, in a shared worker; if None, an equal share of the worker's limit
     )
-    storage_limit: int = DEFAULT_STORAGE_LIMIT  # bytes of this actor's files; it is ended if it keeps more
+    storage_limit: int = DEFAULT_STORAGE_LIMIT  # bytes of this actor's files; a write past it fails
     idle_digest: str = ""  # the start of the SHA-256, in hex, of the worker's PID 1; if empty, any program
+    files: Path | None = None  # a checked snapshot, whose files a start begins with
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ class Ending:
     worker_lost: bool  # the container or the node went down under the actor
     status: int | None  # the exit status, or minus the signal; None if unknown
     message: str  # says all of it, with the tail of the output
+    has_files: bool = True  # False if it was ended because they are damaged or over their limit
 
 
 @dataclass(frozen=True)
@@ -160,11 +162,18 @@ class Engine(Protocol):
     async def checkpoint(self, run: Run, into: Path) -> None:
         """Write the actor's whole state to `into`, missing or empty, and leave the actor frozen.
 
-        Nothing is synced to disk: the caller seals the directory, then calls `kill` or `thaw`. It holds
-        untrusted files of every type, with owners, hard links and extended attributes that all matter.
+        The snapshot has been restored on trial. Nothing is synced to disk: the caller seals the directory, then
+        calls `kill` or `thaw`. It may hold untrusted files of every type, with owners, hard links and extended
+        attributes that all matter.
         Until then, however long it is and whether or not the agent lives, none of the actor's code runs.
         Raises CheckpointFailed, and then leaves the actor running and `into` removed. That is NoRoom if
         the disk of `into` is full. The home's disk needs no room, for `thaw`, `kill` and `discard` either.
+        """
+
+    async def save_files(self, home: Path, into: Path) -> None:
+        """Write only a run's files to `into`, for `Launch.files`. The run goes on, or may have ended.
+
+        Raises as `checkpoint` does. Do not call it for a run from before the node's last boot.
         """
 
     async def thaw(self, run: Run) -> None:
@@ -189,7 +198,7 @@ class Engine(Protocol):
     async def wait(self, run: Run) -> Ending:
         """Return when the run has ended, also by `kill`. It can be cancelled and repeated.
 
-        Meanwhile it ends a run that is over its storage limit.
+        Meanwhile it looks after the run's layer, and ends a run that has lost writes or is over its limit.
         """
 
     async def execute(self, run: Run, argv: Sequence[str], timeout: float) -> ExecResult:

@@ -68,6 +68,16 @@ def talk(one, other):
 
 # What the actor sets up, and an expression that must hold after each step.
 CASES = {
+    "inotify watches on a new file at the top, and on a directory of the image": (
+        """
+        Path("/note").touch(); events = libc.inotify_init()
+        on_file, on_directory = (libc.inotify_add_watch(events, path, 4) for path in (b"/note", b"/etc"))
+        def is_noticed(path, watch):
+            os.utime(path)
+            return select.select([events], [], [], 5)[0] and struct.unpack_from("i", os.read(events, 4096))[0] == watch
+        """,
+        "is_noticed('/note', on_file) and is_noticed('/etc', on_directory)",
+    ),
     "a loopback connection": ("listener, a, b = connected('127.0.0.1', '127.0.0.1')", "talk(a, b)"),
     "a loopback connection over IPv6": ("listener, a, b = connected('::1', '::1')", "talk(a, b)"),
     "a loopback connection between families": ("listener, a, b = connected('::', '127.0.0.1')", "talk(a, b)"),

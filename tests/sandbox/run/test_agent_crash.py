@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.sandbox.actors import RESTLESS, eventually
+from tests.sandbox.actors import RESTLESS, eventually, layer_of
 from unpin.sandbox.criu.engine import CriuEngine
 from unpin.sandbox.engine import SandboxError
 from unpin.sandbox.linux import cgroups
@@ -142,6 +142,6 @@ async def test_an_actor_stays_frozen_for_the_next_agent_which_runs_no_command_in
         await actor.engine.execute(actor.run, ["touch", "/late"], 10)
     await actor.engine.kill(actor.run)
 
-    assert (actor.ticks(), (actor.run.home / "upper/late").exists()) == (frozen_at, False)
+    assert (actor.ticks(), (layer_of(actor.run.home) / "late").exists()) == (frozen_at, False)
     await actor.resume(pod, tmp_path / "snapshot")
     await actor.keeps_ticking()

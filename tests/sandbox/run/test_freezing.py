@@ -195,7 +195,7 @@ async def test_a_command_that_an_earlier_agent_left_behind_is_ended(actor, worke
 async def test_a_restored_actor_runs_only_once_it_is_allowed(engine, actor, worker, clock, outcome):
     await (await actor.start(pod := worker(), *RESTLESS)).keeps_ticking()
     snapshot, launch = await actor.pause(), actor.launch(pod)
-    saved = [(snapshot / "layer/tmp" / name).stat().st_size for name in ("parent", "child")]
+    saved = actor.ticks()
 
     async def restored():
         with suppress(OSError):

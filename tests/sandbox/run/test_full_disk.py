@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from tests.sandbox.actors import Actor
+from tests.sandbox.actors import Actor, eventually
 from unpin.sandbox.engine import CheckpointFailed, NoRoom
 
 MIB = 1 << 20
@@ -49,7 +49,7 @@ def fill(disk):
 
 
 async def test_a_checkpoint_to_memory_needs_no_room_in_the_home(engine, worker, mounted):
-    disk, memory = mounted("ext4", 16 * MIB), mounted("tmpfs", 128 * MIB)
+    disk, memory = mounted("ext4", 128 * MIB), mounted("tmpfs", 128 * MIB)
     actor = await Actor(engine, disk).start(pod := worker(config={"word": "a"}))
     await actor.ask("""
         held = open('/config/word'); gone = open('/gone', 'w'); os.unlink('/gone')
@@ -95,19 +95,48 @@ async def test_a_checkpoint_that_does_not_fit_raises_no_room(actor, worker, moun
 
 
 async def test_a_checkpoint_that_runs_out_of_inodes_raises_no_room(actor, worker, mounted):
-    disk = mounted("tmpfs", f"{128 * MIB},nr_inodes=100")
+    disk = mounted("tmpfs", f"{128 * MIB},nr_inodes=10")
     await actor.start(worker())
-    await actor.ask("for number in range(200): Path(f'/{number}').touch()\n0")
     with pytest.raises(NoRoom):
         await actor.engine.checkpoint(actor.run, disk / "snapshot")
 
 
-async def test_an_actor_over_its_limit_is_ended_on_a_full_disk(engine, worker, mounted):
-    disk = mounted("ext4", 16 * MIB)
-    actor = await Actor(engine, disk, storage_limit=2 * MIB).start(worker())
-    await actor.ask(f"Path('/large').write_bytes(bytes({6 * MIB}))")
+async def test_on_a_disk_that_has_just_filled_writes_fail_cleanly_and_none_is_lost(engine, worker, mounted):
+    disk, memory = mounted("ext4", 256 * MIB), mounted("tmpfs", 256 * MIB)
+    actor = await Actor(engine, disk).start(pod := worker())
+    waiting = asyncio.create_task(engine.wait(actor.run))
+    write = "[Path(f'/{0}{{n}}').write_bytes(data[: n * 997]) for n in range(100)] and Path('/{0}').write_bytes(data)"
+    await actor.ask(f"data = os.urandom({3 * MIB})\n{write.format('before')}")
     fill(disk)
-    assert "over its ephemeral-storage limit" in (await asyncio.wait_for(engine.wait(actor.run), 20)).message
+
+    async def is_refused():
+        return await actor.ask(f"Path('/more').write_bytes(bytes({2 * MIB}))") == "ENOSPC"
+
+    # Straight away, so most likely before the agent has noticed.
+    outcome = await actor.ask(write.format("after"))
+    await eventually(is_refused)
+    await engine.checkpoint(actor.run, memory / "snapshot")
+    await engine.discard(actor.run.home)
+    await waiting
+
+    actor.directory = memory.parent
+    await actor.resume(pod, memory / "snapshot")
+    for name in ("before",) if outcome == "ENOSPC" else ("before", "after"):
+        small = f"all(Path(f'/{name}{{n}}').read_bytes() == data[: n * 997] for n in range(100))"
+        assert await actor.ask(f"{small} and Path('/{name}').read_bytes() == data") is True
+
+
+async def test_writes_that_outran_the_agent_on_a_full_disk_fail_a_pause_and_end_the_actor(
+    engine, worker, mounted
+):
+    disk, memory = mounted("ext4", 128 * MIB), mounted("tmpfs", 256 * MIB)
+    actor = await Actor(engine, disk).start(worker())
+    await actor.ask(f"Path('/large').write_bytes(os.urandom({40 * MIB}))")
+    fill(disk)  # and nothing waits for the run, so nothing has looked after its layer
+    with pytest.raises(CheckpointFailed, match="files are damaged"):
+        await engine.checkpoint(actor.run, memory / "snapshot")
+    ending = await asyncio.wait_for(engine.wait(actor.run), 20)
+    assert ("files are damaged" in ending.message, ending.has_files) == (True, False)
 
 
 @pytest.mark.parametrize(

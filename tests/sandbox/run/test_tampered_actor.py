@@ -85,9 +85,9 @@ async def test_what_an_init_writes_to_its_log_and_status_is_limited(under_own_in
 
 async def test_a_deleted_file_counts_in_another_mount_namespace_too(actor, worker):
     actor.settings["storage_limit"] = 8 * MIB
-    code = f"unshare(NEWNS); f = open('/big', 'wb', 0); os.unlink('/big'); f.write(bytes({10 * MIB})); stay()"
+    code = f"unshare(NEWNS); f = open('/big', 'wb', 0); os.unlink('/big'); [f.write(bytes({MIB})) for _ in range(10)]"
     await actor.start(worker(**DEFAULTS), "python", "-c", TOOLS + code)
-    assert "ephemeral-storage" in (await asyncio.wait_for(actor.engine.wait(actor.run), 20)).message
+    assert "No space left" in (await asyncio.wait_for(actor.engine.wait(actor.run), 20)).message
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from unpin.api.agent import (
     RunState,
     UploadCopy,
 )
+from unpin.core.conditions import moment
 
 FORGET_AFTER = 600
 _KINDS = {UploadCopy: JobKind.UPLOAD, PurgeStored: JobKind.PURGE}
@@ -100,9 +101,13 @@ class Jobs:
 
     async def _checkpoint(self, command):
         runs, record = self._agent.runs, self._agent.disk.runs.get((command.namespace, command.run))
+        origin = {"run": command.run, "taken_at": moment(self._world.now)}
+        if record and command.files_only and record.process and (record.report.has_files or not record.over):
+            await self._world.clock.sleep(self._world.random.uniform(0.05, 1))
+            return record.process.capture(command.id, files_only=True, **origin)
         if not record or record.report.state is not RunState.RUNNING:
             return None
-        content = await runs.checkpoint(record, command.id)
+        content = await runs.checkpoint(record, command.id, **origin)
         if record.report.state is not RunState.RUNNING:
             return None  # a pause goes first
         if content:

@@ -104,7 +104,7 @@ class Runs:
     def _recover(self, record):
         state, process = record.report.state, record.process
         if record.over:
-            self._update(record)
+            self._update(record, has_files=self._has_files(record))
         elif record.finishing or (state is RunState.PAUSING and record.address in self._agent.disk.copies):
             self._finish_pause(record)
         elif process is None:
@@ -203,14 +203,14 @@ class Runs:
             self._world.model.process_serves(record.process)
             self._update(record, ready=True, was_ready=True)
 
-    async def checkpoint(self, record, id_):
+    async def checkpoint(self, record, id_, **origin):
         """The process's state, or None if that fails."""
         world, machine = self._world, self._agent.machine
         await world.clock.sleep(world.random.uniform(0.05, 1) + world.pause_seconds)
         if machine.fails_checkpoints or world.faults.strikes("checkpoint fails"):
             machine.trouble("checkpoint fails")
             return None
-        return None if record.process.ended else record.process.capture(id_)
+        return None if record.process.ended else record.process.capture(id_, **origin)
 
     async def _pause(self, record):
         if record.hand_over:
@@ -271,7 +271,19 @@ class Runs:
             self._agent.copies.hold_in_memory((record.report.namespace, id_), None)
 
     def _end(self, record, cause, message, **changes):
-        self._update(record, state=RunState.ENDED, ready=False, cause=cause, message=message, **changes)
+        self._update(
+            record,
+            state=RunState.ENDED,
+            ready=False,
+            cause=cause,
+            message=message,
+            has_files=self._has_files(record),
+            **changes,
+        )
+
+    def _has_files(self, record):
+        process = record.process
+        return bool(process and process.ended is not End.PAUSED and process.boot == self._agent.machine.boots)
 
     def _update(self, record, **changes):
         report = record.report = record.report.but(**changes)

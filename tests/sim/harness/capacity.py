@@ -13,6 +13,13 @@ def content_of(world, actor):
     return snapshot and world.model.safety.contents.get(address_of(snapshot))
 
 
+def starts_afresh(world, actor):
+    """Whether it takes only the files of its snapshot."""
+    snapshot = world.snapshot_of(actor)
+    marks = actor.status, snapshot.spec, snapshot.status.get("origin", {})
+    return any(each.get("filesOnly") for each in marks)
+
+
 def workers_of(api, pool):
     return [
         pod for pod in api.pods("worker") if pod.owner == pool.uid and not pod.deleting and not pod.finished
@@ -43,7 +50,7 @@ def vacancies(world, actor):
             running.image if running else world.pull(container["image"]),
             container.get("securityContext"),
         )
-        if content:
+        if content and not starts_afresh(world, actor):
             features = set(machine.processor.cpu_features.split())
             fits = (image, security) == (content.image, content.security) and content.features <= features
         else:

@@ -37,6 +37,7 @@ class Machine:
         self.start_seconds = 0.0  # added to the start of each worker
         self.agent_start_seconds = 0.0
         self.bandwidth = 50e6
+        self.boots = 0
         self.agent = None
         self.kubelet = Kubelet(self)
         self.changed = Signal(world.clock)  # its power, its link, or its agent's state
@@ -91,6 +92,7 @@ class Machine:
 
     def power_on(self):
         if not self.powered and not self.destroyed:
+            self.boots += 1
             self._set(powered=True)
             self.register()
 

@@ -92,6 +92,8 @@ class Model:
         own = content.origin and content.origin.actor_uid == process.actor_uid
         if content.namespace != process.command.namespace or not content.origin:
             self.fail(9, f"{name} is restored from adopted files, or from another namespace")
+        elif content.origin.files_only:
+            self.fail(10, f"{name} is restored from a snapshot that has no memory")
         elif not own and actor and not actor.spec.get("fromSnapshot"):
             self.fail(9, f"{name} is restored from the state of {content.origin.actor}")
         elif (content.image, content.security) != (process.container.image, process.security):
@@ -120,7 +122,8 @@ class Model:
         ):
             return
         worker = self._api.by_uid.get(process.container.pod.uid)
-        if process.ended is End.STOPPED and worker and worker.grace != 0:
+        restarts = actor.spec.get("restart", 0) != actor.status.get("restart", 0)
+        if process.ended is End.STOPPED and worker and worker.grace != 0 and not restarts:
             self.fail(3, f"the operator kills {actor.name} on {machine.name}, with no snapshot and no cause")
         since = process.container.stopping_since
         if process.ended is End.GRACE_OVER and not machine.troubled_since(since):
@@ -184,6 +187,7 @@ class Model:
         if (
             not run
             or old.phase == "Lost"
+            or old.status.get("restart", 0) != new.status.get("restart", 0)
             or not (rolls_back or (new.phase == "Lost" and "run" in new.status))
         ):
             return

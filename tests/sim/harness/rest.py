@@ -1,12 +1,13 @@
 """What must hold once faults have stopped and the operator has nothing more to do."""
 
+import re
 from collections import Counter
 from math import ceil
 
 from tests.sim.harness.api_server import ACTOR, KINDS, POOL, SNAPSHOT
 from tests.sim.harness.capacity import content_of, vacancies, workers_of
 from tests.sim.harness.model import Violation
-from tests.sim.harness.safety import address_of, wanted_copies
+from tests.sim.harness.safety import address_of, is_checkpoint, wanted_copies
 from unpin.api import names
 from unpin.api.agent import Holding
 from unpin.controller.mirror import SELECTORS
@@ -116,7 +117,7 @@ def _snapshots(world):
             yield 6, f"{snapshot.name} records {copies}, and is on {[machine.name for machine in holders]}"
         if not safety.needed_by(address):
             owner = world.api.by_uid.get(snapshot.owner)
-            if not owner or ((current := world.snapshot_of(owner)) and current.holds("Protected")):
+            if not owner or _is_replaced(world, snapshot, owner):
                 yield 1, f"{snapshot.name} is kept, and nobody needs it"
             continue
         wanted = min(wanted_copies(world.api, snapshot), len(able))
@@ -125,6 +126,17 @@ def _snapshots(world):
         guarded = (guard.node for guard in world.api.pods("guard") if guard.finalizers)
         if not stored and not {machine.name for machine in holders} & set(guarded):
             yield 4, f"no guard protects {snapshot.name}"
+
+
+def _is_replaced(world, snapshot, owner):
+    """Whether a later pause is protected. The files of a process that was lost in a drain stay even so."""
+    current = world.snapshot_of(owner)
+    if not (current and current.holds("Protected") and address_of(current)[1].startswith(owner.uid)):
+        return False
+    if not is_checkpoint(snapshot):
+        return True
+    run, occasion = re.match(r"(\d+)(.)", snapshot.name.rpartition("-")[2]).groups()
+    return occasion in "cr" and int(run) <= int(current.name.rpartition("-")[2])
 
 
 def _promises(world):

@@ -14,6 +14,11 @@ def address_of(snapshot):
     return snapshot.namespace, snapshot.status.get("id") or f"{snapshot.owner}-{number}"
 
 
+def is_checkpoint(snapshot):
+    """Whether the operator took it during a run."""
+    return bool(snapshot.owner) and not snapshot.name.rpartition("-")[2].isdecimal()
+
+
 def wanted_copies(api, snapshot):
     pool = api.find(POOL, snapshot.namespace, snapshot.status.get("origin", {}).get("pool"))
     return snapshot.spec.get("copies") or (pool.spec.get("durability", {}) if pool else {}).get("copies", 2)
@@ -135,7 +140,8 @@ class Safety:
         actor = self._api.by_uid.get(owner)
         current = actor and self._world.snapshot_of(actor)
         uid, _, number = address[1].rpartition("-")
-        return bool(current) and uid == owner and int(address_of(current)[1].rpartition("-")[2]) > int(number)
+        is_pause = bool(current) and address_of(current)[1].startswith(uid)
+        return is_pause and uid == owner and int(address_of(current)[1].rpartition("-")[2]) > int(number)
 
     def check_record(self, old, new):
         address = address_of(new)
@@ -226,12 +232,32 @@ class Safety:
         is_handover = number == str(run.get("handover", {}).get("number"))
         return is_handover or (number == str(run["number"]) and id_ != f"{actor.uid}-{number}")
 
+    def _check_end_of_checkpoint(self, snapshot, actor):
+        """A later state of the actor must be on a disk, or have been there until a fault."""
+        if snapshot.name == actor.status.get("snapshot"):
+            self._fail(1, f"the operator deletes {snapshot.name}, which {actor.name} would resume from")
+        if not snapshot.status.get("digest"):
+            return
+        addresses = list(self.contents)  # in the order of their first copies
+        later = [
+            address
+            for address in addresses[addresses.index(address_of(snapshot)) + 1 :]
+            if (origin := self.contents[address].origin) and origin.actor_uid == actor.uid
+        ]
+        if not any(
+            self.holders(a, good=False) or self._world.store.whole(a) or self._recently_lost(a) for a in later
+        ):
+            self._fail(1, f"{snapshot.name} is deleted, and no later state of {actor.name} is kept")
+
     def _check_retirement(self, snapshot):
         actor, now = self._api.by_uid.get(snapshot.owner), self._world.now
         if self._is_of_no_pause(snapshot):
             return
         if snapshot.uid not in self._of_pauses:
             self._fail(1, f"the operator deletes {snapshot.name}, which is a user's")
+        if is_checkpoint(snapshot) and actor and not self._api.is_ending(actor):
+            self._check_end_of_checkpoint(snapshot, actor)
+            return
         if not actor or self._api.is_ending(actor) or not (successor := self._world.snapshot_of(actor)):
             return
         if successor.uid == snapshot.uid:

@@ -41,7 +41,9 @@ class Copy:
 
 class Process:
     def __init__(self, machine, container, command, restored):
-        self.machine, self.container, self.command, self.restored = machine, container, command, restored
+        self.machine, self.container, self.command, self.boot = machine, container, command, machine.boots
+        self.files, self.restored = restored, None if command.files_only else restored
+        restored = self.restored
         self.actor_uid = command.origin.actor_uid
         self.history = (*(restored.history if restored else ()), command.id)
         self.security = container.pod.spec["containers"][0].get("securityContext")
@@ -51,7 +53,7 @@ class Process:
         container.processes.append(self)
         machine.world.model.process_started(self)
 
-    def capture(self, id_):
+    def capture(self, id_, **origin):
         world, features = self.machine.world, frozenset(self.machine.processor.cpu_features.split())
         command, image = self.command, self.container.image
         digest = f"blake3:{id_}-{world.new_id()[:4]}"
@@ -60,7 +62,7 @@ class Process:
             command.namespace,
             digest,
             world.snapshot_bytes,
-            command.origin,
+            command.origin.but(**origin),
             image,
             self.security,
             features,

@@ -39,6 +39,9 @@ class User:
     def retry(self, actor):
         self.change(actor, retry=actor.spec["retry"] + 1)
 
+    def restart(self, actor):
+        self.change(actor, restart=actor.spec.get("restart", 0) + 1)
+
     def drain_worker(self, pod, drain=True):
         self._api.edit(
             pod, {"metadata": {"annotations": {names.DRAIN_ANNOTATION: "true" if drain else None}}}

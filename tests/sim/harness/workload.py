@@ -1,5 +1,7 @@
 """What users do at random. None of it may lose an actor's state, unless it deletes that actor."""
 
+from functools import partial
+
 from tests.sim.harness.api_server import ACTOR, NODE, POOL, SNAPSHOT
 
 STORE = {"url": "s3://bucket/unpin", "secretRef": {"name": "s3"}}
@@ -28,6 +30,7 @@ class Workload:
             {self.autoscale: 2},
             {self.share_workers: 2},
             {self.switch_store: 2},
+            {self.restart: 3, self.checkpoint_regularly: 2},
             {self.take_snapshot: 3, self.fork: 3, self.adopt: 1},
         )
         for moves in features:
@@ -70,7 +73,7 @@ class Workload:
             ):
                 state, on_loss = (
                     random.choice(("Running",) * 3 + self._states),
-                    random.choice(("RollBack",) * 3 + ("Hold",)),
+                    random.choice(("RollBack",) * 3 + ("Hold", "Restart")),
                 )
                 self._user.apply_actor(
                     name, pool.name, pool.namespace, state=state, onWorkerLoss=on_loss, **spec
@@ -118,7 +121,9 @@ class Workload:
 
     def take_snapshot(self):
         for actor in self._any(self._api.all(ACTOR)):
-            self._apply_snapshot(actor.namespace, actor=actor.name)
+            self._apply_snapshot(
+                actor.namespace, actor=actor.name, filesOnly=self._random.random() < 0.2 or None
+            )
 
     def adopt(self):
         for node in self._any(self._api.all(NODE)):
@@ -169,6 +174,17 @@ class Workload:
             [actor for actor in self._api.all(ACTOR) if actor.phase in ("Lost", "Failed")]
         ):
             self._user.retry(actor)
+
+    def restart(self):
+        for actor in self._any(self._api.all(ACTOR)):
+            self._user.restart(actor)
+
+    def checkpoint_regularly(self):
+        for pool in self._any(self._api.all(POOL)):
+            self._user.change(pool, durability={"checkpointEvery": self._random.choice(("20s", "2m"))})
+            # For a while only, or the cluster would never come to rest.
+            stop = partial(self._user.change, pool, durability={"checkpointEvery": None})
+            self._world.clock.after(self._random.choice((60, 300)), stop)
 
     def delete_actor(self):
         self._delete_any(ACTOR)

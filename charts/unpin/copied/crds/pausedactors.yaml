@@ -100,16 +100,24 @@ spec:
                 pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                 type: string
               onWorkerLoss:
-                description: 'What happens when the running process is lost: RollBack resumes from the last snapshot,
-                  and Hold waits until retry is changed.'
+                description: 'What happens when the running process is lost: RollBack resumes from the newest snapshot,
+                  Hold waits until retry is changed, and Restart starts the command afresh on the actor''s newest
+                  files.'
                 enum:
                 - RollBack
                 - Hold
+                - Restart
                 type: string
                 default: RollBack
               retry:
                 description: Change this number to release an actor that is Lost or Failed, or to repeat a failed
                   pause now.
+                default: 0
+                type: integer
+                format: int64
+              restart:
+                description: Change this number to drop the actor's memory, and start the pool's present template
+                  on its files.
                 default: 0
                 type: integer
                 format: int64
@@ -256,6 +264,10 @@ spec:
                     required:
                     - number
                     type: object
+                  endedAt:
+                    description: When the process was found to have ended, while its files are being saved.
+                    format: date-time
+                    type: string
                 required:
                 - number
                 - node
@@ -321,6 +333,11 @@ spec:
                             - components
                             - supervisor
                             type: object
+                          snapshotFormat:
+                            description: The format in which its node's agent writes snapshots, and the newest that
+                              it reads. Absent for 1.
+                            type: integer
+                            format: int64
                         required:
                         - architecture
                         - cpuFeatures
@@ -371,6 +388,13 @@ spec:
                 description: The value of spec.retry that was last acted on.
                 type: integer
                 format: int64
+              restart:
+                description: The value of spec.restart that was last acted on.
+                type: integer
+                format: int64
+              filesOnly:
+                description: Whether the actor takes only the files of its snapshot, and starts afresh on them.
+                type: boolean
             type: object
         x-kubernetes-validations:
         - rule: self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')

@@ -75,6 +75,10 @@ spec:
                 maxLength: 63
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
+              filesOnly:
+                description: Take the actor's files without its memory. A fork then starts afresh on them, with
+                  any image. It cannot be changed.
+                type: boolean
               source:
                 description: A checkpoint directory, written by any other runtime, to adopt. It cannot be changed.
                 properties:
@@ -131,6 +135,9 @@ spec:
             - rule: 'has(self.parent) ? has(oldSelf.parent) && self.parent == oldSelf.parent : !has(oldSelf.parent)'
               message: parent is immutable
               fieldPath: .parent
+            - rule: 'has(self.filesOnly) ? has(oldSelf.filesOnly) && self.filesOnly == oldSelf.filesOnly : !has(oldSelf.filesOnly)'
+              message: filesOnly is immutable
+              fieldPath: .filesOnly
           status:
             description: Its identity and its copies.
             properties:
@@ -249,10 +256,27 @@ spec:
                         - components
                         - supervisor
                         type: object
+                      snapshotFormat:
+                        description: The format in which its node's agent writes snapshots, and the newest that
+                          it reads. Absent for 1.
+                        type: integer
+                        format: int64
                     required:
                     - architecture
                     - cpuFeatures
                     type: object
+                  run:
+                    description: The run that the state was taken from, if that was not by its pause.
+                    maxLength: 63
+                    pattern: ^[a-z0-9][-a-z0-9]*$
+                    type: string
+                  takenAt:
+                    description: When that was, by the node's clock.
+                    format: date-time
+                    type: string
+                  filesOnly:
+                    description: Whether the snapshot has the actor's files and no memory.
+                    type: boolean
                 required:
                 - actor
                 - actorUid

@@ -4,9 +4,13 @@ import time
 from contextlib import nullcontext
 from pathlib import Path
 
-from unpin.agent.runs.run import ActiveRun
-from unpin.sandbox.engine import SandboxError
+from unpin.agent.runs.records import Record
+from unpin.agent.runs.run import ActiveRun, NodeParts
+from unpin.api.agent import Origin
+from unpin.core.conditions import moment
+from unpin.sandbox.engine import Run, SandboxError
 from unpin.store import StoreError
+from unpin.threads import to_the_end
 
 
 async def checkpoint(run: ActiveRun) -> None:
@@ -25,10 +29,20 @@ async def checkpoint(run: ActiveRun) -> None:
                 await dump_to_disk(run, request.into, vital=False)
             except (SandboxError, StoreError, OSError) as error:
                 failure = str(error)
+            request.taken_at = moment(time.time())
             await thaw(run)
             request.failure = failure
         finally:
             request.over.set()
+
+
+async def save_files(node: NodeParts, record: Record, process: Run | None, into: Path) -> Origin:
+    """Write only the files of a run. Without a process it has ended, and its home frees the room again soon."""
+    assert record.command
+    async with node.dumping:
+        with await node.room.reserve(record.key, process, vital=False) if process else nullcontext():
+            await to_the_end(node.engine.save_files(node.records.home(record.key), into))
+    return record.command.origin.but(run=record.report.id, taken_at=moment(time.time()), files_only=True)
 
 
 async def thaw(run: ActiveRun) -> None:

@@ -54,13 +54,15 @@ async def restorable_files(command: StartRun, copies: Copies, machine: Machine) 
         raise CannotLaunch(EndCause.COPY_UNUSABLE, f"{name} cannot be restored: {error}") from error
     if copy.origin is None:
         raise CannotLaunch(EndCause.COPY_UNUSABLE, f"{name} is not an actor's")
-    if reason := _mismatch(copy.origin, command.origin, machine):
+    if not command.files_only and (reason := _mismatch(copy.origin, command.origin, machine)):
         raise CannotLaunch(EndCause.LAUNCH_FAILED, f"{name} {reason}")
     return copy.path
 
 
 def _mismatch(taken: Origin, worker: Origin, machine: Machine) -> str:
     """Say why a snapshot cannot be restored in this worker, or return "" if it can."""
+    if taken.files_only:
+        return "has only files"
     for what, needed, present in (
         ("revision", taken.revision, worker.revision),
         ("image", taken.image.rpartition("@")[2], worker.image.rpartition("@")[2]),

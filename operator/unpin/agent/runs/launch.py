@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from unpin.agent.runs import checks
@@ -21,13 +22,9 @@ async def launch(run: ActiveRun, clearing: Sequence[asyncio.Task[None]]) -> None
         plan = checks.plan(command, run.home, run.node.limits.default_storage_limit)
         if command.snapshot:
             with run.node.copies.in_use((command.namespace, command.snapshot)):
-                run.process = await _restore(run, plan, clearing)
+                run.process = await (_start if command.files_only else _restore)(run, plan, clearing)
         else:
-            await _create_record(run, clearing)
-            await _sync_record(run)
-            _commit_to_launch(run)
-            run.process = await engine.start(plan)
-            run.end_stage("start")
+            run.process = await _start(run, plan, clearing)
     except checks.CannotLaunch as error:
         return await run.end(error.cause, str(error))
     except WorkerUnusable as error:
@@ -46,6 +43,21 @@ def report_launched(run: ActiveRun, process: Run) -> None:
     run.update(run.report.but(state=state, ran=True, port=process.port, message=""))
     run.keep_room(process)
     run.log.info("run launched", snapshot=run.command.snapshot)
+
+
+async def _start(run: ActiveRun, plan: Launch, clearing: Sequence[asyncio.Task[None]]) -> Run:
+    """Start the actor's command, on the files of a snapshot if it has one."""
+    engine = run.node.engine
+    if run.command.snapshot:
+        plan = replace(
+            plan, files=await checks.restorable_files(run.command, run.node.copies, engine.machine())
+        )
+    await _create_record(run, clearing)
+    await _sync_record(run)
+    _commit_to_launch(run)
+    process = await engine.start(plan)
+    run.end_stage("start")
+    return process
 
 
 async def _restore(run: ActiveRun, plan: Launch, clearing: Sequence[asyncio.Task[None]]) -> Run:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 
 import structlog
@@ -49,6 +50,7 @@ class NodeParts:
 class CheckpointRequest:
     into: Path
     failure: str = "the checkpoint was interrupted"
+    taken_at: datetime | None = None
     over: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -126,7 +128,7 @@ class ActiveRun:
         await to_the_end(request.over.wait(), lambda: self.withdraw(request, "it was cancelled"))
         if request.failure:
             raise CheckpointFailed(request.failure)
-        return self.command.origin
+        return self.command.origin.but(run=self.report.id, taken_at=request.taken_at)
 
     def withdraw(self, request: CheckpointRequest, failure: str) -> None:
         """Fail a checkpoint, unless it has begun."""
@@ -186,7 +188,13 @@ class ActiveRun:
             self.handovers.remove(handover)
 
     async def end(
-        self, cause: EndCause, message: str, *, ran: bool | None = None, worker_refused: bool = False
+        self,
+        cause: EndCause,
+        message: str,
+        *,
+        ran: bool | None = None,
+        worker_refused: bool = False,
+        has_files: bool = True,
     ) -> None:
         """Kill the actor and report the run as Ended. Without `ran`, that stays as it was reported."""
         await self.conclude(
@@ -196,6 +204,7 @@ class ActiveRun:
                 message=message,
                 ran=report.ran if ran is None else ran,
                 worker_refused=worker_refused,
+                has_files=has_files and self.process is not None,
             )
         )
 

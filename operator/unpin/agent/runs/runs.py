@@ -8,6 +8,7 @@ from pathlib import Path
 import structlog
 
 from unpin.agent.inventory import Key
+from unpin.agent.runs.checkpoint import save_files
 from unpin.agent.runs.records import Record
 from unpin.agent.runs.run import ActiveRun, NodeParts
 from unpin.agent.runs.supervisor import Supervisor
@@ -41,14 +42,18 @@ class Runs:
         self._node = node
         self._known: set[Key] = set()
         self._supervised: dict[Key, tuple[ActiveRun, asyncio.Task[None]]] = {}
+        self._with_files: dict[Key, Record] = {}  # ended runs whose homes are kept until they are forgotten
         self._fenced = ""
 
     async def load(self) -> None:
         """Take over an earlier agent's runs."""
         for record in await asyncio.to_thread(self._node.records.load):
             self._known.add(record.key)
-            if record.report.is_over:
+            if record.report.has_files and record.boot == self._node.boot:
+                self._with_files[record.key] = record
                 self._node.inventory.set_run(record.key, record.report)
+            elif record.report.is_over:  # a layer is not synced, so a restart of the node may have torn it
+                self._node.inventory.set_run(record.key, record.report.but(has_files=False))
                 await self._discard_home(record.key)
             else:
                 self._supervise(record, is_new=False)
@@ -97,8 +102,15 @@ class Runs:
             raise StillRunning(f"the handover of {snapshot[1]} has not ended yet")
 
     async def checkpoint(self, command: CheckpointRun, into: Path) -> Origin:
-        if run := self._find((command.namespace, command.run)):
-            return await run.checkpoint(into)
+        key = command.namespace, command.run
+        run, _ = self._supervised.get(key, (None, None))
+        if not command.files_only:
+            if run and not run.over.is_set():
+                return await run.checkpoint(into)
+        elif run and run.process and not run.over.is_set():
+            return await save_files(self._node, run.record, run.process, into)
+        elif (record := run.record if run else self._with_files.get(key)) and record.report.has_files:
+            return await save_files(self._node, record, None, into)
         raise CheckpointFailed(f"run {command.run} is not running on this node")
 
     async def cancel(self, command: CancelRun | StopRun) -> None:
@@ -123,6 +135,7 @@ class Runs:
             return
         if key in self._supervised:
             await asyncio.wait([self._supervised[key][1]])
+        self._with_files.pop(key, None)
         await self._discard_home(key)
         await self._node.records.remove(key)
         self._known.remove(key)
@@ -181,6 +194,8 @@ class Runs:
                 await Supervisor(run).supervise(is_new=is_new, clearing=clearing)
             finally:
                 del self._supervised[record.key]
+                if run.report.has_files:
+                    self._with_files[record.key] = run.record
 
         self._known.add(record.key)
         self._supervised[record.key] = run, asyncio.create_task(supervise())

@@ -38,7 +38,7 @@ class Supervisor:
             for request in list(run.checkpoints):
                 run.withdraw(request, f"the actor's run was {run.report.state} before its checkpoint")
             await run.close_handovers(len(run.handovers))
-        if run.over.is_set():
+        if run.over.is_set() and not run.report.has_files:
             try:
                 await run.node.engine.discard(run.home)
             except (SandboxError, OSError) as error:

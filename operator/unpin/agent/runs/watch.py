@@ -15,7 +15,7 @@ async def watch(run: ActiveRun) -> None:
     """Follow the actor's health until it ends or something is asked of it."""
     assert run.process
     prober = Prober(run.node.engine, run.process, Container.model_validate(run.command.container))
-    started_at = None if run.command.snapshot else run.record.launched_at
+    started_at = None if run.command.snapshot and not run.command.files_only else run.record.launched_at
     health = asyncio.create_task(Health(prober, started_at, partial(_set_readiness, run)).watch(run.report))
     ending = asyncio.create_task(run.node.engine.wait(run.process))
     for task in (health, ending):
@@ -44,7 +44,7 @@ async def end_after_exit(run: ActiveRun, process: Run) -> None:
     """End a run whose process has ended, with the engine's cause unless a stop was asked for."""
     ending = await run.node.engine.wait(process)
     cause = EndCause.WORKER_LOST if ending.worker_lost else EndCause.EXITED
-    await run.end(*(run.stop_request or (cause, ending.message)))
+    await run.end(*(run.stop_request or (cause, ending.message)), has_files=ending.has_files)
 
 
 def _set_readiness(run: ActiveRun, ready: bool, message: str) -> None:

@@ -44,6 +44,7 @@ NAME_IS_DNS_LABEL = rule(
 REPLICAS_IN_ORDER = rule(
     "self.minReplicas <= self.maxReplicas", "minReplicas must not exceed maxReplicas", "minReplicas"
 )
+NOT_TOO_OFTEN = rule("duration(self) >= duration('10s')", "checkpointEvery must be at least 10s")
 ACTOR_OR_SOURCE = rule("has(self.actor) != has(self.source)", "give exactly one of actor and source")
 PATH_STAYS_INSIDE = rule(
     "!self.path.matches('^/|(^|/)[.][.](/|$)|^([.]?/)*[.]?$')",
@@ -73,6 +74,7 @@ KINDS = (
         additions={
             "": {RULES: [NAME_IS_DNS_LABEL]},
             "spec.template": template_schema(),
+            "spec.durability.checkpointEvery": {"maxLength": 64, RULES: [NOT_TOO_OFTEN]},
             "spec.autoscaling": {RULES: [REPLICAS_IN_ORDER]},
         },
         subresources={
@@ -118,7 +120,7 @@ KINDS = (
             column("Protection", condition("Protected", "message"), wide=True),
         ),
         additions={
-            "spec": {RULES: [ACTOR_OR_SOURCE, *map(immutable, ("actor", "source", "parent"))]},
+            "spec": {RULES: [ACTOR_OR_SOURCE, *map(immutable, ("actor", "source", "parent", "filesOnly"))]},
             "spec.source": {RULES: [PATH_STAYS_INSIDE]},
         },
     ),

@@ -69,6 +69,7 @@ def _start_command(facts: ActorFacts) -> StartRun | None:
         container=pod_spec(facts.pool, revision)["containers"][0],
         snapshot=restore.id if restore else None,
         digest=(restore.digest or "") if restore else "",
+        files_only=facts.starts_afresh,
         idle_digest=facts.worker.idle_digest,
     )
 
@@ -95,6 +96,15 @@ def stop_if_worker_is_lost(facts: ActorFacts) -> bool:
         return False
     worker = Key(Kind.POD, facts.namespace, facts.run.worker)
     facts.plan.add(Confirm(worker, facts.view.get(worker)), stop_command(facts))
+    return True
+
+
+def stop_for_a_restart(facts: ActorFacts) -> bool:
+    """End the process. A pause that is under way is left to finish."""
+    runs = facts.report and facts.report.state in (RunState.STARTING, RunState.RUNNING)
+    if not (runs and facts.restart_changed):
+        return False
+    facts.plan.add(stop_command(facts))
     return True
 
 

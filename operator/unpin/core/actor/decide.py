@@ -4,7 +4,7 @@ from unpin.api import names
 from unpin.api.actor import ActorStatus, PausedActor
 from unpin.api.reasons import Reason
 from unpin.core import manifests
-from unpin.core.actor import commands, events, stray_runs
+from unpin.core.actor import commands, events, saving, stray_runs
 from unpin.core.actor import status as actor_status
 from unpin.core.actor.facts import ActorFacts
 from unpin.core.actor.states import rules_of
@@ -12,7 +12,7 @@ from unpin.core.actor.step import NO_ROLLBACK
 from unpin.core.cluster.ids import is_own, snapshot_name
 from unpin.core.cluster.objects import Key, key_of
 from unpin.core.cluster.view import View
-from unpin.core.conditions import recorded
+from unpin.core.conditions import moment, recorded
 from unpin.core.plan import (
     Confirm,
     Patch,
@@ -35,8 +35,10 @@ def decide_for_actor(view: View, key: Key, now: float) -> Plan:
     if actor and _is_in_our_care(actor):
         rolled_back = recorded(actor.status, "RolledBack") or NO_ROLLBACK
         status = actor.status
-        if actor.spec.from_snapshot and not status.conditions:
-            status = status.but(snapshot=actor.spec.from_snapshot)
+        if not status.conditions:
+            status = status.but(
+                snapshot=actor.spec.from_snapshot or status.snapshot, restart=actor.spec.restart
+            )
         facts = ActorFacts(view, actor, now, plan, status, rolled_back)
         if facts.is_ending:
             _delete(facts)
@@ -131,13 +133,15 @@ def _discard_a_failed_handover(facts: ActorFacts) -> None:
 def _note_what_the_agent_confirms(facts: ActorFacts) -> None:
     """Update the status of a running actor in the ways that change no state."""
     setback = facts.status.setback
+    if facts.status.run and not facts.run.ended_at and saving.awaits_files(facts):
+        facts.status = facts.status.but(run=facts.run.but(ended_at=moment(facts.now)))
     if facts.state not in (State.RUNNING, State.PAUSING):
         return
     if facts.report and facts.node.uid:
         # The agent confirms the run, so a Node that registered again adopts it.
         facts.status = facts.status.but(run=facts.run.but(node_uid=facts.node.uid))
     if setback and setback.reason == Reason.CHECKPOINT_FAILED:
-        overcome = not facts.pause_cause()
+        overcome = not facts.pause_cause() and not (facts.report and facts.report.is_over)
     else:
         overcome = bool(
             setback and setback.reason in _LAUNCH_SETBACKS and facts.report and facts.report.was_ready

@@ -1,12 +1,14 @@
 """The events that end a run: its snapshot is recorded, its launch fails, or its process is lost."""
 
+from dataclasses import replace
+
 from unpin.api.actor import LossPolicy
 from unpin.api.agent import EndCause, RunReport, RunState
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import Snapshot
-from unpin.core.actor import handover
+from unpin.core.actor import history, saving
 from unpin.core.actor.facts import ActorFacts
-from unpin.core.actor.step import NO_ROLLBACK, Step, new_setback, rollback
+from unpin.core.actor.step import NO_ROLLBACK, Step, new_setback
 from unpin.core.resume_machine import Event, State
 
 MOST_LAUNCH_FAILURES = 3
@@ -21,7 +23,7 @@ def snapshot_recorded(facts: ActorFacts) -> Step | None:
         return None
     if not ((facts.report and facts.report.is_over) or facts.node_is_gone()):
         return None
-    status = facts.status.but(run=None, snapshot=snapshot.metadata.name, setback=None)
+    status = facts.status.but(run=None, snapshot=snapshot.metadata.name, setback=None, files_only=None)
     return Step(Event.SNAPSHOT_RECORDED, status, NO_ROLLBACK)
 
 
@@ -45,6 +47,10 @@ def ended_without_a_snapshot(facts: ActorFacts) -> Step | None:
         snapshot = facts.snapshot_numbered(facts.pause_number)
         is_recorded = snapshot and snapshot.status.digest
         return None if is_recorded else _loss(facts, "its snapshot vanished from the disk")
+    if saving.awaits_files(facts):
+        return None
+    if facts.restart_changed:
+        return history.restart_as_asked(facts)
     if report.cause in (EndCause.LAUNCH_FAILED, EndCause.EXITED) and not report.was_ready:
         return _launch_failure(facts, report, MOST_LAUNCH_FAILURES)
     never_ran = not report.ran and facts.node.disk == facts.run.disk
@@ -58,12 +64,13 @@ def ended_without_a_snapshot(facts: ActorFacts) -> Step | None:
 
 def _launch_failure(facts: ActorFacts, report: RunReport, most: int) -> Step:
     snapshot = facts.status.snapshot
-    reason = Reason.RESTORE_FAILED if snapshot else Reason.START_FAILED
+    reason = Reason.RESTORE_FAILED if snapshot and not facts.starts_afresh else Reason.START_FAILED
     setback = new_setback(facts, reason, report.message, 0.5, 30)
     had_state = report.cause is EndCause.EXITED and (snapshot or facts.state is not State.LAUNCHING)
     event = Event.GAVE_UP if setback.count >= most else Event.LAUNCH_FAILED
     status = facts.status.but(run=None, setback=setback)
-    return Step(event, status, rollback(reason, report.message, snapshot) if had_state else None)
+    verdict = history.went_back(facts, reason, report.message, snapshot, facts.starts_afresh)
+    return Step(event, status, verdict if had_state else None)
 
 
 def _loss(facts: ActorFacts, what_happened: str) -> Step:
@@ -71,6 +78,8 @@ def _loss(facts: ActorFacts, what_happened: str) -> Step:
     setback = new_setback(facts, Reason.WORKER_LOST, what_happened, 0.25, 300, repeats=crash_loop)
     if facts.actor.spec.on_worker_loss is LossPolicy.HOLD:
         return Step(Event.LOST_HOLD, facts.status.but(setback=setback))
-    last = handover.last_snapshot(facts)
-    status = facts.status.but(run=None, snapshot=last, setback=setback)
-    return Step(Event.LOST_ROLL_BACK, status, rollback(Reason.WORKER_LOST, what_happened, last))
+    if history.restarts_after_a_loss(facts):
+        step = history.restart(facts, what_happened)
+    else:
+        step = history.roll_back(facts, Event.LOST_ROLL_BACK, what_happened)
+    return replace(step, status=step.status.but(setback=setback))

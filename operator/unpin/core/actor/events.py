@@ -7,7 +7,7 @@ from unpin.core.plan import (
 )
 
 _ORDINARY = {Reason.RUNNING, Reason.PAUSED, Reason.SNAPSHOT_MIGRATING, Reason.WORKERS_STARTING}
-_PASSING = {Reason.PAUSING, Reason.STARTING, Reason.RESTORING}
+_PASSING = {Reason.PAUSING, Reason.STARTING, Reason.RESTORING, Reason.SAVING_FILES}
 
 
 def post(facts: ActorFacts) -> None:

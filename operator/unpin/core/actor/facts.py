@@ -8,7 +8,7 @@ from unpin.api.agent import RunReport
 from unpin.api.pool import WorkerPool
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import Snapshot
-from unpin.core.cluster.ids import needs_of, number_of, pool_key, run_id, snapshot_id, snapshot_name
+from unpin.core.cluster.ids import is_own, needs_of, number_of, pool_key, run_id, snapshot_id, snapshot_name
 from unpin.core.cluster.ledger import By
 from unpin.core.cluster.nodes import NodeFacts
 from unpin.core.cluster.objects import Pod, key_of
@@ -18,7 +18,7 @@ from unpin.core.plan import Plan
 from unpin.core.pool import idling, room
 from unpin.core.pool.workers import Standing, Worker, must_empty, standing_of, workers_of
 from unpin.core.resume_machine import State, state_of
-from unpin.core.snapshot import quota
+from unpin.core.snapshot import checkpoints, quota
 
 
 @dataclass
@@ -87,6 +87,15 @@ class ActorFacts:
     def retry_changed(self) -> bool:
         return self.actor.spec.retry != self.status.retry
 
+    @property
+    def restart_changed(self) -> bool:
+        return self.actor.spec.restart != self.status.restart
+
+    @property
+    def starts_afresh(self) -> bool:
+        """Whether it has a snapshot, and takes only the files of that."""
+        return bool(self.snapshot and (self.status.files_only or checkpoints.has_only_files(self.snapshot)))
+
     @cached_property
     def pool(self) -> WorkerPool | None:
         pool = self.view.pool(pool_key(self.actor))
@@ -103,11 +112,15 @@ class ActorFacts:
     @property
     def snapshot_is_lost(self) -> bool:
         lost = (Reason.SNAPSHOT_LOST, Reason.SNAPSHOT_DAMAGED)
-        return self.snapshot is not None and self.snapshot.status.reason("Ready") in lost
+        if self.snapshot:
+            return self.snapshot.status.reason("Ready") in lost
+        # That of a pause is made again, and a fork's origin may yet be applied. A checkpoint is gone for good.
+        name = self.status.snapshot
+        return name is not None and name != self.actor.spec.from_snapshot and not is_own(self.actor, name)
 
     @property
     def needs(self) -> Needs | None:
-        if self.snapshot is None or (origin := self.snapshot.status.origin) is None:
+        if self.snapshot is None or (origin := self.snapshot.status.origin) is None or self.starts_afresh:
             return None
         return needs_of(origin).but(room_bytes=room.to_resume(self.snapshot.status.size_bytes or 0))
 
@@ -173,7 +186,9 @@ class ActorFacts:
 
     def can_be_placed(self) -> bool:
         """Whether only a slot is missing."""
-        restorable = self._snapshot_is_ready() and bool(self.needs or not self.status.snapshot)
+        restorable = self._snapshot_is_ready() and (
+            self.snapshot is None or bool(self.snapshot.status.origin)
+        )
         return self.pool is not None and restorable and self.may_try_again() and not self.over_quota()
 
     def placement_stands(self) -> bool:
@@ -182,9 +197,8 @@ class ActorFacts:
         usable = (
             self.worker is not None and standing_of(self.view, self.worker, self.now)[0] is Standing.USABLE
         )
-        return (
-            self.wants_to_run and self.pool is not None and same_node and usable and self._snapshot_is_ready()
-        )
+        wanted = self.wants_to_run and not self.restart_changed
+        return wanted and self.pool is not None and same_node and usable and self._snapshot_is_ready()
 
     def _snapshot_is_ready(self) -> bool:
         """Whether the snapshot to resume from can be read, if there is one."""

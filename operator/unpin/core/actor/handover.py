@@ -73,9 +73,9 @@ def obstacle(facts: ActorFacts) -> str:
     return f"the disk of node {facts.run.node} is full, and {cause}"
 
 
-def last_snapshot(facts: ActorFacts) -> str | None:
-    """What a lost process goes back to: a handover that had reached a disk is newer than its last pause."""
+def finished_snapshot(facts: ActorFacts) -> str | None:
+    """The name of a handover's snapshot that has reached a disk. No state of the run is newer."""
     handover, snapshot = facts.run.handover, snapshot_of(facts)
     if handover and (handover.finishing or (snapshot and snapshot.status.holds("Ready"))):
         return snapshot_name(facts.actor, handover.number)
-    return facts.status.snapshot
+    return None

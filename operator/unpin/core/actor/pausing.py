@@ -15,7 +15,8 @@ _LOOK_AT_A_HANDOVER_EVERY = 0.5
 
 def pause_wanted(facts: ActorFacts) -> Step | None:
     running = facts.report is not None and facts.report.state is RunState.RUNNING
-    if not (running and facts.pause_cause() and not facts.worker_is_lost and _may_pause_now(facts)):
+    doomed = facts.worker_is_lost or facts.restart_changed
+    if not (running and facts.pause_cause() and not doomed and _may_pause_now(facts)):
         return None
     run = facts.run.but(pause_attempt=facts.run.pause_attempt + 1, pause_since=moment(facts.now))
     return Step(Event.PAUSE_WANTED, facts.status.but(run=run))

@@ -1,10 +1,12 @@
 """The events that lead into and out of the states in which an actor waits for a person."""
 
+from dataclasses import replace
+
 from unpin.api.agent import RunState
 from unpin.api.reasons import Reason
-from unpin.core.actor import handover, restored
+from unpin.core.actor import history, restored, saving
 from unpin.core.actor.facts import ActorFacts
-from unpin.core.actor.step import Step, rollback
+from unpin.core.actor.step import Step
 from unpin.core.resume_machine import Event
 
 
@@ -43,9 +45,19 @@ def rollback_allowed(facts: ActorFacts) -> Step | None:
     if not facts.retry_changed or facts.left_a_snapshot():
         return None
     what_happened = facts.status.setback.message if facts.status.setback else "its worker was lost"
-    last = handover.last_snapshot(facts)
-    status = facts.status.but(run=None, snapshot=last, setback=None)
-    return Step(Event.RELEASED, status, rollback(Reason.WORKER_LOST, what_happened, last))
+    step = history.roll_back(facts, Event.RELEASED, what_happened)
+    return replace(step, status=step.status.but(setback=None))
+
+
+def restart_asked(facts: ActorFacts) -> Step | None:
+    """Act on a change of spec.restart, in a state that has no process."""
+    if not facts.restart_changed or (
+        facts.status.run and (facts.left_a_snapshot() or saving.awaits_files(facts))
+    ):
+        return None
+    if not (facts.status.snapshot or facts.status.run):  # there is no memory to drop
+        return Step(Event.RESTARTED, facts.status.but(restart=facts.actor.spec.restart, setback=None))
+    return history.restart_as_asked(facts)
 
 
 def fallback_allowed(facts: ActorFacts) -> Step | None:
@@ -53,7 +65,8 @@ def fallback_allowed(facts: ActorFacts) -> Step | None:
     if not facts.retry_changed:
         return None
     fallback = facts.fallback_snapshot()
-    verdict = rollback(Reason.SNAPSHOT_LOST, f"snapshot {facts.status.snapshot} was lost", fallback)
+    what_happened = f"snapshot {facts.status.snapshot} was lost"
+    verdict = history.went_back(facts, Reason.SNAPSHOT_LOST, what_happened, fallback, facts.status.files_only)
     return Step(Event.RELEASED, facts.status.but(snapshot=fallback, setback=None), verdict)
 
 

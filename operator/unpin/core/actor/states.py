@@ -6,7 +6,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from unpin.core.actor import commands, endings, pausing, recovering, resuming
+from unpin.core.actor import commands, endings, pausing, recovering, resuming, saving
 from unpin.core.actor.facts import ActorFacts
 from unpin.core.actor.step import Step
 from unpin.core.resume_machine import State
@@ -19,7 +19,17 @@ class Rules(NamedTuple):
     until: Sequence[Callable[[ActorFacts], Step | None]]
 
 
-_LOOK_AFTER_THE_RUN = (commands.stop_if_unreported, commands.record_pause, commands.stop_if_worker_is_lost)
+_LOOK_AFTER_THE_RUN = (
+    commands.stop_if_unreported,
+    commands.record_pause,
+    commands.stop_if_worker_is_lost,
+    saving.save_files_of_an_ended_run,
+)
+_WHILE_IT_RUNS = (
+    commands.stop_for_a_restart,
+    saving.save_files_while_the_node_lasts,
+    saving.checkpoint_when_due,
+)
 _THE_RUN_ENDS = (endings.snapshot_recorded, endings.node_gone, endings.ended_without_a_snapshot)
 _STATE_IS_MISSING = (recovering.earlier_state_found, recovering.snapshot_lost)
 
@@ -27,11 +37,17 @@ _STATE_IS_MISSING = (recovering.earlier_state_found, recovering.snapshot_lost)
 def rules_of(state: State) -> Rules:
     match state:
         case State.PAUSED:
-            return Rules(does=[], until=[*_STATE_IS_MISSING, resuming.run_wanted])
+            return Rules(does=[], until=[*_STATE_IS_MISSING, recovering.restart_asked, resuming.run_wanted])
         case State.WAITING:
             # The pool sees the actor in its queue, and starts a worker if it may.
             return Rules(
-                does=[], until=[*_STATE_IS_MISSING, resuming.run_no_longer_wanted, resuming.slot_reserved]
+                does=[],
+                until=[
+                    *_STATE_IS_MISSING,
+                    recovering.restart_asked,
+                    resuming.run_no_longer_wanted,
+                    resuming.slot_reserved,
+                ],
             )
         case State.FETCHING:
             # The Snapshot sees the reserved slot, and has its node fetch a copy.
@@ -40,10 +56,13 @@ def rules_of(state: State) -> Rules:
             )
         case State.LAUNCHING:
             return Rules(
-                does=[commands.start, *_LOOK_AFTER_THE_RUN], until=[*_THE_RUN_ENDS, resuming.process_runs]
+                does=[commands.start, *_LOOK_AFTER_THE_RUN, commands.stop_for_a_restart],
+                until=[*_THE_RUN_ENDS, resuming.process_runs],
             )
         case State.RUNNING:
-            return Rules(does=_LOOK_AFTER_THE_RUN, until=[*_THE_RUN_ENDS, pausing.pause_wanted])
+            return Rules(
+                does=[*_LOOK_AFTER_THE_RUN, *_WHILE_IT_RUNS], until=[*_THE_RUN_ENDS, pausing.pause_wanted]
+            )
         case State.PAUSING:
             return Rules(
                 does=[*_LOOK_AFTER_THE_RUN, commands.pause, commands.hand_over],
@@ -55,11 +74,19 @@ def rules_of(state: State) -> Rules:
                 ],
             )
         case State.FAILED:
-            return Rules(does=[], until=[recovering.retry_allowed, resuming.run_no_longer_wanted])
+            return Rules(
+                does=[],
+                until=[recovering.restart_asked, recovering.retry_allowed, resuming.run_no_longer_wanted],
+            )
         case State.HELD:
             return Rules(
                 does=[*_LOOK_AFTER_THE_RUN, commands.hand_over],
-                until=[endings.snapshot_recorded, recovering.process_found, recovering.rollback_allowed],
+                until=[
+                    endings.snapshot_recorded,
+                    recovering.process_found,
+                    recovering.restart_asked,
+                    recovering.rollback_allowed,
+                ],
             )
         case State.STRANDED:
             return Rules(does=[], until=[recovering.snapshot_found, recovering.fallback_allowed])

@@ -4,7 +4,7 @@ from unpin.api import names
 from unpin.api.actor import ActorPhase, ActorStatus, WantedState
 from unpin.api.agent import RunState
 from unpin.api.reasons import Reason
-from unpin.core.actor import handover, restored
+from unpin.core.actor import history, restored, saving
 from unpin.core.actor.facts import ActorFacts
 from unpin.core.cluster.ids import is_own
 from unpin.core.cluster.nodes import Link
@@ -54,6 +54,7 @@ def deleted(facts: ActorFacts) -> ActorStatus:
         node=None,
         address=None,
         snapshot=None,
+        files_only=None,
         waiting=None,
         setback=None,
     )
@@ -74,6 +75,8 @@ def _address(facts: ActorFacts) -> str | None:
 
 def _ready(facts: ActorFacts, state: State) -> Verdict:
     setback = facts.status.setback
+    if facts.status.run and not facts.is_ending and saving.awaits_files(facts):
+        return _saving_files(facts)
     match state:
         case State.PAUSED if facts.actor.spec.state is WantedState.AUTO:
             return Verdict(False, Reason.PAUSED, "A request to the gateway resumes it.")
@@ -86,13 +89,14 @@ def _ready(facts: ActorFacts, state: State) -> Verdict:
         case State.ORPHANED:
             return restored.why_it_waits(facts.view, facts.actor)
         case State.FAILED if setback:
+            way_out = f" {placement.OR_RESTART}" if setback.reason == Reason.RESTORE_FAILED else ""
             return Verdict(
                 False,
                 setback.reason,
-                f"It failed {setback.count} times. To try again, {_RETRY}. Cause: {setback.message}",
+                f"It failed {setback.count} times. To try again, {_RETRY}.{way_out} Cause: {setback.message}",
             )
         case State.HELD if setback:
-            last = handover.last_snapshot(facts)
+            last = history.last_snapshot(facts)
             target = f"go back to snapshot {last}" if last else "start afresh"
             return Verdict(
                 False,
@@ -104,6 +108,13 @@ def _ready(facts: ActorFacts, state: State) -> Verdict:
             target = f"go back to snapshot {fallback}" if fallback else "start afresh"
             return Verdict(False, Reason.SNAPSHOT_LOST, f"{_resumable(facts).message} To {target}, {_RETRY}.")
     return _with_process(facts, state)
+
+
+def _saving_files(facts: ActorFacts) -> Verdict:
+    message = f"The process has ended. Saving its files on node {facts.run.node}."
+    if obstacle := saving.obstacle(facts):
+        message += f" To go on without them, {_RETRY}. So far: {obstacle}"
+    return Verdict(False, Reason.SAVING_FILES, message)
 
 
 def _why_waiting(facts: ActorFacts) -> Verdict:
@@ -147,6 +158,8 @@ def _with_process(facts: ActorFacts, state: State) -> Verdict:
         way = f" It goes straight to another node, as the disk of {run.node} is full." if run.handover else ""
         cause = facts.pause_cause() or "was asked"
         return Verdict(False, Reason.PAUSING, f"Taking a snapshot, as {cause}.{way}")
+    if facts.restart_changed:
+        return Verdict(False, Reason.SAVING_FILES, "Ending the process, as spec.restart was changed.")
     if facts.worker_is_lost:
         return Verdict(
             False, Reason.WORKER_LOST, f"Worker {run.worker} is gone. Making sure that the process is too."
@@ -162,7 +175,7 @@ def _with_process(facts: ActorFacts, state: State) -> Verdict:
     awaited = f" So far: {report.message}" if state is State.RUNNING and report and report.message else ""
     if state is State.RUNNING and report and report.was_ready:
         return Verdict(False, Reason.PROBE_FAILED, f"It runs, but is not serving.{awaited}")
-    if facts.status.snapshot:
+    if facts.status.snapshot and not facts.starts_afresh:
         return Verdict(
             False, Reason.RESTORING, f"Restoring {facts.status.snapshot} in worker {run.worker}.{awaited}"
         )
@@ -177,13 +190,14 @@ def _paused(facts: ActorFacts, state: State, ready: Verdict) -> Verdict:
             f"It will be tried again. Cause: {rejection.message}"
         )
         return Verdict(False, Reason.CHECKPOINT_FAILED, message)
-    if setback and setback.reason == Reason.CHECKPOINT_FAILED:
+    if setback and setback.reason == Reason.CHECKPOINT_FAILED and ready.reason != Reason.SAVING_FILES:
         message = (
             f"The checkpoint failed and the actor runs on. It will be tried again. Cause: {setback.message}"
         )
         return Verdict(False, Reason.CHECKPOINT_FAILED, message)
     if state in (State.PAUSED, State.WAITING, State.FAILED) and facts.status.snapshot:
-        return Verdict(True, Reason.PAUSED, f"Its state is in snapshot {facts.status.snapshot}.")
+        what = "files are" if facts.starts_afresh else "state is"
+        return Verdict(True, Reason.PAUSED, f"Its {what} in snapshot {facts.status.snapshot}.")
     if state is State.PAUSED:
         return Verdict(True, Reason.NEVER_STARTED, "It has no state yet.")
     if state is State.RUNNING and facts.wants_to_run:
@@ -193,6 +207,8 @@ def _paused(facts: ActorFacts, state: State, ready: Verdict) -> Verdict:
 
 def _resumable(facts: ActorFacts) -> Verdict:
     snapshot, name = facts.snapshot, facts.status.snapshot
+    if snapshot is None and facts.snapshot_is_lost:
+        return Verdict(False, Reason.SNAPSHOT_LOST, f"Snapshot {name} has been deleted.")
     if name and snapshot is None and not is_own(facts.actor, name):
         message = f"There is no Snapshot {name} in namespace {facts.namespace}. Apply it."
         return Verdict(False, Reason.SNAPSHOT_UNAVAILABLE, message)

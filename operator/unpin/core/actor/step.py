@@ -33,8 +33,3 @@ def new_setback(
         generation=facts.actor.metadata.generation,
         retry_at=moment(facts.now + backoff(count, first, longest)),
     )
-
-
-def rollback(reason: str, what_happened: str, snapshot: str | None) -> Verdict:
-    target = f"went back to snapshot {snapshot}" if snapshot else "started afresh, as it had no snapshot"
-    return Verdict(True, reason, f"The actor {target}, and later state is lost: {what_happened}")

@@ -1,5 +1,9 @@
 """How runs and snapshots are named. Every name can be derived again, so every step can be repeated."""
 
+import re
+from enum import StrEnum
+from typing import NamedTuple
+
 from unpin.api.actor import Needs, PausedActor
 from unpin.api.agent import Origin
 from unpin.api.snapshot import Snapshot, SnapshotStatus
@@ -24,6 +28,36 @@ def number_of(name_or_id: str) -> int:
 def made_by_a_pause(snapshot: Snapshot) -> bool:
     owner, name = snapshot.metadata.controller(Kind.ACTOR), snapshot.metadata.name
     return owner is not None and name == f"{owner.name}-{owner.uid[:5]}-{number_of(name)}"
+
+
+class Occasion(StrEnum):
+    """Why the operator takes a Snapshot during a run. The letter is in its name."""
+
+    INTERVAL = "c"  # the pool's checkpointEvery
+    RESTART = "r"  # the files that a fresh start takes
+    LAST_CHANCE = "l"  # the files of an actor that cannot be paused, on a node that is terminating
+    UNSAVED = "u"  # the files of a process that was lost while it should have been paused
+
+
+class Checkpoint(NamedTuple):
+    actor_uid: str
+    run: int
+    occasion: Occasion
+    due: int  # in Unix seconds, for an interval
+
+
+def checkpoint_name(actor: PausedActor, run: int, occasion: Occasion, due: int | None = None) -> str:
+    return f"{snapshot_name(actor, run)}{occasion}{due or ''}"
+
+
+def checkpoint_of(snapshot: Snapshot) -> Checkpoint | None:
+    """What its owner and its name say, if the operator took the Snapshot during a run."""
+    owner = snapshot.metadata.controller(Kind.ACTOR)
+    prefix, _, suffix = snapshot.metadata.name.rpartition("-")
+    if not owner or prefix != f"{owner.name}-{owner.uid[:5]}":
+        return None
+    parts = re.fullmatch(rf"([0-9]+)([{''.join(Occasion)}])([0-9]*)", suffix)
+    return parts and Checkpoint(owner.uid, int(parts[1]), Occasion(parts[2]), int(parts[3] or 0))
 
 
 def is_own(actor: PausedActor, snapshot: str) -> bool:

@@ -11,7 +11,7 @@ from unpin.api.agent import Machine
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import Snapshot
 from unpin.core.cluster.chores import Subject
-from unpin.core.cluster.ids import made_by_a_pause, origin_pool, pool_key, snapshot_id
+from unpin.core.cluster.ids import checkpoint_of, made_by_a_pause, origin_pool, pool_key, snapshot_id
 from unpin.core.cluster.objects import Key, Kind, Object, Pod, Role, key_of, node_key
 
 
@@ -38,6 +38,8 @@ class By(Enum):
     SNAPSHOT_WITH_ID = auto()  # by (namespace, id)
     SNAPSHOTS_OF_ACTOR = auto()  # by the actor's UID
     PAUSES_OF_ACTOR = auto()  # the same, by their status, whoever owns them now
+    CHECKPOINTS_OF_ACTOR = auto()  # by the actor's UID: those that the operator took during its runs
+    SNAPSHOTS_OF_RUN = auto()  # by (namespace, the run's id): taken during it, by anybody
     SNAPSHOTS_OF_POOL = auto()
     SNAPSHOTS_OF_POOL_ON_NODE = auto()  # by (pool, node)
     SNAPSHOTS_ON_NODE = auto()
@@ -102,7 +104,11 @@ def _snapshot_tags(snapshot: Snapshot) -> Iterator[Tag]:
         )
         if goes_on and not snapshot.metadata.deleting:
             yield By.SNAPSHOTS_IN_LINE, namespace
+    if checkpoint := checkpoint_of(snapshot):
+        yield By.CHECKPOINTS_OF_ACTOR, checkpoint.actor_uid
     if status.origin:
+        if status.origin.run:
+            yield By.SNAPSHOTS_OF_RUN, (namespace, status.origin.run)
         if (status.id or "").startswith(status.origin.actor_uid) and status.copies:
             yield By.PAUSES_OF_ACTOR, status.origin.actor_uid
         yield By.SNAPSHOTS_OF_POOL, origin_pool(snapshot)

@@ -15,6 +15,8 @@ def difference(needed: Machine, present: Machine) -> str:
     """What keeps a process of `needed` from `present`, to follow the words "its processor". Empty if nothing."""
     if needed.architecture != present.architecture:
         return f"is {present.architecture}, not {needed.architecture}"
+    if (needed.snapshot_format or 1) > (present.snapshot_format or 1):
+        return "is on a node whose agent must be upgraded before it can read the snapshot"
     found = []
     if lacking := lacking_features(needed, present):
         more = len(lacking) - _MOST_FEATURES_NAMED

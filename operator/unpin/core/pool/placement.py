@@ -20,6 +20,7 @@ from unpin.core.pool.workers import Standing, Worker
 # A rough share of a snapshot that must still move when an earlier one is on the node.
 _DELTA_SHARE = 0.2
 _MOST_MISFITS_NAMED = 3
+OR_RESTART = "To drop the memory and keep the files, change spec.restart."
 
 
 def open_workers(workers: Sequence[Worker], needs: Needs | None) -> list[Worker]:
@@ -76,13 +77,14 @@ def incompatibility(view: View, pool: WorkerPool, needs: Needs) -> Verdict | Non
     if not find_revision(pool, needs.revision):
         message = (
             f"The snapshot needs image {needs.image} with the security context, mounts, ports and probes of "
-            f"revision {needs.revision}, which pool {pool.metadata.name} does not know. Apply that template again."
+            f"revision {needs.revision}, which pool {pool.metadata.name} does not know. Apply that template again. "
+            f"{OR_RESTART}"
         )
         return Verdict(False, Reason.NO_COMPATIBLE_WORKER, message)
     if differs := least_difference(needs.machine, view.machines()):
         message = (
             f"No node has a processor like the one that the snapshot was taken on: the closest {differs}. "
-            "Add a node of the kind that it was paused on."
+            f"Add a node of the kind that it was paused on. {OR_RESTART}"
         )
         return Verdict(False, Reason.NO_COMPATIBLE_WORKER, message)
     return None
@@ -135,7 +137,7 @@ def why_no_slot(
     if needs and misfits:
         kinds = sorted({_misfit(worker, needs) for worker in misfits})[:_MOST_MISFITS_NAMED]
         message = f"Pool {name} has free workers, but none that can resume the snapshot. {' '.join(kinds)}"
-        return Verdict(False, Reason.NO_COMPATIBLE_WORKER, message)
+        return Verdict(False, Reason.NO_COMPATIBLE_WORKER, f"{message} {OR_RESTART}")
     causes = [rejection.message] if rejection else sorted(w.obstacle[1] for w in vacant if w.obstacle)
     remedy = "Raise autoscaling.maxReplicas" if pool.spec.autoscaling else "Scale it up"
     message = f"Pool {name} has no free slot. {remedy}, or pause another actor."

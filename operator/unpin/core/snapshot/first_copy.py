@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from unpin.api.agent import AdoptDirectory, CheckpointRun, CloneCopy, JobCommand, JobKind, RunState
 from unpin.api.reasons import Reason
-from unpin.api.snapshot import Copy, CopyState, Snapshot, SnapshotStatus, Source
+from unpin.api.snapshot import Copy, CopyState, Snapshot, SnapshotSpec, SnapshotStatus, Source
 from unpin.core.cluster.ids import run_id
 from unpin.core.cluster.view import View
 from unpin.core.conditions import Verdict, with_conditions
@@ -26,9 +26,7 @@ def make(
 ) -> None:
     """Have an agent make the first copy, or say in the status what that waits for."""
     namespace, id_, spec = snapshot.metadata.namespace, status.id or "", snapshot.spec
-    method = (
-        _adoption(view, namespace, spec.source) if spec.source else _of_actor(view, namespace, spec.actor)
-    )
+    method = _adoption(view, namespace, spec.source) if spec.source else _of_actor(view, namespace, spec)
     if isinstance(method, _Method):
         method = (
             quota.refusal(view, namespace, now, plan, method.size)
@@ -75,18 +73,22 @@ def _adoption(view: View, namespace: str, source: Source) -> _Method | Verdict:
     return _Method([source.node], command)
 
 
-def _of_actor(view: View, namespace: str, name: str | None) -> _Method | Verdict:
+def _of_actor(view: View, namespace: str, spec: SnapshotSpec) -> _Method | Verdict:
     """How to get the actor's state: by a checkpoint if it runs, and by a clone of its snapshot if it is paused."""
+    name = spec.actor
     actor = view.actor(namespace, name or "")
     if actor is None or actor.metadata.deleting:
         message = f"There is no PausedActor {name} in namespace {namespace}. Apply it."
         return Verdict(False, Reason.ACTOR_NOT_FOUND, message)
     state, run = state_of(actor.status), actor.status.run
-    if state is State.RUNNING and run and view.node(run.node).connected:
+    if run and view.node(run.node).connected:
         id_ = run_id(actor.metadata.uid, run.number)
         report = view.inventories[run.node].runs.get((namespace, id_))
-        if report and report.state is RunState.RUNNING and report.was_ready:
-            return _Method([run.node], partial(CheckpointRun, run=id_))
+        serves = state is State.RUNNING and report and report.state is RunState.RUNNING and report.was_ready
+        if serves or (
+            spec.files_only and report and (report.has_files or (report.ran and not report.is_over))
+        ):
+            return _Method([run.node], partial(CheckpointRun, run=id_, files_only=bool(spec.files_only)))
     original = view.snapshot(namespace, actor.status.snapshot)
     if state in (State.PAUSED, State.WAITING, State.FETCHING, State.FAILED) and original:
         holders = usage.verified_on(view, original, original.status.copies)

@@ -13,7 +13,7 @@ from unpin.core.cluster.ledger import By
 from unpin.core.cluster.view import View
 from unpin.core.conditions import listed, moment
 from unpin.core.plan import Delete, NoteLeftover, NoteUnknown, Plan, PostEvent, SendCommand, WriteStatus
-from unpin.core.snapshot import jobs, leftovers, object_store, usage
+from unpin.core.snapshot import checkpoints, jobs, leftovers, object_store, usage
 
 SCAN_STORE_EVERY = 120.0
 _GIVE_UP_PURGE_AFTER = 60.0
@@ -27,7 +27,7 @@ def retire(view: View, snapshot: Snapshot) -> Delete | None:
     """
     if snapshot.metadata.deleting:
         return None
-    if usage.was_passed_over(view, snapshot):
+    if usage.was_passed_over(view, snapshot) or checkpoints.is_needless(view, snapshot):
         return Delete(snapshot)
     if (successor := usage.successor_of(view, snapshot)) is None:
         return None

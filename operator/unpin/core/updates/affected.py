@@ -118,6 +118,7 @@ class Affected:
     def by_actor(self, actor: PausedActor, gone: bool) -> Iterator[Subject]:
         yield key_of(actor)
         yield from self._find(By.SNAPSHOTS_OF_ACTOR, actor.metadata.uid)
+        yield from self._find(By.CHECKPOINTS_OF_ACTOR, actor.metadata.uid)
         yield from self._find(By.SNAPSHOTS_TO_TAKE, key_of(actor))
         for name in filter(None, (actor.status.snapshot, actor.spec.from_snapshot)):
             yield Key(Kind.SNAPSHOT, actor.metadata.namespace, name)
@@ -145,7 +146,7 @@ class Affected:
         source = self.view.actor(snapshot.metadata.namespace, snapshot.spec.actor or "")
         actors = snapshot.metadata.controller(Kind.ACTOR), source.metadata if source else None
         for uid in {actor.uid: None for actor in actors if actor}:  # they differ if its owner was changed
-            yield from self._find(By.SNAPSHOTS_OF_ACTOR, uid)
+            yield from (*self._find(By.SNAPSHOTS_OF_ACTOR, uid), *self._find(By.CHECKPOINTS_OF_ACTOR, uid))
         origin = source and self.view.snapshot(source.metadata.namespace, source.spec.from_snapshot)
         if origin and origin.metadata.deleting:
             yield key_of(origin)
@@ -165,7 +166,7 @@ class Affected:
         if (before and before.spec.idle_timeout) != (after and after.spec.idle_timeout):
             yield from self._find(By.AUTO_IN_POOL, key)
         if (before and before.spec.durability) != (after and after.spec.durability):
-            yield from self._find(By.SNAPSHOTS_OF_POOL, key)
+            yield from (*self._find(By.SNAPSHOTS_OF_POOL, key), *self._find(By.PLACED_IN_POOL, key))
         yield from self.by_free_slots(key)
 
     def by_free_slots(self, pool: Key) -> Iterator[Key]:

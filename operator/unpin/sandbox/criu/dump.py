@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from unpin.sandbox.criu import external_files, images, program
+from unpin.sandbox.criu import external_files, images, program, trial
 from unpin.sandbox.criu.deadlock import DeadlockWatch
 from unpin.sandbox.criu.external_files import ExternalFile
 from unpin.sandbox.criu.images import Image
@@ -12,7 +12,8 @@ from unpin.sandbox.criu.messages import FileEntry
 from unpin.sandbox.criu.program import CriuPaths
 from unpin.sandbox.criu.record import SnapshotRecord
 from unpin.sandbox.engine import CheckpointFailed
-from unpin.sandbox.linux import files, labels, mounting, namespaces
+from unpin.sandbox.layer import layer
+from unpin.sandbox.linux import files, forking, labels, mounting, namespaces
 from unpin.sandbox.linux.namespaces import ForeignNamespace, Namespaces
 from unpin.sandbox.linux.process import Process
 from unpin.sandbox.run import freezer, strays
@@ -21,6 +22,7 @@ from unpin.sandbox.run.mounts import borrowed
 from unpin.sandbox.run.records import RunRecord
 
 _ATTEMPTS = 5
+_MOST_WATCHABLE = 1000  # entries of the root directory; each is an argument of CRIU
 _COMMAND_MEMORY = "images/mm-2.img"  # the command is the init's first child, and so has pid 2
 
 
@@ -38,7 +40,7 @@ def _namespaces_of(init: Process) -> Namespaces:
 
 
 def dump(paths: CriuPaths, home: Path, record: RunRecord, init: Process, into: Path) -> None:
-    """Write CRIU's images, the external files, the writable layer and the record, and leave the actor frozen."""
+    """Write CRIU's images, the external files, the layer and the record, try them, and leave the actor frozen."""
     inside = _namespaces_of(init)
     mounts = [mount.path for mount in borrowed(inside.mounts)]
     log, status = (external_files.external_key(init.proc / "fd" / fd) for fd in "34")
@@ -58,8 +60,10 @@ def dump(paths: CriuPaths, home: Path, record: RunRecord, init: Process, into: P
         used = storage_used(home, record, init)
         external_files.save(external, into / "held")
         _make_portable(into / "images/files.img")
-        files.copy_layer(home / "upper", into / "layer")
-        SnapshotRecord(record.confinement, mounts, list(external), output, log, status, used).write(into)
+        saved = SnapshotRecord(record.confinement, mounts, list(external), output, log, status, used)
+        saved.write(into, layer.FORMAT if layer.is_image(home) else 1)
+        with forking.meanwhile(lambda: trial.try_restore(paths, home, init, inside, into)):
+            layer.save(home, into)
 
     into.mkdir(mode=0o700, parents=True, exist_ok=True)
     _run_criu(paths, record, init, inside, into / "images", options, save_files)
@@ -73,10 +77,14 @@ def _make_portable(listing: Path) -> None:
 
 
 def _watchable(init: Process) -> list[str]:
-    """List the directories in which CRIU looks for the targets of inotify watches: overlayfs cannot name them."""
+    """List the paths under which CRIU looks for the targets of inotify watches: overlayfs cannot name them."""
     with os.scandir(init.proc / "root") as entries:
-        names = {entry.name for entry in entries if entry.is_dir(follow_symlinks=False)}
-    return [f"/{name}" for name in sorted(names - {"proc", "sys", "dev"}, key=lambda name: name == "usr")]
+        found = [
+            each for each in entries if each.name not in ("proc", "sys", "dev") and not each.is_symlink()
+        ]
+    found.sort(key=lambda entry: not entry.is_dir(follow_symlinks=False))
+    names = sorted((entry.name for entry in found[:_MOST_WATCHABLE]), key=lambda name: name == "usr")
+    return [f"/{name}" for name in names]
 
 
 def _run_criu(

@@ -17,7 +17,7 @@ from unpin.sandbox.linux import files, mounting, syscalls
 from unpin.sandbox.linux.mounting import Flag
 from unpin.sandbox.linux.process import Mount, Process
 from unpin.sandbox.linux.syscalls import Resolve
-from unpin.sandbox.run.mounts import GENERATION, StagedMounts, borrowed
+from unpin.sandbox.run.mounts import GENERATION, Stage, borrowed
 
 LIMIT_BYTES = 128 << 20
 
@@ -85,7 +85,7 @@ def save(external: dict[ExternalFile, Path], into: Path) -> None:
                 ) from None
 
 
-def reopen(external: list[ExternalFile], saved: Path, staged: StagedMounts) -> dict[str, int]:
+def reopen(external: list[ExternalFile], saved: Path, staged: Stage) -> dict[str, int]:
     """Open the saved files read-only, and return their descriptors by key. Each shows its old path in /proc."""
     descriptors = {}
     for index, item in enumerate(external):
@@ -102,7 +102,7 @@ def reopen(external: list[ExternalFile], saved: Path, staged: StagedMounts) -> d
     return descriptors
 
 
-def by_path(external: list[ExternalFile], mounts: Collection[str], staged: StagedMounts) -> dict[str, str]:
+def by_path(external: list[ExternalFile], mounts: Collection[str], staged: Stage) -> dict[str, str]:
     """Return, by key, the paths of those files that are opened again in the new pod.
 
     Only the snapshot's `mounts` exist at the time when CRIU opens them.
@@ -119,7 +119,7 @@ def by_path(external: list[ExternalFile], mounts: Collection[str], staged: Stage
     return paths
 
 
-def _volume_of(path: str, staged: StagedMounts) -> str:
+def _volume_of(path: str, staged: Stage) -> str:
     wanted = PurePosixPath(path)
     return next((str(each) for each in (wanted, *wanted.parents) if str(each) in staged.places), "")
 
@@ -137,7 +137,7 @@ def _mode(volume: Path, inside: PurePosixPath, how: Resolve = Resolve.BENEATH) -
     return 0
 
 
-def nearest(path: str, staged: StagedMounts, *, directory: bool = False) -> str:
+def nearest(path: str, staged: Stage, *, directory: bool = False) -> str:
     """Return the path if the new pod's volume has it, and otherwise its closest ancestor that is there."""
     if not (volume := _volume_of(path, staged)):
         return path

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Self
 
 from unpin.sandbox.criu.external_files import ExternalFile
-from unpin.sandbox.run.records import read_record, write_record
+from unpin.sandbox.layer import layer
+from unpin.sandbox.record_files import read_record, write_record
 from unpin.sandbox.worker.confinement import Confinement
 
 
@@ -21,9 +22,9 @@ class SnapshotRecord:
     status: str
     storage_used: int = 0
 
-    def write(self, snapshot: Path) -> None:
-        write_record(snapshot / "sandbox.json", self)
+    def write(self, snapshot: Path, version: int = 1) -> None:
+        write_record(snapshot / "sandbox.json", self, version)
 
     @classmethod
     def read(cls, snapshot: Path) -> Self:
-        return read_record(snapshot / "sandbox.json", cls)
+        return read_record(snapshot / "sandbox.json", cls, layer.FORMAT)

@@ -2,8 +2,9 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -14,14 +15,15 @@ from unpin.sandbox.criu.images import Image
 from unpin.sandbox.criu.messages import FileEntry, MountEntry
 from unpin.sandbox.criu.program import CriuPaths
 from unpin.sandbox.criu.record import SnapshotRecord
-from unpin.sandbox.linux import files, labels, mounting, syscalls
+from unpin.sandbox.linux import forking, labels, mounting, syscalls
 from unpin.sandbox.linux.mounting import Flag
 from unpin.sandbox.linux.process import Process
 from unpin.sandbox.run.launch import Attempt
-from unpin.sandbox.run.mounts import OWN_MOUNTS, StagedMounts
+from unpin.sandbox.run.mounts import OWN_MOUNTS, Stage, StagedMounts
+from unpin.sandbox.worker.confinement import Confinement
 
 
-def _fit_images(snapshot: Path, saved: SnapshotRecord, staged: StagedMounts, by_path: dict[str, str]) -> Path:
+def _fit_images(snapshot: Path, saved: SnapshotRecord, staged: Stage, by_path: dict[str, str]) -> Path:
     """Mount a read-only view of CRIU's images, with edited copies over those that must name this pod's paths."""
     view = staged.directory / "images"
     view.mkdir()
@@ -50,29 +52,37 @@ def _fit_images(snapshot: Path, saved: SnapshotRecord, staged: StagedMounts, by_
     return view
 
 
-def restore(
+@dataclass(frozen=True)
+class Target:
+    """Where CRIU restores."""
+
+    stage: Stage  # with its root mounted
+    confinement: Confinement
+    streams: tuple[int, int, int]  # the init's output, log and status
+    logs: Path  # for CRIU's own
+    spawn: forking.Spawner
+
+
+def run_criu(
     paths: CriuPaths,
-    attempt: Attempt,
-    staged: StagedMounts,
     snapshot: Path,
-    wait_for_permission: Callable[[], object],
-) -> None:
-    """Copy the snapshot's layer, have CRIU restore the processes, and check them before they run."""
-    launch, confinement, saved = attempt.launch, attempt.confinement, SnapshotRecord.read(snapshot)
-    attempt.check_snapshot(saved.confinement, saved.storage_used)
-    with files.copying_layer(snapshot / "layer", launch.home / "upper"):
-        inherited = external_files.reopen(saved.held, snapshot / "held", staged)
-        inherited |= {saved.output: attempt.output, saved.log: attempt.log, saved.status: attempt.status}
-        view = _fit_images(snapshot, saved, staged, external_files.by_path(saved.held, saved.mounts, staged))
-        attempt.watch.lap("images")
-    staged.mount_root(launch.run_id)
-    attempt.watch.lap("layer")
+    saved: SnapshotRecord,
+    target: Target,
+    while_traced: Callable[[Process], object],
+    more_options: Iterable[str] = (),
+) -> float:
+    """Restore the processes, and return the seconds that CRIU worked. `while_traced` is as for `program.run`."""
+    stage, confinement = target.stage, target.confinement
+    inherited = external_files.reopen(saved.held, snapshot / "held", stage)
+    inherited |= zip((saved.output, saved.log, saved.status), target.streams, strict=True)
+    view = _fit_images(snapshot, saved, stage, external_files.by_path(saved.held, saved.mounts, stage))
     options = [
         "--restore-detached",
-        f"--root={staged.root}",
+        f"--root={stage.root}",
         f"--lsm-profile={confinement.label or 'none:'}",
-        *(f"--external=mnt[{program.mount_key(path)}]:{place}" for path, place in staged.places.items()),
+        *(f"--external=mnt[{program.mount_key(path)}]:{place}" for path, place in stage.places.items()),
         *(f"--inherit-fd=fd[{fd}]:{key}" for key, fd in inherited.items()),
+        *more_options,
     ]
 
     def prepare() -> None:
@@ -81,8 +91,36 @@ def restore(
         syscalls.leave_keyring()
         os.setgroups([])  # CRIU leaves its own to a process that had none
         os.unshare(os.CLONE_NEWNS)
-        mounting.mount("proc", "/proc", Flag.NONE)  # of the worker's PID namespace
+        mounting.mount("proc", "/proc", Flag.NONE)  # of the PID namespace that CRIU is in
 
+    owner = confinement.uid, confinement.gid
+    return program.run(
+        paths,
+        "restore",
+        view,
+        target.logs,
+        options,
+        while_traced,
+        owner,
+        prepare,
+        target.spawn,
+        stage.context,
+    )
+
+
+def restore(
+    paths: CriuPaths,
+    attempt: Attempt,
+    staged: StagedMounts,
+    snapshot: Path,
+    wait_for_permission: Callable[[], object],
+) -> None:
+    """Make the layer from the snapshot's, have CRIU restore the processes, and check them before they run."""
+    launch, confinement, saved = attempt.launch, attempt.confinement, SnapshotRecord.read(snapshot)
+    attempt.check_snapshot(saved.confinement, saved.storage_used)
+    attempt.make_layer(staged, snapshot)
+    staged.mount_root(launch.run_id)
+    attempt.watch.lap("layer")
     admission = 0.0
 
     def admit(restorer: Process) -> None:
@@ -94,16 +132,7 @@ def restore(
         attempt.admit(init)
         admission = time.perf_counter() - began
 
-    seconds = program.run(
-        paths,
-        "restore",
-        view,
-        launch.home,
-        options,
-        admit,
-        (confinement.uid, confinement.gid),
-        prepare,
-        attempt.slot.spawn,
-        attempt.worker.file_context,
-    )
+    streams = attempt.output, attempt.log, attempt.status
+    target = Target(staged, confinement, streams, launch.home, attempt.slot.spawn)
+    seconds = run_criu(paths, snapshot, saved, target, admit)
     attempt.watch.lap("fork", criu=seconds, release=admission)

@@ -21,8 +21,8 @@ def init_below(restorer: Process) -> Process:
     raise LaunchFailed("the actor was killed as it was launched")
 
 
-def finish(init: Process, staged: StagedMounts, confinement: Confinement, actor: str, output: int) -> None:
-    """Check the restored processes against their new worker, and give them its limits, mounts and host name."""
+def check(init: Process, confinement: Confinement) -> Namespaces:
+    """Refuse restored processes that reach further than a worker's. Return their mount and UTS namespaces."""
     try:
         inside = Namespaces(init, "mnt", "uts")
         namespaces.check_user(init)
@@ -30,8 +30,15 @@ def finish(init: Process, staged: StagedMounts, confinement: Confinement, actor:
         raise LaunchFailed(f"the snapshot's init is in {namespace}") from None
     for process in init.family():
         confinement.check_privileges(process)
-        confinement.cap_limits(process)
     check_directories(init, inside)
+    return inside
+
+
+def finish(init: Process, staged: StagedMounts, confinement: Confinement, actor: str, output: int) -> None:
+    """Check the restored processes against their new worker, and give them its limits, mounts and host name."""
+    inside = check(init, confinement)
+    for process in init.family():
+        confinement.cap_limits(process)
     _return_pipes(init, output)
     staged.complete(inside)
     with inside.visiting("uts"):

@@ -4,8 +4,7 @@ import errno
 import os
 import stat
 import subprocess
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,46 +29,34 @@ def disk_is_full(directory: Path) -> bool:
     return False
 
 
-@contextmanager
-def _running(*command: str | Path) -> Iterator[None]:
-    """Run a program while the block runs, wait for it afterwards, and raise its complaint if it fails."""
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, errors="replace") as process:
-        try:
-            yield
-        except BaseException:
-            process.kill()
-            raise
-        complaint = process.communicate()[1]
-    if process.returncode:
-        raise SandboxError(complaint[:500].strip() or f"{command[0]} ended with {process.returncode}")
+def run(*command: str | Path) -> None:
+    """Run a program, and raise its complaint if it fails."""
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode:
+        raise SandboxError(done.stderr[:500].strip() or f"{command[0]} ended with {done.returncode}")
 
 
-def _run(*command: str | Path) -> None:
-    with _running(*command):
-        pass
-
-
-def copy_layer(source: Path, target: Path) -> None:
-    """Copy a live actor's layer."""
+def copy_live(source: Path, target: Path) -> None:
+    """Copy a tree that an actor may be changing."""
 
     def copy() -> None:
         mounting.private_mounts()
         # The kernel follows no link and opens no device there, even one swapped in under cp.
         mounting.bind(source, source, Flag.RDONLY | Flag.INERT | Flag.NOSYMFOLLOW)
-        _run(*_COPY, source, target)
+        run(*_COPY, source, target)
 
     forking.in_child(copy)
 
 
-def copying_layer(source: Path, target: Path) -> AbstractContextManager[None]:
-    """Copy a snapshot's layer, which nothing changes, while the block runs."""
-    return _running(*_COPY, source, target)
+def copy_sealed(source: Path, target: Path) -> None:
+    """Copy a tree in a snapshot, which nothing changes."""
+    run(*_COPY, source, target)
 
 
 def remove(directory: Path) -> None:
     """Remove a directory and all that is in it. A mount point is only emptied."""
     doomed = list(directory.iterdir()) if os.path.ismount(directory) else [directory]
-    _run("rm", "-rf", "--one-file-system", "--", *doomed)  # unlike rmtree, at any depth
+    run("rm", "-rf", "--one-file-system", "--", *doomed)  # unlike rmtree, at any depth
 
 
 @dataclass

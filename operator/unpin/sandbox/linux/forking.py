@@ -2,14 +2,15 @@
 
 import fcntl
 import os
+import select
 import signal
 import struct
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from unpin.sandbox.engine import SandboxError
-from unpin.sandbox.linux.syscalls import call, opened
+from unpin.sandbox.linux.syscalls import call, opened, pidfd_open
 
 _SYS_CLONE3, _CLONE_INTO_CGROUP = 435, 1 << 33
 
@@ -32,8 +33,8 @@ def _fork_into(cgroup: Path) -> int:
         return call("syscall", _SYS_CLONE3, arguments, len(arguments), about=f"clone3 into {cgroup}")
 
 
-def spawn(function: Callable[[], object], cgroup: Path | None = None) -> int:
-    """Run a function in a child. Return its pid once it and its forks have exited or called exec."""
+def _begin(function: Callable[[], object], cgroup: Path | None = None) -> tuple[int, int]:
+    """Run a function in a child. Return its pid, and the pipe on which it reports an error."""
     reader, low_writer = os.pipe()
     writer = fcntl.fcntl(low_writer, fcntl.F_DUPFD_CLOEXEC, 16)  # clear of hand_over
     os.close(low_writer)
@@ -46,6 +47,10 @@ def spawn(function: Callable[[], object], cgroup: Path | None = None) -> int:
         finally:
             os._exit(1)
     os.close(writer)
+    return pid, reader
+
+
+def _await_report(pid: int, reader: int) -> int:
     with open(reader, "rb") as pipe:
         message = pipe.read()
     if message:
@@ -54,18 +59,54 @@ def spawn(function: Callable[[], object], cgroup: Path | None = None) -> int:
     return pid
 
 
+def spawn(function: Callable[[], object], cgroup: Path | None = None) -> int:
+    """Run a function in a child. Return its pid once it and its forks have exited or called exec."""
+    return _await_report(*_begin(function, cgroup))
+
+
+@contextmanager
+def meanwhile(function: Callable[[], object]) -> Iterator[None]:
+    """Run a function in a child during the block, and then wait for it. The block's own error comes first."""
+    child = _begin(function)
+    try:
+        yield
+    except BaseException:
+        with suppress(SandboxError):
+            _require_success(_await_report(*child))
+        raise
+    _require_success(_await_report(*child))
+
+
+def _close_all_but(keep: int) -> None:
+    for fd in set(map(int, os.listdir("/proc/self/fd"))) - {keep}:
+        with suppress(OSError):  # the listing's own
+            os.close(fd)
+
+
 def in_background(function: Callable[[], object], keep: int) -> None:
     """Run a function in a process that is no child of this one, and has none of its descriptors but `keep`."""
 
     def leave_an_orphan() -> None:
         if os.fork() == 0:
             os.setsid()
-            for fd in set(map(int, os.listdir("/proc/self/fd"))) - {keep}:
-                with suppress(OSError):  # the listing's own
-                    os.close(fd)
+            _close_all_but(keep)
             function()
 
     in_child(leave_an_orphan)
+
+
+def confine_children() -> None:
+    """Put this process's later children in a PID namespace that ends, with all that is in it, when it does."""
+    own = pidfd_open(os.getpid())
+    os.unshare(os.CLONE_NEWPID)
+    if os.fork() == 0:
+        try:
+            _close_all_but(own)
+            events = select.poll()
+            events.register(own, select.POLLIN)
+            events.poll()
+        finally:
+            os._exit(0)
 
 
 def exit_status(pid: int) -> int:
@@ -74,5 +115,9 @@ def exit_status(pid: int) -> int:
 
 def in_child(function: Callable[[], object], spawner: Spawner = spawn) -> None:
     """Run a function in a child and wait for its end. Raise SandboxError if it fails."""
-    if status := exit_status(spawner(function)):
+    _require_success(spawner(function))
+
+
+def _require_success(pid: int) -> None:
+    if status := exit_status(pid):
         raise SandboxError(f"a process of the agent ended with status {status}")

@@ -3,13 +3,16 @@
 import ctypes
 import os
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntFlag
 from pathlib import Path
 
 from unpin.sandbox.linux.syscalls import AT_FDCWD, call, opened
 
 _SYS_OPEN_TREE, _SYS_MOVE_MOUNT = 428, 429
-_SYS_FSOPEN, _SYS_FSCONFIG, _SYS_FSMOUNT, _FS_CLOEXEC, _FSCONFIG_CREATE = 430, 431, 432, 1, 6
+_SYS_FSOPEN, _SYS_FSCONFIG, _SYS_FSMOUNT, _FS_CLOEXEC = 430, 431, 432, 1
+_FSCONFIG_FLAG, _FSCONFIG_STRING, _FSCONFIG_CREATE = 0, 1, 6
 TMPFS, OVERLAYFS, DEVPTS = 0x01021994, 0x794C7630, 0x1CD1
 _AT_EMPTY_PATH, _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH, _MNT_DETACH = 0x1000, 1, 4, 2
 
@@ -76,13 +79,28 @@ def _move_mount(tree: int, place: str) -> None:
     call("mount", None, place, None, Flag.PRIVATE, None, about=place)
 
 
+@contextmanager
+def detached(kind: str, *options: str) -> Iterator[int]:
+    """Give a descriptor of a new mount that is attached nowhere. An option is a flag, or NAME=VALUE."""
+    context = call("syscall", _SYS_FSOPEN, kind, _FS_CLOEXEC, about=f"fsopen {kind}")
+    try:
+        for name, _, value in (option.partition("=") for option in options):
+            command = _FSCONFIG_STRING if value else _FSCONFIG_FLAG
+            call("syscall", _SYS_FSCONFIG, context, command, name, value or None, 0, about=f"{kind} {name}")
+        call("syscall", _SYS_FSCONFIG, context, _FSCONFIG_CREATE, None, None, 0, about=f"mount {kind}")
+        root = call("syscall", _SYS_FSMOUNT, context, _FS_CLOEXEC, 0, about="fsmount")
+    finally:
+        os.close(context)
+    try:
+        yield root
+    finally:
+        os.close(root)
+
+
 def memory_directory() -> Path:
     """Make an empty tmpfs that is mounted nowhere and lasts as long as this process, and return its path."""
-    context = call("syscall", _SYS_FSOPEN, "tmpfs", _FS_CLOEXEC, about="fsopen")
-    call("syscall", _SYS_FSCONFIG, context, _FSCONFIG_CREATE, None, None, 0, about="fsconfig")
-    root = call("syscall", _SYS_FSMOUNT, context, _FS_CLOEXEC, 0, about="fsmount")
-    os.close(context)
-    return Path(f"/proc/{os.getpid()}/fd/{root}")
+    with detached("tmpfs") as root:
+        return Path(f"/proc/{os.getpid()}/fd/{os.dup(root)}")
 
 
 def file_system(fd: int) -> int:

@@ -1,9 +1,12 @@
 """Writes an actor's state to a directory. It needs a process of its own."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from unpin.sandbox.engine import CheckpointFailed, NoRoom, SandboxError
+from unpin.sandbox.layer import layer
 from unpin.sandbox.linux import cgroups, files, syscalls
 from unpin.sandbox.linux.process import Process
 from unpin.sandbox.paths import NodePaths
@@ -18,26 +21,50 @@ from unpin.sandbox.worker.container import cgroups_of
 
 def checkpoint(paths: NodePaths, checkpointer: Checkpointer, home: Path, into: Path) -> None:
     """Write a snapshot and leave the actor frozen. On a failure, thaw the actor and remove the snapshot."""
-    # A dump that is killed can take the actor with it, so this must outlive the agent and its pod.
-    # The next agent waits for the lock.
-    cgroups.leave_pod(cgroups_of(Process(os.getpid()), paths))
-    with syscalls.locked(home):
+    with _outliving_the_agent(paths, home):
         record = RunRecord.read(home)
         if not record or not (init := Process.find(record.init)):
             raise CheckpointFailed("the actor has ended")
         try:
-            freezer.thaw(init, paths)  # a frozen process cannot be dumped
-            checkpointer.dump(home, record, init, into)
-            EngineRecord(checkpointer.name, checkpointer.version).write(into)
+            with _writing(into):
+                freezer.thaw(init, paths)  # a frozen process cannot be dumped
+                checkpointer.dump(home, record, init, into)
+                EngineRecord(checkpointer.name, checkpointer.version).write(into)
         except BaseException as error:
-            full = _lacks_room(error, into)  # first, while the disk is as the failure left it
             freezer.thaw(init, paths)
-            files.remove(into)
-            if not isinstance(error, OSError | SandboxError):
-                raise
-            if init.ended():
+            if isinstance(error, CheckpointFailed) and init.ended():
                 raise CheckpointFailed("the actor has ended") from None
-            raise (NoRoom if full else CheckpointFailed)(str(error)) from None
+            raise
+
+
+def save_files(paths: NodePaths, home: Path, into: Path) -> None:
+    """Write a snapshot that has only the layer."""
+    with _outliving_the_agent(paths, home), _writing(into):
+        into.mkdir(mode=0o700, parents=True, exist_ok=True)
+        layer.save(home, into)
+
+
+@contextmanager
+def _outliving_the_agent(paths: NodePaths, home: Path) -> Iterator[None]:
+    """Leave the agent's pod, since a dump that is killed can take the actor with it. The next agent waits for the
+    lock.
+    """
+    cgroups.leave_pod(cgroups_of(Process(os.getpid()), paths))
+    with syscalls.locked(home):
+        yield
+
+
+@contextmanager
+def _writing(into: Path) -> Iterator[None]:
+    """If the block fails, remove the snapshot and raise CheckpointFailed."""
+    try:
+        yield
+    except BaseException as error:
+        full = _lacks_room(error, into)  # first, while the disk is as the failure left it
+        files.remove(into)
+        if not isinstance(error, OSError | SandboxError):
+            raise
+        raise (NoRoom if full else CheckpointFailed)(str(error)) from None
 
 
 def _lacks_room(error: BaseException, into: Path) -> bool:
@@ -51,7 +78,9 @@ def _lacks_room(error: BaseException, into: Path) -> bool:
 
 def storage_used(home: Path, record: RunRecord, init: Process) -> int:
     """Measure all of a frozen actor's files, and refuse the checkpoint if they exceed its limit."""
-    (unnamed := UnnamedFiles(init)).search()
-    if (used := storage.used(home, unnamed.deleted_bytes)) > record.storage_limit:
+    unnamed = UnnamedFiles(init)
+    if not layer.is_image(home):
+        unnamed.search()
+    if (used := storage.used(home, record.storage_limit, unnamed.deleted_bytes)) > record.storage_limit:
         raise CheckpointFailed(storage.excess(used, record.storage_limit))
     return used

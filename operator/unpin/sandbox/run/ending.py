@@ -29,7 +29,7 @@ def explain(run: Run, kill_reason: str = "") -> Ending:
     record = RunRecord.read(run.home)
     shortage = record.memory.shortage() if record and record.memory else ""
     if kill_reason := kill_reason or _tail(run.home / "verdict", _TAIL_BYTES):
-        return Ending(False, -signal.SIGKILL, kill_reason)
+        return Ending(False, -signal.SIGKILL, kill_reason, has_files=False)
     if status is None or status == -signal.SIGKILL:
         idle = Process.find(record.worker) if record else None
         # A runtime that kills a whole cgroup may reach the actor just before the idle process.

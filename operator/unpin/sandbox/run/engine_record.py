@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from unpin.sandbox.engine import LaunchFailed
-from unpin.sandbox.run.records import read_record, write_record
+from unpin.sandbox.record_files import read_record, write_record
 
 _FILE = "engine.json"
 

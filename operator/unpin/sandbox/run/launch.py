@@ -5,9 +5,11 @@ import shutil
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from unpin.sandbox.engine import Launch, LaunchFailed, SandboxError, WorkerRefused, WorkerUnusable
-from unpin.sandbox.linux import forking, labels, syscalls
+from unpin.sandbox.layer import layer
+from unpin.sandbox.linux import files, forking, labels, syscalls
 from unpin.sandbox.linux.namespaces import ForeignNamespace
 from unpin.sandbox.linux.process import Identity, Process
 from unpin.sandbox.paths import NodePaths
@@ -60,6 +62,9 @@ class Attempt:
         self.watch.lap("mounts")
         return staged
 
+    def make_layer(self, staged: StagedMounts, snapshot: Path | None) -> None:
+        layer.make(self.launch.home, self.launch.storage_limit, snapshot, staged.layer)
+
     def check_snapshot(self, confinement: Confinement, storage_used: int) -> None:
         """Refuse a snapshot that has more privilege than the worker, or more files than the run may have."""
         if excess := confinement.excess_over(self.confinement):
@@ -73,12 +78,13 @@ class Attempt:
         return init
 
     def admit(self, init: Process) -> None:
-        """Check the processes' labels and record the init.
+        """Check the processes' labels, put the limit on the layer, and record the init.
 
         This is the last step before the actor's code may run.
         """
         for process in init.family():
             self.confinement.check_label(process)
+        layer.tend(self.launch.home, self.launch.storage_limit)
         self.record.init = init.identity
         self.record.write(self.launch.home)
 
@@ -136,22 +142,31 @@ def attempting(paths: NodePaths, launch: Launch, known: Identity | None) -> Iter
         raise LaunchFailed(f"the actor {shortage}: {error}" if shortage else str(error)) from None
 
 
+def _furnish(upper: Path, worker: Worker, *, has_files: bool) -> None:
+    """Make the layer's top like that of the worker's image, and put this agent's init in it."""
+    root, init = worker.mounts.root_stat, upper / INIT[1:]
+    os.chown(upper, root.st_uid, root.st_gid)
+    upper.chmod(root.st_mode)
+    if has_files:
+        files.run("rm", "-rf", "--", init)  # the actor may have put anything there
+    with worker.paths.init.open("rb") as source, init.open("xb") as copy:
+        shutil.copyfileobj(source, copy)
+    init.chmod(0o555)
+
+
 def start(paths: NodePaths, engine_filter: bytes, launch: Launch, known: Identity | None) -> RunRecord:
     """Start an actor's command under a new init, and return once the command has been executed."""
     if not launch.argv:
         raise LaunchFailed("the template has no command")
     with attempting(paths, launch, known) as attempt:
-        worker, upper = attempt.worker, launch.home / "upper"
+        worker = attempt.worker
         environment = idle.environment(worker.idle) | {"HOSTNAME": launch.actor}
         argv = expand(launch.argv, environment)
         cwd = idle.working_directory(worker.idle)
-        root = worker.mounts.root_stat
-        upper.mkdir()
-        os.chown(upper, root.st_uid, root.st_gid)
-        upper.chmod(root.st_mode)
-        shutil.copyfile(paths.init, upper / INIT[1:])
-        (upper / INIT[1:]).chmod(0o555)
         staged = attempt.stage_mounts()
+        attempt.make_layer(staged, launch.files)
+        _furnish(staged.layer / "upper", worker, has_files=launch.files is not None)
+        attempt.watch.lap("layer")
         staged.mount_root(launch.run_id)
         with labels.making_sockets_for(attempt.confinement.label):
             ours, theirs = socket.socketpair()

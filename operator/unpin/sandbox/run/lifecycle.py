@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from unpin.sandbox.engine import Run
+from unpin.sandbox.layer import layer
 from unpin.sandbox.linux import files, syscalls
 from unpin.sandbox.linux.process import Process
 from unpin.sandbox.paths import NodePaths
@@ -21,6 +22,7 @@ def init_of(home: Path) -> Process | None:
 def find(home: Path) -> Run | None:
     """Return the run that was launched in this home, or None if the actor's code never ran."""
     with suppress(FileNotFoundError), syscalls.locked(home):  # a launch may outlive the agent that began it
+        layer.thaw(home)
         if (record := RunRecord.read(home)) and record.init:
             if not record.released and (init := Process.find(record.init)) and init.stopped():
                 init.continue_family()  # an agent of the first release stops a restored actor with SIGSTOP
@@ -30,8 +32,14 @@ def find(home: Path) -> Run | None:
 
 def thaw(paths: NodePaths, home: Path) -> None:
     with suppress(FileNotFoundError), syscalls.locked(home):
+        layer.thaw(home)
         if init := init_of(home):
             freezer.thaw(init, paths)
+
+
+def thaw_layer(home: Path) -> None:
+    with suppress(FileNotFoundError), syscalls.locked(home):
+        layer.thaw(home)
 
 
 def kill(paths: NodePaths, home: Path) -> None:
@@ -57,5 +65,6 @@ def evict(paths: NodePaths, home: Path, kill_reason: str) -> None:
 def discard(paths: NodePaths, home: Path) -> None:
     """Kill a run and remove its home."""
     with suppress(FileNotFoundError), syscalls.locked(home):
+        layer.thaw(home)
         kill(paths, home)
         files.remove(home)

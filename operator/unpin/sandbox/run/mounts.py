@@ -74,48 +74,53 @@ def open_null() -> int:
     return os.open(os.devnull, os.O_RDWR)
 
 
-def mount_overlay(home: Path, layers: Iterable[Path], target: Path, source: str, context: str = "") -> None:
-    (home / "work").mkdir()
-    os.chdir(home)  # relative names need no quoting, and leave room for many layers
-    lower = ":".join(str(layer.relative_to(home)) for layer in layers)
-    # Without "volatile", the actor's exit would sync the whole disk.
-    options = f"lowerdir={lower},upperdir=upper,workdir=work,index=off,metacopy=off,volatile"
-    mounting.mount("overlay", target, Flag.NODEV, labels.mount_options(options, context), source)
+class Stage:
+    """A directory in memory, where the mounts for a start or a restore wait. Make it in a private mount namespace.
+
+    `lowers` are cloned mounts of what lies under the layer, the top one first. A `size` of 0 is no limit.
+    """
+
+    def __init__(self, home: Path, context: str, lowers: list[int], size: int) -> None:
+        self.context = context  # of the files, for SELinux
+        self.directory = home / "stage"
+        self.root, self.layer = self.directory / "root", self.directory / "layer"
+        self.places: dict[str, Path] = {}  # where each borrowed mount waits, by its path in the actor
+
+        self.directory.mkdir(exist_ok=True)
+        mounting.mount("tmpfs", self.directory, Flag.NOSUID, self.labelled(f"size={size},mode=755"))
+        self.device = self.directory.stat().st_dev
+        self.root.mkdir()
+        self._lowers = [str(index) for index in range(len(lowers))]
+        for lower, name in zip(lowers, self._lowers, strict=True):
+            mounting.attach_new(lower, self.directory / name)
+
+    def mount_root(self, run_id: str) -> None:
+        """Mount the actor's root file system. `layer` must have the directories "upper" and "work" by now."""
+        os.chdir(self.directory)  # relative names need no quoting, and leave room for many layers
+        places = f"lowerdir={':'.join(self._lowers)},upperdir=layer/upper,workdir=layer/work"
+        # With "xino", all files show one device. Without "volatile", each fsync would wait for the layer.
+        options = self.labelled(f"{places},index=off,metacopy=off,xino=on,volatile")
+        mounting.mount("overlay", self.root, Flag.NODEV, options, ROOT_SOURCE + run_id)
+
+    def labelled(self, options: str) -> str:
+        """Change mount options so that SELinux lets the worker's actors use the files."""
+        return labels.mount_options(options, self.context)
 
 
-class StagedMounts:
+class StagedMounts(Stage):
     """The mounts that are made ready for one launch, in a mount namespace that only this operation has."""
 
     def __init__(self, worker: Worker, home: Path, actor: str, *, shared: bool) -> None:
         self._mounts = worker.mounts.by_path
         self._allowance = files.Allowance(_STAGE_BYTES)
         self._actor, self._shared = actor, shared
-        self._context = worker.file_context
-        self.directory = home / "stage"
-        self.root = self.directory / "root"
-        self.places: dict[str, Path] = {}  # where each borrowed mount waits, by its path in the actor
 
         mounting.private_mounts()
         layers = worker.mounts.image_layers()
         trees = worker.mounts.clone(borrowed(self._mounts))
-
-        self.directory.mkdir()
-        mounting.mount("tmpfs", self.directory, Flag.NOSUID, self.labelled(f"size={_STAGE_BYTES},mode=755"))
-        self.device = self.directory.stat().st_dev
-        self.root.mkdir()
-        self._lowers = [self.directory / str(index) for index in range(len(layers))]
-        for layer, lower in zip(layers, self._lowers, strict=True):
-            mounting.attach_new(layer, lower)
+        super().__init__(home, worker.file_context, layers, _STAGE_BYTES)
         for index, (mount, tree) in enumerate(trees.items()):
             self.places[mount.path] = self._borrow(mount, tree, self.directory / f"mount{index}")
-
-    def mount_root(self, run_id: str) -> None:
-        """Mount the actor's root file system. Its writable layer must be in its home by now."""
-        mount_overlay(self.directory.parent, self._lowers, self.root, ROOT_SOURCE + run_id, self._context)
-
-    def labelled(self, options: str) -> str:
-        """Change mount options so that SELinux lets the worker's actors use the files."""
-        return labels.mount_options(options, self._context)
 
     def _borrow(self, mount: Mount, tree: int, place: Path) -> Path:
         """Put a read-only view or copy of one of the worker's mounts at `place`."""

@@ -1,41 +1,16 @@
-"""Reads and writes the sandbox's JSON records, and defines the one in a run's home.
-
-The first release refuses a record that has a field which it does not know, so add a file rather than a field.
-"""
+"""The record in a run's home."""
 
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Self
 
-import msgspec
-
-from unpin.sandbox.engine import DEFAULT_STORAGE_LIMIT, Run, SandboxError
+from unpin.sandbox.engine import DEFAULT_STORAGE_LIMIT, Run
 from unpin.sandbox.linux.cgroups import oom_kills
 from unpin.sandbox.linux.process import Identity
+from unpin.sandbox.record_files import read_record, write_record
 from unpin.sandbox.usage.storage import size_text
 from unpin.sandbox.worker.confinement import Confinement
-
-VERSION = 1
-
-
-def write_record(path: Path, record: object) -> None:
-    """Write a dataclass as JSON, so that a reader sees either all of it or none."""
-    partial = path.with_suffix(".partial")
-    partial.write_text(json.dumps({"version": VERSION, **vars(record)}, default=vars))
-    partial.replace(path)
-
-
-def read_record[T](path: Path, kind: type[T]) -> T:
-    """Read what `write_record` wrote, and check the types of its fields."""
-    # Not msgspec.json: it refuses the lone surrogates that stand for a file name that is not UTF-8.
-    fields = json.loads(path.read_bytes())
-    if (version := fields.pop("version")) != VERSION:
-        raise SandboxError(f"{path.name} has format {version}, and this agent reads format {VERSION}")
-    try:
-        return msgspec.convert(fields, kind, strict=False)
-    except msgspec.ValidationError as error:
-        raise SandboxError(f"{path.name} cannot be read: {error}") from None
 
 
 class MemoryRecord(NamedTuple):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from unpin.sandbox.engine import DEFAULT_STORAGE_LIMIT
+from unpin.sandbox.layer import layer
 from unpin.sandbox.linux.process import Process
 from unpin.sandbox.usage import memory, storage
 from unpin.sandbox.usage.unnamed import UnnamedFiles
@@ -37,8 +38,8 @@ class Reading:
 class Meter:
     """Takes the readings of one run, and keeps the last."""
 
-    def __init__(self, home: Path, init: Process) -> None:
-        self._home, self._init, self._unnamed = home, init, UnnamedFiles(init)
+    def __init__(self, home: Path, init: Process, limit: int) -> None:
+        self._home, self._init, self._limit, self._unnamed = home, init, limit, UnnamedFiles(init)
         self.last: Reading | None = None
         self.under_way: asyncio.Task[Reading] | None = None
 
@@ -46,7 +47,7 @@ class Meter:
         """Take a reading. It blocks, and always measures the whole layer, whatever the descriptors cost."""
         began = time.monotonic()
         complete = self._unnamed.search(BUDGET_SECONDS)
-        files = storage.used(self._home, self._unnamed.deleted_bytes)
+        files = storage.used(self._home, self._limit, self._unnamed.deleted_bytes)
         shared = self._unnamed.memory_bytes + memory.in_dev_shm(self._init)
         self.last = Reading(files, shared, complete, (now := time.monotonic()) - began, now)
         return self.last
@@ -66,9 +67,9 @@ class Meters:
     def last(self, home: Path) -> Reading | None:
         return meter.last if (meter := self._by_home.get(home)) else None
 
-    async def measure(self, home: Path, init: Process) -> Reading:
+    async def measure(self, home: Path, init: Process, limit: int) -> Reading:
         """Take a reading, or wait for the one that is under way. It goes on if the caller is cancelled."""
-        meter = self._by_home.get(home) or Meter(home, init)
+        meter = self._by_home.get(home) or Meter(home, init, limit)
         if not init.ended():  # or it may have been forgotten already
             self._by_home[home] = meter
         if not meter.under_way or meter.under_way.done():
@@ -83,6 +84,10 @@ class Meters:
             return await reading
         finally:
             meter.under_way = None  # a cycle would keep the meter's descriptors open
+
+    async def tend(self, home: Path, limit: int) -> None:
+        """Look after an image. That is quick, and so takes no turn."""
+        await asyncio.get_running_loop().run_in_executor(self._threads, layer.tend, home, limit)
 
     def forget(self, home: Path) -> None:
         self._by_home.pop(home, None)

@@ -1,30 +1,32 @@
 """Measures an actor's files for its storage limit.
 
-As with the kubelet's limit, use is measured now and then, not capped.
+An image caps them. The directory of a run that the first release launched is only measured now and then.
 """
 
-import subprocess
 from pathlib import Path
 
+from unpin.sandbox.layer import layer
+from unpin.sandbox.layer.backing import FREE_OF_CHARGE
+
 _BLOCK = 512
-_FREE_OF_CHARGE = 1 << 20  # for the init, which is in the layer too
 _FREE_OUTPUT = 2 << 20  # more than the init writes to its log and its status
 _FAST_DISK = 500 << 20  # bytes a second
 _SOONEST, _LATEST = 1.0, 10.0
 _REST_FOR_EACH_SECOND = 20
 
 
-def used(home: Path, deleted: int) -> int:
-    """Return the bytes that count against the limit.
+def used(home: Path, limit: int, deleted: int) -> int:
+    """Look after the layer, and return the bytes that count against the limit.
 
-    `deleted` are those of deleted files that are still open or mapped.
+    `deleted` are those of deleted files that are still open or mapped, which only a directory does not show.
     """
-    # du copes with any depth. It complains of files that vanish under it, and still gives the total.
-    du = subprocess.run(["du", "-sxB1", "."], cwd=home / "upper", capture_output=True, check=False)
-    layer = int(du.stdout.split()[0] if du.stdout else 0) + deleted
+    if layer.is_image(home):
+        files = min(layer.tend(home, limit) - FREE_OF_CHARGE, limit)  # ext4 may take a few blocks more
+    else:
+        files = layer.size_of_tree(home) + deleted - FREE_OF_CHARGE
     # An actor that has taken over its init can write there too.
     output = sum((home / name).stat().st_blocks * _BLOCK for name in ("log", "status"))
-    return max(0, layer - _FREE_OF_CHARGE) + max(0, output - _FREE_OUTPUT)
+    return max(0, files) + max(0, output - _FREE_OUTPUT)
 
 
 def seconds_to_next_reading(room: int, last_reading_took: float = 0) -> float:

@@ -78,14 +78,17 @@ class WorkerMounts:
             for fd in roots.values():
                 os.close(fd)
 
+    def clone_root(self) -> int:
+        with self._namespaces.visiting("mnt"):
+            return mounting.clone_mount(self._root)
+
     def image_layers(self) -> list[int]:
         """Return cloned mounts of the image's layers, the top one first.
 
         CRIU cannot dump an overlay that is stacked on the container's, so these are the runtime's own.
         """
         if (root := self.by_path["/"]).kind != "overlay":
-            with self._namespaces.visiting("mnt"):
-                return [mounting.clone_mount(self._root)]
+            return [self.clone_root()]
         runtime = Process(int(self._idle.status_now()["PPid"][0]))
         # An overlay's options are paths as its maker saw them, which mean something only if that is the runtime.
         if not any(line.split(" ", 3)[2] == root.device for line in runtime.lines("mountinfo")):

@@ -41,7 +41,8 @@ _SYSCTLS = (
 _NEW_LINK, _DELETE_LINK, _NEW_ADDRESS, _NEW_ROUTE = 16, 17, 20, 24
 _NAME, _MTU, _LINK_INFO, _NAMESPACE, _SEND_QUEUES, _RECEIVE_QUEUES = 3, 4, 18, 28, 31, 32
 _KIND, _KIND_DATA, _VETH_PEER = 1, 2, 1
-_PEER_ADDRESS, _OWN_ADDRESS, _VIA = 1, 2, 5
+_NEW_PROPERTY, _PROPERTIES, _OTHER_NAME = 108, 52 | 1 << 15, 53
+_PEER_ADDRESS, _OWN_ADDRESS, _THROUGH, _VIA = 1, 2, 4, 5
 _DEFAULT_ROUTE = struct.pack("8BI", socket.AF_INET, 0, 0, 0, 254, 3, 0, 1, 0)  # unicast, in the main table
 _GET_CHAIN, _TABLE, _CHAIN, _FAMILY_INET = 10 << 8 | 4, 1, 3, 1
 _DELETE_CONNECTIONS, _MARK, _MARK_MASK = 1 << 8 | 2, 8, 21
@@ -159,6 +160,27 @@ def bring_up(*indexes: int) -> None:
     with Netlink(netlink.ROUTE) as kernel:
         for index in (_LOOPBACK_INDEX, *indexes):
             kernel.ask("bring a link up", _NEW_LINK, _link(index, _UP))
+
+
+def isolate(interface: str) -> None:
+    """Go to a new network namespace that leads nowhere, and in which any socket that a pod has can be made.
+
+    Its loopback also answers to the name `interface`, and has the route to every address.
+    """
+    os.unshare(os.CLONE_NEWNET)
+    _set({"ipv4/ping_group_range": b"0 2147483647\n"})
+    bring_up()
+    with Netlink(netlink.ROUTE) as kernel:
+        if interface:
+            names = attribute(_PROPERTIES, attribute(_OTHER_NAME, interface))
+            kernel.ask(
+                "name the loopback", _NEW_PROPERTY, _link(_LOOPBACK_INDEX), names, flags=netlink.CREATE
+            )
+        for family in (socket.AF_INET, socket.AF_INET6):
+            with suppress(OSError):  # the kernel has no IPv6
+                route = struct.pack("8BI", family, 0, 0, 0, 254, 3, 254, 2, 0)  # local, in the main table
+                link = attribute(_THROUGH, _LOOPBACK_INDEX)
+                kernel.ask("add a route", _NEW_ROUTE, route, link, flags=netlink.CREATE)
 
 
 def _add_address(kernel: Netlink, index: int, own: bytes, peer: bytes) -> None:
