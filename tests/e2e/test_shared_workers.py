@@ -100,10 +100,15 @@ def test_an_actor_over_its_memory_or_storage_limit_disturbs_no_other(tenant, clu
 
     # 100 MiB would fit in the worker as a whole.
     ask(greedy, "import threading; threading.Timer(0.1, lambda: b'x' * (100 << 20)).start()")
-    assert ask(hoarder, "Path('/tmp/big').write_bytes(b'x' * (20 << 20))") == "ENOSPC"
+    assert "No space left" in ask(
+        hoarder, "import subprocess; subprocess.getoutput('head -c20M /dev/zero >/tmp/big')"
+    )
 
     greedy.wait_until("its end", lambda state: "out of memory" in state.message("Ready"))
-    assert ask(modest, "Path('/tmp/small').write_bytes(ballast[: 8 << 20]), len(ballast)") == [8 << 20, 24 << 20]
+    assert ask(modest, "Path('/tmp/small').write_bytes(ballast[: 8 << 20]), len(ballast)") == [
+        8 << 20,
+        24 << 20,
+    ]
     [container] = tenant.get("pods", worker.name).status["containerStatuses"]
     assert container["restartCount"] == 0
 

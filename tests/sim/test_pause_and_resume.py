@@ -61,7 +61,8 @@ def test_the_previous_snapshot_stays_current_if_the_worker_dies_in_mid_checkpoin
     stage.run(2)
     machine.kubelet.kill(machine.kubelet.containers[worker.uid])
     stage.converge()
-    assert [snapshot.name for snapshot in stage.api.all(SNAPSHOT)] == [previous]
+    with_memory = [each.name for each in stage.api.all(SNAPSHOT) if not each.spec.get("filesOnly")]
+    assert with_memory == [previous]
     alice = stage.actor("alice")
     assert (alice.phase, alice.status["snapshot"], alice.holds("RolledBack")) == ("Paused", previous, True)
 

@@ -18,6 +18,12 @@ def build(seed, trace=None):
     return world
 
 
+def _waits_for_a_person(actor):
+    return actor.phase in ("Lost", "Failed") or (
+        actor.reason() == "SavingFiles" and "cap of" in actor.message()
+    )
+
+
 def play(world):
     """Each seed has its own mix of faults. With all of them at once, few would meet a healthy cluster."""
     random, workload, chaos = world.random, Workload(world), Chaos(world)
@@ -47,7 +53,7 @@ def play(world):
     world.tenant.stop()
     for _ in range(3):  # a person releases what waits for one; the snapshot to go back to may be lost too
         world.settle()
-        if not (held := [actor for actor in world.api.all(ACTOR) if actor.phase in ("Lost", "Failed")]):
+        if not (held := list(filter(_waits_for_a_person, world.api.all(ACTOR)))):
             break
         for actor in held:
             world.user.retry(actor)

@@ -46,9 +46,11 @@ class Scene(NamedTuple):
 NO_SLOT = worker("w1", state="Starting", age=1)
 LOST_SNAPSHOT = snapshot(on="", ready="SnapshotLost")
 FORK, HOLD, RETRY = {"from_snapshot": "golden"}, {"on_worker_loss": "Hold"}, {"retry": 1}
+RESTART = {"restart": 1}
 PAUSED_ON_DISK = [process("Paused"), snapshot(number=2)]
 NEVER_READY = process("Ended", cause="Exited", was_ready=False)
 CANCELLED = process("Ended", cause="Stopped", ran=False, was_ready=False)
+STOPPED = process("Ended", cause="Stopped")
 START, PAUSE = ["StartRun alice-2 on a"], ["PauseRun alice-2 on a"]
 LOST, FAILED = setback("WorkerLost"), setback("StartFailed", count=3)
 # Its last launch failed. This one began just now, and is not ready yet.
@@ -80,6 +82,9 @@ def _endings(state):
             Scene([actor(state), dead("a")], "Waiting", "WorkerLost", setback=("WorkerLost", 1)),
             Scene([actor(state, "Paused"), dead("a")], "Paused", "Paused"),
         ],
+        (state, "restart on the files", "Waiting"): [
+            Scene([actor(state, spec=RESTART), STOPPED, NO_SLOT], "Waiting", "WorkersStarting"),
+        ],
         (state, "process lost, Hold", "Held"): [
             Scene(
                 [actor(state, spec=HOLD), dead("a")],
@@ -95,10 +100,14 @@ def _endings(state):
 
 def _missing_state(state, wanted):
     """The rows that Paused and Waiting share."""
+    ready = "Paused" if state == "Paused" else "WorkersStarting"
     earlier_pause = copy("a", id="earlier-1", origin=origin().but(actor_uid="earlier"))
     return {
         (state, "snapshot lost", "Stranded"): [
             Scene([actor(state, wanted, snapshot=FIRST), LOST_SNAPSHOT], "Stranded", "SnapshotLost")
+        ],
+        (state, "restart on the files", state): [
+            Scene([actor(state, wanted, spec=RESTART, snapshot=FIRST), snapshot(), NO_SLOT], state, ready)
         ],
         (state, "earlier life found", "Orphaned"): [
             Scene([actor(state, wanted, runs=0), earlier_pause], "Orphaned", "RecoveryNeeded"),
@@ -204,6 +213,12 @@ SCENES = {
     ("Failed", "retry changed", "Waiting"): [
         Scene([actor("Failed", setback=FAILED, spec=RETRY), NO_SLOT], "Waiting", "WorkersStarting")
     ],
+    ("Failed", "restart on the files", "Waiting"): [
+        Scene([actor("Failed", setback=FAILED, spec=RESTART), NO_SLOT], "Waiting", "WorkersStarting")
+    ],
+    ("Held", "restart on the files", "Waiting"): [
+        Scene([actor("Held", setback=LOST, spec=HOLD | RESTART), dead("a")], "Waiting", "NoCapacity")
+    ],
     ("Failed", "pause wanted", "Paused"): [
         Scene([actor("Failed", "Paused", setback=FAILED)], "Paused", "Paused")
     ],
@@ -243,6 +258,6 @@ SCENES = {
     ],
     ("Orphaned", "recovered", "Paused"): [
         Scene([actor("Orphaned", "Paused", snapshot=FIRST), snapshot()], "Paused", "Paused"),
-        Scene([actor("Orphaned", snapshot="golden")], "Waiting", "SnapshotUnavailable"),
+        Scene([actor("Orphaned", spec=FORK, snapshot="golden")], "Waiting", "SnapshotUnavailable"),
     ],
 }

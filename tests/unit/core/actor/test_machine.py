@@ -18,6 +18,12 @@ LEADS_BACK = {
     # The actor's spec.state chooses between Paused and Waiting at once.
     **{(state, "retry changed"): {"Paused"} for state in ("Failed", "Held", "Stranded", "Orphaned")},
     ("Orphaned", "recovered"): {"Waiting"},
+    ("Paused", "restart on the files"): {"Waiting", "Failed", "Stranded"},
+    ("Waiting", "restart on the files"): {"Paused", "Stranded"},
+    **{
+        (state, "restart on the files"): {"Paused"}
+        for state in ("Launching", "Running", "Pausing", "Failed", "Held")
+    },
     # The same. And a Stranded actor finds its snapshot at once.
     **{
         (state, "snapshot recorded"): {"Waiting", "Stranded"}

@@ -135,7 +135,11 @@ def test_nodes(before, news, expected):
             {FIRST, "alice", "a", "carol", "dave"},
         ),
         "scaling a pool wakes none of its actors": ([], pool(replicas=5), {"pool"}),
-        "its durability wakes its snapshots": ([], pool(durability={"copies": 3}), {"pool", FIRST, BOBS}),
+        "its durability wakes its snapshots and its running actors": (
+            [],
+            pool(durability={"copies": 3}),
+            {"pool", "alice", FIRST, BOBS},
+        ),
         "its idle timeout wakes running actors in state Auto": (
             actor("Running", "Auto"),
             pool(idle_timeout="1s"),
