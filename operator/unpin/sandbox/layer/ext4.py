@@ -107,8 +107,14 @@ def load_groups(mount: int, end: int) -> None:
 
 @cache
 def _sysfs() -> int:
-    with mounting.detached("sysfs") as mount:  # the agent's own may be read-only
-        return os.dup(mount)
+    """Mount a sysfs that can be written. Each network namespace has one, and a pod's may be read-only."""
+    with syscalls.opened("/proc/thread-self/ns/net", os.O_RDONLY) as own:
+        os.unshare(os.CLONE_NEWNET)
+        try:
+            with mounting.detached("sysfs") as mount:
+                return os.dup(mount)
+        finally:
+            os.setns(own)
 
 
 def _setting(device: Device, name: str) -> Path:
