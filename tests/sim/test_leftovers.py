@@ -208,6 +208,20 @@ def test_no_status_is_kept_of_a_forks_origin_that_is_forced_away():
     assert not stage.leader.context.view.last_statuses
 
 
+def test_a_silent_node_keeps_its_guard_when_no_operator_saw_the_snapshot_go():
+    stage = Stage(replicas=1).open("alice", replicas=1, durability=ONE_COPY)
+    stage.pause("alice")
+    stage.scale(0)
+    stage.run(30)
+    stage.machines["node1"].cut_link()
+    stage.leader.crash()
+    stage.tenant.delete_by_force(stage.snapshot("alice"))
+    stage.run(300)
+    assert (stage.actor("alice").reason(), stage.guarded()) == ("SnapshotLost", {"node1"})
+    stage.machines["node1"].mend_link()
+    stage.until_shown("alice", "Paused")
+
+
 def test_a_node_that_a_new_leader_has_never_heard_keeps_its_guard_when_a_snapshot_is_forced_away():
     stage = Stage().open("alice", replicas=1, durability=ONE_COPY)
     stage.pause("alice")

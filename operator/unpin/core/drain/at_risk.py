@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from unpin.api.actor import PausedActor
 from unpin.api.agent import Holding, RunState
 from unpin.api.snapshot import Snapshot
-from unpin.core.cluster.ids import number_of, run_id
+from unpin.core.cluster.ids import number_of, run_id, snapshot_id
 from unpin.core.cluster.ledger import By
 from unpin.core.cluster.nodes import NodeFacts
 from unpin.core.cluster.objects import Key, Kind
@@ -16,6 +16,7 @@ from unpin.core.snapshot import leftovers, object_store, only_copy, usage
 
 _LIVE_RUNS = (RunState.STARTING, RunState.RUNNING, RunState.PAUSING)
 _SNAPSHOT_IS_MADE_AGAIN_WITHIN = 60.0
+_LOOK_AT_A_SILENT_NODE_EVERY = 10.0
 
 
 @dataclass(slots=True)
@@ -42,6 +43,9 @@ def what_is_at_risk(view: View, node: NodeFacts, now: float, plan: Plan) -> AtRi
         if now < (due := vanished_at + _SNAPSHOT_IS_MADE_AGAIN_WITHIN):
             at_risk.unrecorded_state = True
             plan.look_again(min(due, now + 1))
+    if _may_have_a_copy_that_is_sought(view, node, now):
+        at_risk.unrecorded_state = True
+        plan.look_again(now + _LOOK_AT_A_SILENT_NODE_EVERY)
     for snapshot in view.snapshots(By.SNAPSHOTS_ON_NODE, node.name):
         if object_store.is_stored(snapshot.status) or view.is_in_ending_namespace(snapshot):
             continue
@@ -76,6 +80,21 @@ def _copies_awaiting_a_snapshot(view: View, node: NodeFacts, now: float) -> Iter
             # The actor may have been unable to resume for another reason long before.
             noticed = view.vanished.get(Key(Kind.SNAPSHOT, namespace, wanted), Vanishing()).at
             yield max(shown, noticed, view.synced_at)
+
+
+def _may_have_a_copy_that_is_sought(view: View, node: NodeFacts, now: float) -> bool:
+    """Whether the node is silent, and may have a pause whose Snapshot was made again and has found no copy."""
+    if node.connected:
+        return False
+    last_heard = view.inventories[node.name] if node.disk else None
+    if last_heard is None and now < view.synced_at + _SNAPSHOT_IS_MADE_AGAIN_WITHIN and node.has_guard:
+        return True  # a new leader has yet to find out which Snapshots are missing
+    return any(
+        (last_heard is None or (snapshot.metadata.namespace, snapshot_id(snapshot)) in last_heard.copies)
+        and usage.is_made_again(view, snapshot)
+        for snapshot in view.snapshots(By.SNAPSHOTS_UNPROTECTED, None)
+        if not snapshot.status.digest and not view.is_in_ending_namespace(snapshot)
+    )
 
 
 def _may_have_a_copy(view: View, node: NodeFacts, snapshot: Snapshot) -> bool:
