@@ -113,12 +113,14 @@ class Driver:
         self._impatient = self._random.random() < IMPATIENT
 
     def _has_lost_its_snapshot(self):
-        return self._world.copies.is_destroyed(self._actor.status.get("snapshot"))
+        copies, name = self._world.copies, self._actor.status.get("snapshot")
+        forced_out = name in copies.touched and "has been deleted" in self._actor.message("Resumable")
+        return copies.is_destroyed(name) or forced_out
 
     def _owes_a_pause(self):
-        """Only a later snapshot replaces one that a wipe took, or the copy of a pause that was lost."""
+        """Only a later pause replaces a snapshot that a wipe took, and what a lost run has left."""
         history = self.history
-        return self._has_lost_its_snapshot() or history.last_pause_is_destroyed or history.lost_a_pause
+        return self._has_lost_its_snapshot() or history.last_pause_is_destroyed or history.lost_a_run
 
     def _steer(self):
         actor, stormy = self._actor, not self._world.calm.is_set()

@@ -27,6 +27,11 @@ def position(actor):
     return run["number"] if run else actor.status.get("runs", 0) + 0.5
 
 
+def is_of_a_pause(snapshot):
+    """An actor may also go back to a checkpoint, whose name does not end in a number."""
+    return (snapshot or "").rpartition("-")[2].isdecimal()
+
+
 class State(NamedTuple):
     parent: str | None
     count: int
@@ -60,7 +65,7 @@ class History:
         self._harmed, self._is_destroyed = harmed, is_destroyed
         self._snapshots = {}  # of those runs
         self._lost = set()  # the runs that ended unsaved
-        self.lost_a_pause = False  # and has had none since
+        self.lost_a_run = False  # and has had none since
         self._ancestor = name  # whose memory it has
         self._inherited = None  # of a fork: a state that its origin is sure to have held
         self._states = {program.FRESH: State(None, 0)}
@@ -98,14 +103,18 @@ class History:
         self._last = actor
         if actor.holds("RolledBack"):
             self._shown.add(position(actor))
-        if run and status.get("snapshot") not in (None, last.status.get("snapshot")):
+        if (
+            run
+            and status.get("snapshot") != last.status.get("snapshot")
+            and is_of_a_pause(status.get("snapshot"))
+        ):
             self.pauses.append(run.number)
             self._snapshots[run.number] = status["snapshot"]
-            self.lost_a_pause = False
+            self.lost_a_run = False
         elif run and run.served and not actor.deleting:
             yield from self._judge_ending(run, last, actor)
         if run and position(actor) != run.number and run.number not in self.pauses:
-            self.lost_a_pause |= bool(last.status["run"].get("pauseAttempt"))
+            self.lost_a_run |= last.status["run"].get("launched", False)
         if not status.get("run"):
             self._run = None
             return

@@ -1,5 +1,6 @@
 """Judges a picture of the cluster once the faults have stopped, and once all is deleted. No I/O."""
 
+import re
 from dataclasses import dataclass, field, replace
 
 from tests.soak.census import by_actor
@@ -64,9 +65,15 @@ def _actors(picture, answered):
             yield name, f"it is Ready, and does not answer at {actor.status.get('address')}"
 
 
+def is_kept_for_a_person(snapshot):
+    """Whether it has the files of a process that could not be paused in time."""
+    return bool(re.search(r"-\d+[ul]$", snapshot.name))
+
+
 def _snapshots(picture):
     wanted = {pool.name: pool["spec"]["durability"]["copies"] for pool in picture.pools}
     users = {actor.status["snapshot"]: actor for actor in picture.actors if actor.status.get("snapshot")}
+    actors = {actor.name: actor for actor in picture.actors}
     for name in users.keys() - {snapshot.name for snapshot in picture.snapshots}:
         yield users[name].name, f"its Snapshot {name} does not exist"
     for snapshot in picture.snapshots:
@@ -76,11 +83,12 @@ def _snapshots(picture):
             for copy in copies
             if copy["state"] == "Verified" and (copy["node"], copy["path"]) in picture.paths
         ]
-        if snapshot.name not in users:
+        user = users.get(snapshot.name) or (is_kept_for_a_person(snapshot) and actors.get(actor))
+        if not user:
             yield actor, f"nothing needs Snapshot {snapshot.name}, of which {_why(snapshot, 'Protected')}"
         elif not snapshot.holds("Protected"):
             yield actor, f"of Snapshot {snapshot.name}, {_why(snapshot, 'Protected')}"
-        elif whole != copies or len(whole) < wanted[users[snapshot.name]["spec"]["pool"]]:
+        elif whole != copies or len(whole) < wanted[user["spec"]["pool"]]:
             yield (
                 actor,
                 f"Snapshot {snapshot.name} has {len(whole)} verified copies on disks, and lists {copies}",

@@ -7,10 +7,11 @@ from tests.e2e.harness import forgery, templates
 from tests.e2e.harness.tenant import Editor
 from tests.soak.faults import DRAIN
 from tests.soak.forks import is_checkpoint
+from tests.soak.rest import is_kept_for_a_person
 from tests.soak.saboteur import Saboteur
-from unpin.core.manifests import MESH_MARKS
 
 OWN = "example.com/"  # begins the tenant's own labels, annotations and finalizers
+MESH_MARKS = ("sidecar.istio.io/inject", "linkerd.io/inject")
 _serials = itertools.count(1)
 
 
@@ -20,7 +21,8 @@ def heal(world):
         if pod["metadata"].get("finalizers"):
             _release(tenant, pod)
     for snapshot in tenant.list("snapshots"):
-        if not (snapshot["metadata"].get("ownerReferences") or is_checkpoint(snapshot)):
+        disowned = not (snapshot["metadata"].get("ownerReferences") or is_checkpoint(snapshot))
+        if disowned or is_kept_for_a_person(snapshot):
             tenant.api.delete("snapshots", snapshot.name, tenant.name)
     for guest in world.guests():
         if not guest.deleting:

@@ -270,11 +270,11 @@ def test_damage_fails(story, saved, damage):
     assert story.found == [Kind.CORRUPT]
 
 
-@pytest.mark.parametrize("attempt", [0, 1])
-def test_a_pause_that_was_lost_is_remembered_until_the_next_one(story, attempt):
-    story.show("Running", True, pauseAttempt=attempt)
+@pytest.mark.parametrize("launched", [False, True])
+def test_a_run_that_was_lost_is_remembered_until_the_next_pause(story, launched):
+    story.show("Running", True, launched=launched)
     story.lose()
     story.start(story.fresh)
-    assert story.history.lost_a_pause == bool(attempt)
+    assert story.history.lost_a_run == launched
     story.pause()
-    assert not story.history.lost_a_pause
+    assert not story.history.lost_a_run
