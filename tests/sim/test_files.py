@@ -4,7 +4,7 @@ import pytest
 
 from tests.sim.harness.api_server import SNAPSHOT
 from tests.sim.harness.drains import Drain
-from tests.sim.harness.stage import STORE, Stage
+from tests.sim.harness.stage import SLOW_TO_COPY, STORE, Stage
 from tests.sim.harness.user import HOME
 
 EVERY_MINUTE = {"checkpointEvery": "1m"}
@@ -112,6 +112,7 @@ def test_under_hold_the_files_wait_for_a_restart():
     stage.start("alice", onWorkerLoss="Hold")
     old = crash(stage)
     stage.run(900)
+    assert not old.machine.disk.runs[HOME, old.command.id].report.has_files  # they count against the cap now
     stage.user.restart(stage.actor("alice"))
     assert until_another_runs(stage, old).files.history == old.history
 
@@ -178,6 +179,31 @@ def test_checkpoints_are_taken_at_the_interval_and_do_not_pile_up(store):
     stage.store.refuses.clear()
     stage.converge()
     assert snapshots(stage) == ["1"]
+
+
+def test_a_checkpoint_that_is_slow_to_copy_is_not_replaced_before_it_is_safe():
+    stage = Stage(snapshot_bytes=3 * SLOW_TO_COPY).open("alice", durability={"checkpointEvery": "20s"})
+    stage.until(lambda: any(each.holds("Protected") for each in stage.api.all(SNAPSHOT)), 200)
+
+
+def test_a_checkpoint_that_fails_is_tried_only_once_in_an_interval():
+    stage = Stage().open("alice", durability={"checkpointEvery": "10m"})
+    process_of(stage).machine.fails_checkpoints = True
+    stage.run(1800)
+    assert 2 <= len(stage.calls_of("CheckpointRun")) <= 3
+
+
+def test_a_restart_waits_for_an_old_agent_to_be_upgraded():
+    stage = Stage(nodes=0)
+    machine = stage.add_machine()
+    upgraded, machine.processor = machine.processor, machine.processor.but(snapshot_format=None)
+    old = process_of(stage.open("alice", replicas=1))
+    stage.user.restart(stage.actor("alice"))
+    stage.run(60)
+    assert not old.ended
+    machine.processor = upgraded
+    machine.kubelet.kill(machine.agent.container)
+    assert until_another_runs(stage, old).files.history == old.history
 
 
 def test_the_checkpoints_of_a_pools_actors_are_spread():

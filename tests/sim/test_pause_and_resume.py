@@ -107,10 +107,10 @@ def test_an_actor_resumes_only_on_a_processor_with_all_its_features(tag_moves):
 def test_during_an_upgrade_a_new_snapshot_goes_to_no_agent_that_cannot_read_it():
     stage = Stage(nodes=0)
     upgraded = stage.add_machine(room=1)
-    upgraded.processor = upgraded.processor.but(snapshot_format=2)
     stage.open("alice", replicas=1).pause("alice", protected=False)
     stage.start("bob")
-    stage.add_machine()
+    old = stage.add_machine()
+    old.processor = old.processor.but(snapshot_format=None)
     stage.scale(2)
     stage.want("alice", "Running")
     stage.settle()

@@ -249,6 +249,7 @@ class ForgetRun(Addressed):
     """Drop the record of a paused or ended run. Any other is left alone."""
 
     kind: Literal["ForgetRun"] = "ForgetRun"
+    only_files: bool = False  # drop the files that it has, and keep the record
 
 
 class FetchCopy(Addressed):

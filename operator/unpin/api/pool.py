@@ -21,7 +21,7 @@ class Durability(Model):
     copies: int = Field(DEFAULT_COPIES, ge=1, le=MAX_COPIES)
     """How many nodes hold each snapshot. Copies beyond the first are made in the background."""
     checkpoint_every: Duration | None = None
-    """How often running actors are checkpointed, such as 5m. A rollback goes back no further. At least 10s."""
+    """How often running actors are checkpointed, such as 5m, and at least 10s. A rollback goes to the newest."""
     object_store: ObjectStore | None = None
     """Where each snapshot is also stored. With it, the last node can drain."""
 

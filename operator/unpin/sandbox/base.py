@@ -16,6 +16,7 @@ from unpin.sandbox.engine import (
     CheckpointFailed,
     Ending,
     ExecResult,
+    FilesDamaged,
     Launch,
     LaunchFailed,
     Run,
@@ -25,7 +26,6 @@ from unpin.sandbox.engine import (
 from unpin.sandbox.forkserver.client import ForkServer
 from unpin.sandbox.forkserver.server import Descriptor
 from unpin.sandbox.layer import layer
-from unpin.sandbox.layer.layer import LayerDamaged
 from unpin.sandbox.linux import files
 from unpin.sandbox.linux.process import Identity, Process
 from unpin.sandbox.paths import NodePaths
@@ -219,7 +219,7 @@ class BaseEngine:
             with suppress(OSError, SandboxError):  # it has just ended
                 try:
                     await self._meters.tend(run.home, limit)
-                except LayerDamaged as damage:
+                except FilesDamaged as damage:
                     await self._evict(run, str(damage))
 
     async def _evict(self, run: Run, kill_reason: str) -> None:

@@ -46,6 +46,10 @@ class NoRoom(CheckpointFailed):
     """The checkpoint failed because a disk is full."""
 
 
+class FilesDamaged(CheckpointFailed):
+    """Writes to the run's layer have been lost, so no later try will do better."""
+
+
 @dataclass(frozen=True)
 class Launch:
     """A run to start or restore."""

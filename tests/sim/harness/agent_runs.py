@@ -73,6 +73,8 @@ class Runs:
                 self._go_on(record)
                 if not await self._agent.progress.until(lambda: record.over, STOP_WITHIN):
                     raise AgentUnreachable("the run is not dead yet")
+            case ForgetRun(only_files=True) if record and record.over:
+                self._update(record, has_files=False)
             case ForgetRun() if record and record.over:
                 del self._records[address]
                 self._agent.publish("runs", address, None)
@@ -104,7 +106,7 @@ class Runs:
     def _recover(self, record):
         state, process = record.report.state, record.process
         if record.over:
-            self._update(record, has_files=self._has_files(record))
+            self._update(record, has_files=record.report.has_files and self._has_files(record))
         elif record.finishing or (state is RunState.PAUSING and record.address in self._agent.disk.copies):
             self._finish_pause(record)
         elif process is None:

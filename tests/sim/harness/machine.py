@@ -31,7 +31,7 @@ class Disk:
 class Machine:
     def __init__(self, world, name, features="sse", room=4):
         self.world, self.name, self.room = world, name, room
-        self.processor = Processor(architecture="amd64", cpu_features=features)
+        self.processor = Processor(architecture="amd64", cpu_features=features, snapshot_format=2)
         self.disk = Disk(world.new_id())
         self.powered = self.cut = self.destroyed = self.fails_checkpoints = False
         self.start_seconds = 0.0  # added to the start of each worker

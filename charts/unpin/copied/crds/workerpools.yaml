@@ -583,8 +583,8 @@ spec:
                     type: integer
                     format: int64
                   checkpointEvery:
-                    description: How often running actors are checkpointed, such as 5m. A rollback goes back no
-                      further. At least 10s.
+                    description: How often running actors are checkpointed, such as 5m, and at least 10s. A rollback
+                      goes to the newest.
                     pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
                     type: string
                     maxLength: 64

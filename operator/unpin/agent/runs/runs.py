@@ -25,7 +25,7 @@ from unpin.api.agent import (
     StartRun,
     StopRun,
 )
-from unpin.sandbox.engine import CheckpointFailed
+from unpin.sandbox.engine import CheckpointFailed, FilesDamaged
 
 log = structlog.get_logger(__name__)
 
@@ -110,7 +110,11 @@ class Runs:
         elif run and run.process and not run.over.is_set():
             return await save_files(self._node, run.record, run.process, into)
         elif (record := run.record if run else self._with_files.get(key)) and record.report.has_files:
-            return await save_files(self._node, record, None, into)
+            try:
+                return await save_files(self._node, record, None, into)
+            except FilesDamaged:
+                await self._drop_files(key)
+                raise
         raise CheckpointFailed(f"run {command.run} is not running on this node")
 
     async def cancel(self, command: CancelRun | StopRun) -> None:
@@ -133,8 +137,10 @@ class Runs:
         key = command.namespace, command.id
         if key not in self._known or self._find(key):
             return
-        if key in self._supervised:
-            await asyncio.wait([self._supervised[key][1]])
+        if command.only_files:
+            await self._drop_files(key)
+            return
+        await self._until_unsupervised(key)
         self._with_files.pop(key, None)
         await self._discard_home(key)
         await self._node.records.remove(key)
@@ -205,6 +211,19 @@ class Runs:
         self._known.add(record.key)
         self._node.inventory.set_run(record.key, record.report)
         await self._node.records.try_to_save(record)
+
+    async def _until_unsupervised(self, key: Key) -> None:
+        if key in self._supervised:
+            await asyncio.wait([self._supervised[key][1]])
+
+    async def _drop_files(self, key: Key) -> None:
+        """Remove the files that an ended run has left, and report that."""
+        await self._until_unsupervised(key)
+        if record := self._with_files.pop(key, None):
+            record = record.but(report=record.report.but(has_files=False))
+            self._node.inventory.set_run(key, record.report)
+            await self._node.records.try_to_save(record)
+            await self._discard_home(key)
 
     async def _discard_home(self, key: Key) -> None:
         home = self._node.records.home(key)

@@ -100,9 +100,9 @@ def stop_if_worker_is_lost(facts: ActorFacts) -> bool:
 
 
 def stop_for_a_restart(facts: ActorFacts) -> bool:
-    """End the process. A pause that is under way is left to finish."""
+    """End the process. A pause that is under way is left to finish, and an old agent to be upgraded."""
     runs = facts.report and facts.report.state in (RunState.STARTING, RunState.RUNNING)
-    if not (runs and facts.restart_changed):
+    if not (runs and facts.restart_changed and facts.node.keeps_files):
         return False
     facts.plan.add(stop_command(facts))
     return True

@@ -20,7 +20,8 @@ def last_snapshot(facts: ActorFacts, *, with_memory: bool = True) -> str | None:
 
 def restarts_after_a_loss(facts: ActorFacts) -> bool:
     """Whether the policy is Restart. That drops no memory which is as new as the files."""
-    is_newest = facts.state is State.LAUNCHING or handover.finished_snapshot(facts)
+    never_served = facts.state is State.LAUNCHING and not (facts.report and facts.report.was_ready)
+    is_newest = never_served or handover.finished_snapshot(facts)
     return facts.actor.spec.on_worker_loss is LossPolicy.RESTART and not is_newest
 
 

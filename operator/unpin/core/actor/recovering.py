@@ -51,10 +51,12 @@ def rollback_allowed(facts: ActorFacts) -> Step | None:
 
 def restart_asked(facts: ActorFacts) -> Step | None:
     """Act on a change of spec.restart, in a state that has no process."""
-    if not facts.restart_changed or (
-        facts.status.run and (facts.left_a_snapshot() or saving.awaits_files(facts))
-    ):
+    if not facts.restart_changed:
         return None
+    if facts.status.run:
+        is_known = facts.report is not None or facts.node_is_gone()
+        if not is_known or facts.left_a_snapshot() or saving.awaits_files(facts):
+            return None
     if not (facts.status.snapshot or facts.status.run):  # there is no memory to drop
         return Step(Event.RESTARTED, facts.status.but(restart=facts.actor.spec.restart, setback=None))
     return history.restart_as_asked(facts)

@@ -66,6 +66,8 @@ def _choose_worker(facts: ActorFacts) -> Worker | None:
         needs = needs.but(room_bytes=room.to_resume(snapshot.status.size_bytes or 0, has_copy=True))
         holders = usage.verified_on(view, snapshot, snapshot.status.copies)
         candidates = [each for each in placement.open_workers(workers, needs) if each.node.name in holders]
+    if facts.starts_afresh:
+        candidates = [each for each in candidates if each.node.keeps_files]
     waiter = facts.queue_entry().since.timestamp(), key_of(facts.actor)
     if not candidates or not placement.has_turn(view, pool_key(facts.actor), workers, needs, waiter):
         return None

@@ -2,7 +2,8 @@
 
 from zlib import crc32
 
-from unpin.api.agent import RunState
+from unpin.api.actor import LossPolicy
+from unpin.api.agent import ForgetRun, RunState
 from unpin.api.model import seconds
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import Snapshot
@@ -12,6 +13,7 @@ from unpin.core.actor.facts import ActorFacts
 from unpin.core.cluster.ids import Occasion, checkpoint_name, checkpoint_of
 from unpin.core.cluster.ledger import By
 from unpin.core.cluster.objects import key_of
+from unpin.core.plan import SendCommand
 from unpin.core.resume_machine import State
 
 _FILES_ARE_SAVED_WITHIN = 600.0  # if a drain or a rollback waits for that
@@ -22,14 +24,23 @@ def _pause_has_failed(facts: ActorFacts) -> bool:
     return facts.status.setback is not None and facts.status.setback.reason == Reason.CHECKPOINT_FAILED
 
 
+def _restarts(facts: ActorFacts) -> bool:
+    return facts.restart_changed or bool(
+        facts.report and facts.report.was_ready and history.restarts_after_a_loss(facts)
+    )
+
+
 def _occasion(facts: ActorFacts) -> Occasion | None:
     """Why the files of a run that has ended are wanted, if they are."""
     report = facts.report
     if not (report and report.state is RunState.ENDED and report.has_files):
         return None
-    if facts.restart_changed or (report.was_ready and history.restarts_after_a_loss(facts)):
+    if _restarts(facts):
         return Occasion.RESTART
-    return Occasion.UNSAVED if facts.state is State.PAUSING or _pause_has_failed(facts) else None
+    if facts.state is State.PAUSING or _pause_has_failed(facts):
+        return Occasion.UNSAVED
+    may_restart = report.was_ready and facts.actor.spec.on_worker_loss is LossPolicy.HOLD
+    return Occasion.RESTART if may_restart and facts.state is not State.HELD else None
 
 
 def _files_snapshot(facts: ActorFacts, occasion: Occasion) -> Snapshot | None:
@@ -56,7 +67,7 @@ def awaits_files(facts: ActorFacts) -> bool:
         return False
     if (snapshot := _files_snapshot(facts, occasion)) and snapshot.status.digest:
         return False
-    if occasion is Occasion.RESTART and not facts.node.leaving:
+    if _restarts(facts) and not facts.node.leaving:
         return True
     since = facts.run.ended_at.timestamp() if facts.run.ended_at else facts.now
     return not obstacle(facts) and not facts.has_passed(since + _FILES_ARE_SAVED_WITHIN)
@@ -75,12 +86,27 @@ def save_files_of_an_ended_run(facts: ActorFacts) -> bool:
     return True
 
 
+def drop_files(facts: ActorFacts) -> bool:
+    """A held actor has no slot, so files that stayed on its node would count against no limit."""
+    if not (facts.report and facts.report.has_files):
+        return False
+    command = ForgetRun(namespace=facts.namespace, id=facts.run_id, only_files=True)
+    facts.plan.add(SendCommand(facts.run.node, command))
+    return True
+
+
 def save_files_while_the_node_lasts(facts: ActorFacts) -> bool:
     """A node that is terminating takes its disk with it, so an actor that cannot be paused is not left to end first."""
     if not (facts.node.terminating and _pause_has_failed(facts)):
         return False
     _take(facts, Occasion.LAST_CHANCE)
     return True
+
+
+def _is_under_way(snapshot: Snapshot) -> bool:
+    """Whether it is being taken or copied. If the next one replaced it meanwhile, none would ever be safe."""
+    status = snapshot.status
+    return not status.digest or status.reason("Protected") in (Reason.COPYING, Reason.UPLOADING)
 
 
 def checkpoint_when_due(facts: ActorFacts) -> bool:
@@ -95,7 +121,7 @@ def checkpoint_when_due(facts: ActorFacts) -> bool:
     due = int(facts.now) - (int(facts.now) - crc32(uid.encode())) % interval
     facts.plan.look_again(due + interval)
     taken = facts.view.snapshots(By.CHECKPOINTS_OF_ACTOR, uid)
-    under_way = any(not each.status.digest and not each.metadata.deleting for each in taken)
+    under_way = any(_is_under_way(each) and not each.metadata.deleting for each in taken)
     done = any((known := checkpoint_of(each)) and known.due >= due for each in taken)
     if under_way or done or due <= facts.run.since.timestamp():
         return False

@@ -65,7 +65,12 @@ def rules_of(state: State) -> Rules:
             )
         case State.PAUSING:
             return Rules(
-                does=[*_LOOK_AFTER_THE_RUN, commands.pause, commands.hand_over],
+                does=[
+                    *_LOOK_AFTER_THE_RUN,
+                    commands.pause,
+                    commands.hand_over,
+                    saving.save_files_while_the_node_lasts,
+                ],
                 until=[
                     *_THE_RUN_ENDS,
                     pausing.handover_moved_on,
@@ -80,7 +85,7 @@ def rules_of(state: State) -> Rules:
             )
         case State.HELD:
             return Rules(
-                does=[*_LOOK_AFTER_THE_RUN, commands.hand_over],
+                does=[*_LOOK_AFTER_THE_RUN, commands.hand_over, saving.drop_files],
                 until=[
                     endings.snapshot_recorded,
                     recovering.process_found,

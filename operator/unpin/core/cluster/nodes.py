@@ -60,6 +60,11 @@ class NodeFacts:
         return self.link is Link.CONNECTED
 
     @property
+    def keeps_files(self) -> bool:
+        """Whether its agent can save an ended run's files, and start an actor on files."""
+        return bool(self.machine and self.machine.snapshot_format)
+
+    @property
     def leaving(self) -> str:
         """Why the node is leaving, or nothing if it stays. One that is leaving gets no actors and no copies."""
         return self.signal or ("its guard is evicted" if self.evicted else "")

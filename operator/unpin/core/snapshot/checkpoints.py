@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from math import inf
 
 from unpin.api.actor import PausedActor
+from unpin.api.model import seconds
 from unpin.api.snapshot import Snapshot
-from unpin.core.cluster.ids import Checkpoint, Occasion, checkpoint_of, is_own, number_of, run_id
+from unpin.core.cluster.ids import Checkpoint, Occasion, checkpoint_of, is_own, number_of, pool_key, run_id
 from unpin.core.cluster.ledger import By
 from unpin.core.cluster.view import View
 from unpin.core.snapshot import object_store, usage
@@ -21,6 +22,20 @@ def has_only_files(snapshot: Snapshot) -> bool:
 def taken_at(snapshot: Snapshot) -> float:
     origin = snapshot.status.origin
     return ((origin and origin.taken_at) or snapshot.metadata.creation_timestamp).timestamp()
+
+
+def interval_of(view: View, snapshot: Snapshot) -> float:
+    """The pool's checkpointEvery in seconds, if that is what the Snapshot is taken for, and otherwise 0."""
+    checkpoint, actor = (
+        checkpoint_of(snapshot),
+        view.actor(snapshot.metadata.namespace, snapshot.spec.actor or ""),
+    )
+    pool = (
+        view.pool(pool_key(actor))
+        if actor and checkpoint and checkpoint.occasion is Occasion.INTERVAL
+        else None
+    )
+    return seconds(pool.spec.durability.checkpoint_every or "0s") if pool else 0
 
 
 def can_be_read(view: View, snapshot: Snapshot) -> bool:

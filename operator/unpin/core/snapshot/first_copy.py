@@ -12,7 +12,7 @@ from unpin.core.cluster.view import View
 from unpin.core.conditions import Verdict, with_conditions
 from unpin.core.plan import Plan, PostEvent, SendCommand
 from unpin.core.resume_machine import State, state_of
-from unpin.core.snapshot import jobs, quota, usage
+from unpin.core.snapshot import checkpoints, jobs, quota, usage
 
 
 class _Method(NamedTuple):
@@ -37,7 +37,10 @@ def make(
     if isinstance(method, Verdict):
         verdict, status = method, status.but(taking=None, next_keeper=None)
     else:
-        progress = jobs.follow(view, (namespace, id_), JobKind.TAKE, status.taking, method.nodes, now, plan)
+        wait = checkpoints.interval_of(view, snapshot)  # each try stops the actor
+        progress = jobs.follow(
+            view, (namespace, id_), JobKind.TAKE, status.taking, method.nodes, now, plan, wait
+        )
         assert progress.record is not None
         job_record, node = progress.record, view.node(progress.record.node)
         # On record first, so that a deletion reaches the node, and a drain waits for it.

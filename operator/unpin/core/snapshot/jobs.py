@@ -28,6 +28,7 @@ def follow(
     nodes: Sequence[str],
     now: float,
     plan: Plan,
+    least_wait: float = 0,
 ) -> Progress:
     """Move the job on by one step. `nodes` can do it and are connected, and each try goes to the next of them."""
     if job_record and job_record.node in nodes:
@@ -37,7 +38,8 @@ def follow(
         if job.state is not JobState.FAILED:
             return Progress(job_record, done=job.state is JobState.DONE)
         job_record = job_record.but(message=job.message[:MAX_MESSAGE])
-        if now < (due := job_record.since.timestamp() + backoff(job_record.attempt, 1, _LONGEST_WAIT)):
+        wait = max(least_wait, backoff(job_record.attempt, 1, _LONGEST_WAIT))
+        if now < (due := job_record.since.timestamp() + wait):
             plan.look_again(due)
             return Progress(job_record)
     if not nodes:

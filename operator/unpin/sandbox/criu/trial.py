@@ -23,7 +23,7 @@ from unpin.sandbox.run.mounts import Stage, borrowed
 from unpin.sandbox.worker import network
 from unpin.sandbox.worker.mounts import WorkerMounts
 
-_SMALL_FILE = 16 << 10
+_STAGE_BYTES = 256 << 20  # for the files that are open in volumes
 _OPTIONS = ("--trial", "--file-validation=filesize")
 
 
@@ -65,7 +65,7 @@ def _stage_like_the_actors(home: Path, init: Process, inside: Namespaces) -> Sta
     mounting.private_mounts()
     mounts = WorkerMounts(init, inside)
     root, trees = mounts.clone_root(), mounts.clone(borrowed(mounts.by_path))
-    stage = Stage(home, labels.file_context(mounts.by_path["/"]), [root], size=0)
+    stage = Stage(home, labels.file_context(mounts.by_path["/"]), [root], _STAGE_BYTES)
     for index, (mount, tree) in enumerate(trees.items()):
         stage.places[mount.path] = stage.directory / f"mount{index}"
         mounting.attach_new(tree, stage.places[mount.path])
@@ -82,6 +82,6 @@ def _hollow_out(root: Path, listing: Path) -> None:
         for name in (os.fsdecode(name).lstrip("/") for name in names):
             # One that is not there is in a volume or deleted, and whether that matters is for CRIU to say.
             with suppress(OSError), syscalls.found(top, name, Resolve.NO_LINKS | Resolve.BENEATH) as found:
-                if stat.S_ISREG((info := os.fstat(found)).st_mode) and info.st_size > _SMALL_FILE:
+                if stat.S_ISREG((info := os.fstat(found)).st_mode) and info.st_size:
                     with syscalls.opened(f"/proc/self/fd/{found}", os.O_WRONLY | os.O_TRUNC) as fd:
                         os.ftruncate(fd, info.st_size)

@@ -6,7 +6,7 @@ import os
 import re
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -127,4 +127,6 @@ def withhold(device: Device, size: int) -> None:
 
 
 def has_failed(device: Device) -> bool:
-    return int(_setting(device, "errors_count").read_text()) > 0
+    with suppress(FileNotFoundError):  # it has just been unmounted
+        return int(_setting(device, "errors_count").read_text()) > 0
+    return False

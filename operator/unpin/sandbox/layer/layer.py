@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from unpin.sandbox.engine import SandboxError
+from unpin.sandbox.engine import FilesDamaged, SandboxError
 from unpin.sandbox.layer import backing, ext4, packing
 from unpin.sandbox.linux import files, loop, mounting
 from unpin.sandbox.linux.loop import Device
@@ -19,10 +19,6 @@ FORMAT = 2  # of a snapshot with an image. One with a directory has format 1
 
 _IMAGE, _DEVICE = "layer.ext4", "layer.device"  # the second is a link, whose text is the device's number
 _TREE_IN_HOME, _TREE_IN_SNAPSHOT = "upper", "layer"
-
-
-class LayerDamaged(SandboxError):
-    """Writes to the layer have been lost."""
 
 
 def is_image(home: Path) -> bool:
@@ -58,6 +54,8 @@ def in_use(home: Path) -> Iterator[tuple[Device, int] | None]:
         device = None
         if (link := home / _DEVICE).is_symlink():
             device = stack.enter_context(loop.found(home / _IMAGE, int(os.readlink(link))))
+        if device and ext4.has_failed(device):  # older kernels then refuse another mount that can write
+            raise FilesDamaged(packing.DAMAGED)
         yield (device, stack.enter_context(ext4.mounted(device))) if device else None
 
 
@@ -67,8 +65,6 @@ def tend(home: Path, limit: int) -> int:
         if not found:
             raise SandboxError("the actor has ended")
         device, mount = found
-        if ext4.has_failed(device):
-            raise LayerDamaged(packing.DAMAGED)
         backing.tend(home / _IMAGE, device, mount, limit)
         return backing.used(mount)
 
@@ -89,12 +85,16 @@ def save(home: Path, snapshot: Path) -> None:
             try:
                 stack.enter_context(ext4.frozen(found[1]))
             except OSError as error:
-                raise LayerDamaged(f"{packing.DAMAGED}: {error.strerror}") from None
+                with suppress(
+                    OSError
+                ):  # ext4 counts the failure only at the next change, and `tend` goes by that
+                    os.utime(".", dir_fd=found[1])
+                raise FilesDamaged(f"{packing.DAMAGED}: {error.strerror}") from None
         packing.pack(home / _IMAGE, snapshot)
 
 
 def thaw(home: Path) -> None:
     """Undo a `save` whose process was killed."""
-    with in_use(home) as found:
+    with suppress(FilesDamaged), in_use(home) as found:
         if found:
             ext4.thaw(found[1])

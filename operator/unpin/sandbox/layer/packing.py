@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from unpin.sandbox.engine import SandboxError
+from unpin.sandbox.engine import FilesDamaged, SandboxError
 from unpin.sandbox.layer.ext4 import BLOCK
 from unpin.sandbox.layer.geometry import Geometry, Span, written_spans
 from unpin.sandbox.linux import syscalls
@@ -29,7 +29,7 @@ class LayerRecord:
 def _spans_in_use(image: int) -> Iterator[Span]:
     """Yield all that is written, except free blocks and the body of the journal, which is empty."""
     if not (geometry := Geometry(image)).is_clean:
-        raise SandboxError(DAMAGED)
+        raise FilesDamaged(DAMAGED)
     start, (first, last) = 0, geometry.journal
     needless = sorted([(min(first + BLOCK, last), last), *geometry.free_spans()])
     for end, following in [*needless, (geometry.size, geometry.size)]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from unpin.sandbox.engine import CheckpointFailed, NoRoom, SandboxError
+from unpin.sandbox.engine import CheckpointFailed, FilesDamaged, NoRoom, SandboxError
 from unpin.sandbox.layer import layer
 from unpin.sandbox.linux import cgroups, files, syscalls
 from unpin.sandbox.linux.process import Process
@@ -32,7 +32,7 @@ def checkpoint(paths: NodePaths, checkpointer: Checkpointer, home: Path, into: P
                 EngineRecord(checkpointer.name, checkpointer.version).write(into)
         except BaseException as error:
             freezer.thaw(init, paths)
-            if isinstance(error, CheckpointFailed) and init.ended():
+            if isinstance(error, CheckpointFailed) and (init.ended() or init.dying()):
                 raise CheckpointFailed("the actor has ended") from None
             raise
 
@@ -62,7 +62,7 @@ def _writing(into: Path) -> Iterator[None]:
     except BaseException as error:
         full = _lacks_room(error, into)  # first, while the disk is as the failure left it
         files.remove(into)
-        if not isinstance(error, OSError | SandboxError):
+        if isinstance(error, FilesDamaged) or not isinstance(error, OSError | SandboxError):
             raise
         raise (NoRoom if full else CheckpointFailed)(str(error)) from None
 

@@ -77,7 +77,7 @@ def open_null() -> int:
 class Stage:
     """A directory in memory, where the mounts for a start or a restore wait. Make it in a private mount namespace.
 
-    `lowers` are cloned mounts of what lies under the layer, the top one first. A `size` of 0 is no limit.
+    `lowers` are cloned mounts of what lies under the layer, the top one first.
     """
 
     def __init__(self, home: Path, context: str, lowers: list[int], size: int) -> None:

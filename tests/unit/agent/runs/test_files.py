@@ -1,8 +1,10 @@
 """A run's files without its memory: kept after its end, saved, and started on."""
 
+import pytest
+
 from tests.support.agents import NAMESPACE, origin, restore_run
 from unpin.api.agent import CheckpointRun, ForgetRun
-from unpin.sandbox.engine import Ending
+from unpin.sandbox.engine import Ending, FilesDamaged
 
 SAVE = CheckpointRun(namespace=NAMESPACE, id="files", run="one", attempt=1, files_only=True)
 
@@ -36,6 +38,18 @@ async def test_they_are_not_trusted_after_a_restart_of_the_node(node):
 async def test_damaged_ones_are_not_offered(node):
     await ended(node, Ending(False, -9, "damaged", has_files=False))
     assert not node.runs["one"].has_files
+
+
+@pytest.mark.parametrize("cause", ["the operator", "damage"])
+async def test_they_can_go_before_the_record_does(node, cause):
+    process = await ended(node)
+    if cause == "damage":
+        node.engine.failing["save_files"] = FilesDamaged("damaged")
+        await node.job(SAVE)
+    else:
+        await node.send(ForgetRun(namespace=NAMESPACE, id="one", only_files=True))
+    await node.restart()
+    assert not (node.runs["one"].has_files or process.run.home.exists())
 
 
 async def test_another_image_starts_on_them_and_none_restores_them(node):
