@@ -12,11 +12,12 @@ from pathlib import Path
 from unpin.sandbox.criu import dump, program
 from unpin.sandbox.criu.checkpointer import Criu
 from unpin.sandbox.criu.program import CriuPaths
+from unpin.sandbox.layer import layer
 from unpin.sandbox.run import checkpoint, freezer, lifecycle
 
 point, operation = int(sys.argv[1]), sys.argv[2]
 executable, init, cgroups, *arguments = map(Path, sys.argv[3:])
-files = {module.__file__ for module in (checkpoint, dump, program, freezer, lifecycle)}
+files = {module.__file__ for module in (checkpoint, dump, program, freezer, layer, lifecycle)}
 visits, own_pid = collections.Counter(), os.getpid()
 
 

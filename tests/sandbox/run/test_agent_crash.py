@@ -66,7 +66,8 @@ async def test_a_checkpoint_outlives_the_agents_container(
     assert await actor.ask("len(ballast)") == 32 << 20
 
 
-FREEZERS = [pytest.param("v1", marks=pytest.mark.slow), "v2"]
+# The freezer, and how many lines lie between two kills.
+SWEEPS = [("v2", 7), *(pytest.param(freezer, 1, marks=pytest.mark.slow) for freezer in ("v1", "v2"))]
 DOOMED = Path(__file__).parents[1] / "programs/doomed.py"
 
 
@@ -82,13 +83,13 @@ async def killed_at(point, operation, paths, *arguments):
     return process.returncode != 0
 
 
-@pytest.mark.parametrize("paths", FREEZERS, indirect=True)
+@pytest.mark.parametrize(("paths", "step"), SWEEPS, indirect=["paths"])
 async def test_the_next_agent_thaws_an_actor_whatever_line_of_a_checkpoint_was_the_last(
-    actor, worker, paths, tmp_path
+    actor, worker, paths, step, tmp_path
 ):
     await actor.start(pod := worker(), *RESTLESS)
     await actor.keeps_ticking()
-    for point in itertools.count():
+    for point in itertools.count(step=step):
         killed = await killed_at(point, "checkpoint", paths, actor.run.home, tmp_path / f"snapshot{point}")
         await actor.engine.thaw(actor.run)
         await actor.keeps_ticking(2)
@@ -99,11 +100,13 @@ async def test_the_next_agent_thaws_an_actor_whatever_line_of_a_checkpoint_was_t
     await actor.keeps_ticking()
 
 
-@pytest.mark.parametrize("paths", FREEZERS, indirect=True)
-async def test_the_next_agent_finishes_a_thaw_whatever_line_was_the_last(actor, worker, paths, tmp_path):
+@pytest.mark.parametrize(("paths", "step"), SWEEPS, indirect=["paths"])
+async def test_the_next_agent_finishes_a_thaw_whatever_line_was_the_last(
+    actor, worker, paths, step, tmp_path
+):
     await actor.start(worker(), *RESTLESS)
     await actor.keeps_ticking()
-    for point in itertools.count():
+    for point in itertools.count(step=step):
         await actor.engine.checkpoint(actor.run, tmp_path / f"snapshot{point}")
         killed = await killed_at(point, "thaw", paths, actor.run.home)
         await actor.engine.thaw(actor.run)
@@ -113,10 +116,12 @@ async def test_the_next_agent_finishes_a_thaw_whatever_line_was_the_last(actor, 
     assert point > 15
 
 
-@pytest.mark.parametrize("paths", FREEZERS, indirect=True)
-async def test_the_next_agent_finishes_a_kill_whatever_line_was_the_last(actor, worker, paths, tmp_path):
+@pytest.mark.parametrize(("paths", "step"), SWEEPS, indirect=["paths"])
+async def test_the_next_agent_finishes_a_kill_whatever_line_was_the_last(
+    actor, worker, paths, step, tmp_path
+):
     pod = worker()
-    for point in itertools.count():
+    for point in itertools.count(step=step):
         await (await actor.start(pod, *RESTLESS)).keeps_ticking(1)
         await actor.engine.checkpoint(actor.run, tmp_path / f"snapshot{point}")
         frozen_at = actor.ticks()
