@@ -17,8 +17,8 @@ import aiohttp
 from benchmarks.scale_agents import StandInAgent
 from benchmarks.scale_nodes import StandInNodes, changes
 from benchmarks.scale_population import Population, actor_name, everything
-from tests.support.agents import unused_port
 from tests.support.control_plane import control_plane
+from tests.support.ports import unused_port
 from unpin import pki
 from unpin.api import names
 from unpin.kube.client import Kube

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import obstore
 
-from tests.support.agents import HOST, unused_port
+from tests.support.agents import HOST
+from tests.support.ports import unused_port
 
 
 @contextmanager

@@ -11,8 +11,9 @@ import aiohttp
 import pytest
 
 from tests.api.conftest import Kubectl
-from tests.support.agents import HOST, NAMESPACE, LoopbackNode, new_secrets, start_run, unused_port
+from tests.support.agents import HOST, NAMESPACE, LoopbackNode, new_secrets, start_run
 from tests.support.control_plane import control_plane
+from tests.support.ports import unused_port
 from unpin.api import console
 from unpin.api.console import Channel, End
 from unpin.controller.console import Console

@@ -10,8 +10,9 @@ import pytest
 from prometheus_client import generate_latest
 
 from tests.api.test_operator_replicas import UNPIN, is_answered, kubeconfig, until  # noqa: F401
-from tests.support.agents import loopback_nodes, unused_port
+from tests.support.agents import loopback_nodes
 from tests.support.monitoring import Scrape
+from tests.support.ports import unused_port
 from unpin.pki import SECRETS
 from unpin.pki.certificates import LEAF_LIFETIME
 

@@ -81,11 +81,6 @@ def flip_a_byte(path):
     path.write_bytes(content)
 
 
-def unused_port():
-    with socket.create_server((HOST, 0)) as listener:
-        return listener.getsockname()[1]
-
-
 async def eventually(condition):
     async with asyncio.timeout(10):
         while not condition():  # noqa: ASYNC110

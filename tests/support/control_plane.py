@@ -3,17 +3,18 @@
 import json
 import secrets
 import shutil
-import socket
 import ssl
 import subprocess
 import time
 import urllib.request
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+
+from tests.support.ports import unused_port
 
 START_SECONDS = 120
 
@@ -26,7 +27,7 @@ def control_plane(directory: Path, *extra_api_flags: str) -> Iterator[Path]:
     """
     directory = Path(directory).resolve()
     directory.mkdir(parents=True, exist_ok=True)
-    client_port, peer_port, api_port = _free_ports(3)
+    client_port, peer_port, api_port = (unused_port() for _ in range(3))
     etcd_url, server = f"http://127.0.0.1:{client_port}", f"https://127.0.0.1:{api_port}"
     token = secrets.token_hex(16)
     (directory / "etcd-url").write_text(etcd_url)
@@ -75,12 +76,6 @@ def control_plane(directory: Path, *extra_api_flags: str) -> Iterator[Path]:
         kubeconfig = directory / "kubeconfig"
         kubeconfig.write_text(_kubeconfig(server, authority, token))
         yield kubeconfig
-
-
-def _free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in listeners]
 
 
 def _new_key() -> bytes:

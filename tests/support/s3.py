@@ -5,7 +5,6 @@ import hmac
 import http.client
 import secrets
 import shutil
-import socket
 import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,6 +14,7 @@ from pathlib import Path
 
 from obstore.store import S3Store
 
+from tests.support.ports import unused_port
 from unpin.api.object_store import ObjectStore, SecretRef, StoreAccess
 from unpin.objectstore.access import resolve
 
@@ -93,9 +93,7 @@ def s3_server(
         raise RuntimeError('minio is not on PATH: run hack/setup s3, then eval "$(hack/setup env)"')
     directory = Path(directory).resolve()
     (directory / "data" / BUCKET).mkdir(parents=True, exist_ok=True)
-    if not port:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+    port = port or unused_port()
     address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     server = S3Server(f"http://{address}", secrets.token_hex(8), secrets.token_hex(16))
     environment = {

@@ -11,9 +11,9 @@ from unittest.mock import AsyncMock, Mock
 import aiohttp
 import kopf
 import pytest
-from aiohttp.test_utils import unused_port
 from kopf._core.engines.probing import health_reporter  # noqa: TID251 (it has no public name)
 
+from tests.support.ports import unused_port
 from unpin.controller import handlers, replica
 from unpin.core.cluster.objects import Kind
 from unpin.core.settings import Settings

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 import aiohttp
 from aiohttp import web
 
+from tests.support.ports import unused_port
 from unpin import pki
 from unpin.gateway.main import Gateway
 from unpin.gateway.settings import Settings
@@ -26,11 +27,6 @@ async def until(look):
         while not (seen := look()):  # noqa: ASYNC110
             await asyncio.sleep(0.005)
     return seen
-
-
-def free_port():
-    with socket.create_server((GATEWAY, 0)) as probe:
-        return probe.getsockname()[1]
 
 
 class FakeKube:
@@ -127,7 +123,8 @@ class Rig(AsyncExitStack):
         self.pool()
         self.actor("Running")
         listener = socket.create_server((GATEWAY, 0))
-        self.port, self.report_port, self.health_port = listener.getsockname()[1], free_port(), free_port()
+        self.port = listener.getsockname()[1]
+        self.report_port, self.health_port = unused_port(), unused_port()
         settings = Settings(**{"hold_timeout": 5, "shutdown_delay": 0.2, "new_pod_timeout": 0.3} | settings)
         self.gateway = Gateway(self.kube, View(self.kube, trust_for), listener, settings)
         self.task = asyncio.create_task(

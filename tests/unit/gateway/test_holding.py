@@ -7,7 +7,8 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from tests.unit.gateway.rig import NOW, STRANGER, WORKER, free_port, until
+from tests.support.ports import unused_port
+from tests.unit.gateway.rig import NOW, STRANGER, WORKER, until
 from unpin.gateway.peer import Peer
 
 
@@ -34,7 +35,7 @@ async def test_held_requests_go_through_when_the_actor_is_ready(rig):
 
 
 async def test_a_request_that_was_not_delivered_is_held_and_tried_again(rig):
-    port = free_port()
+    port = unused_port(WORKER)
     await rig.seen("Running", port=port)
     call = rig.call(data=b"once")
     await rig.held(1)

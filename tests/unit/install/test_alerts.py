@@ -9,10 +9,11 @@ import time
 import aiohttp
 import pytest
 from aiohttp import web
-from aiohttp.test_utils import TestServer, unused_port
+from aiohttp.test_utils import TestServer
 
 from tests.support import monitoring
 from tests.support.install import ROOT
+from tests.support.ports import unused_port
 
 DAY = 86400
 # For each alert: a series, its value when all is well, and its value when not. A counter grows by that much.

@@ -12,7 +12,8 @@ import pytest
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.agents import HOST, eventually, start_run, unused_port
+from tests.support.agents import HOST, eventually, start_run
+from tests.support.ports import unused_port
 from tests.unit.agent.disks import empty, fill, mounted
 from unpin.agent import main
 from unpin.agent.cluster.api import REQUEST_SECONDS, Cluster

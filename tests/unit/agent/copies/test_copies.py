@@ -11,8 +11,8 @@ from tests.support.agents import (
     fetch_copy,
     flip_a_byte,
     restore_run,
-    unused_port,
 )
+from tests.support.ports import unused_port
 from tests.unit.store.trees import MIB, noise
 from unpin.api.agent import DeleteCopy, Priority
 from unpin.store.pages import PageFiles

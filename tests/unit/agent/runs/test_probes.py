@@ -4,7 +4,8 @@ from contextlib import closing, suppress
 import pytest
 from aiohttp import web
 
-from tests.support.agents import HOST, eventually, restore_run, start_run, unused_port
+from tests.support.agents import HOST, eventually, restore_run, start_run
+from tests.support.ports import unused_port
 
 
 def container(**fields):

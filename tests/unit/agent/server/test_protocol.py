@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.support.agents import HOST, MACHINE, NAMESPACE, new_secrets, start_run, unused_port
+from tests.support.agents import HOST, MACHINE, NAMESPACE, new_secrets, start_run
+from tests.support.ports import unused_port
 from unpin.agent import inventory
 from unpin.agentclient import AgentClient, AgentRefused, AgentUnreachable, Deposed, wire
 from unpin.api.agent import CancelRun, CopyReport, DeleteCopy, ForgetRun
