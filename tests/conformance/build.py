@@ -6,6 +6,7 @@ Left out are those that CRIU marks as privileged, manual or meant to fail, and t
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -34,6 +35,7 @@ def build(source, layer):
     (layer / "zdtm").mkdir(parents=True)
     for name in built:
         subprocess.run(["strip", "-o", layer / "zdtm" / name, source / name], check=True)
+    shutil.copy(subprocess.getoutput("gcc -print-file-name=libaio.so.1"), layer / "zdtm")
     (layer / "zdtm/programs.json").write_text(json.dumps(built))
 
 

@@ -6,11 +6,26 @@ from pathlib import Path
 
 import pytest
 
-from unpin.sandbox.engine import CheckpointFailed, LaunchFailed
+from unpin.sandbox.engine import CheckpointFailed
 
 LAYER = Path(os.environ["UNPIN_TEST_ZDTM"])
 PROGRAMS = json.loads((LAYER / "zdtm/programs.json").read_text())
+# These fail in an actor even with no pause, for the reason that is given.
+UNFIT = {
+    "it changes a sysctl": "socket_icmp socket6_icmp ipc_namespace",
+    "it mounts": "change_mnt_context mnt_ext_manual mnt_ext_auto mnt_ext_master mnt_tracefs",
+    "it needs a raw socket": "packet_sock_spkt",
+    "it needs huge pages": "maps09 maps10 memfd02-hugetlb",
+    "it needs UDP-Lite, which not every kernel has": "socket_udplite",
+    "it is for POWER": "vsx",
+    "it needs an init that leaves orphaned zombies alone": "helper_zombie_child",
+}
+REFUSED = {"inotify00": "an inotify watch"}
 SUPERVISOR = """
+import resource
+resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+os.environ["LD_LIBRARY_PATH"] = "/zdtm"
+
 def start(name, options):
     command = [f"./{name}", f"--pidfile={name}.pid", f"--outfile={name}.out", *options]
     try:
@@ -30,28 +45,19 @@ def finish(name):
 """
 
 
-async def start(actor, pod, name):
-    await (await actor.start(pod)).ask(f"exec({SUPERVISOR!r})")
-    return await actor.ask(f"start({name!r}, {PROGRAMS[name]!r})") is True
-
-
-async def outcome_of_move(actor, pod, name):
-    try:
-        await actor.move(pod)
-    except CheckpointFailed as error:
-        return f"refused: {error}"
-    except LaunchFailed as error:
-        return f"stranded: {error}"
-    verdict = await actor.ask(f"finish({name!r})")
-    return "" if verdict == "ok" else f"wrong: {verdict}"
-
-
 @pytest.mark.parametrize("name", PROGRAMS)
 async def test_it_survives_a_move(actor, worker, python_image, name):
+    for reason, names in UNFIT.items():
+        if name in names.split():
+            pytest.skip(reason)
     layers = [LAYER, *python_image]
-    if not await start(actor, worker(layers), name):
-        pytest.skip("it does not start in an actor")
-    if fault := await outcome_of_move(actor, worker(layers), name):
-        if not await start(actor, worker(layers), name) or await actor.ask(f"finish({name!r})") != "ok":
-            pytest.skip("it fails in an actor with no pause at all")
-        pytest.fail(f"{name}: {fault}", pytrace=False)
+    await (await actor.start(worker(layers))).ask(f"exec({SUPERVISOR!r})")
+    assert await actor.ask(f"start({name!r}, {PROGRAMS[name]!r})") is True
+
+    if name in REFUSED:
+        with pytest.raises(CheckpointFailed, match=REFUSED[name]):
+            await actor.move(worker(layers))
+    else:
+        await actor.move(worker(layers))
+
+    assert await actor.ask(f"finish({name!r})") == "ok"

@@ -29,6 +29,8 @@ LIMIT_SECONDS = 600
 _POLL_SECONDS = 2
 _UNDOES_WITHIN = 10
 _GAVE_UP = b"Killing processes because of failure on restore"
+_NO_HANDLE = "fsnotify: \tCan't dump that handle"
+_NO_HANDLE_PLAINLY = "an inotify watch is on a file whose name was removed, or cannot be found"
 _CAP_SYS_RESOURCE = 24
 
 
@@ -52,7 +54,7 @@ def version(paths: CriuPaths) -> str:
 
 def reason(log: str) -> str:
     """Return the first errors in CRIU's log, cut to fit in a status message."""
-    errors = re.findall(r"Error \([^)]*\): (.*)", log)
+    errors = re.findall(r"Error \([^)]*\): (.*)", log.replace(_NO_HANDLE, _NO_HANDLE_PLAINLY))
     return "; ".join([line for line in errors if "RLIMIT_NOFILE for self" not in line][:3])[:800]
 
 
