@@ -16,11 +16,20 @@ class Process(NamedTuple):
 
 
 def command(tag):
-    """Prints HOST-NAME/STAT for each tagged process. A fork's process has the name of its origin's."""
-    return (
-        f"for stat in $(grep -lsF '({tag}:' /proc/[0-9]*/stat); do host=; "
-        'read -r host <"${stat%stat}root/etc/hostname"; read -r line <"$stat" && echo "$host/$line"; done'
-    )
+    """Prints HOST-NAME/STAT for each tagged process. A fork's process has the name of its origin's.
+
+    The process of a trial restore is left out while its CRIU, which is the parent of its init, still holds it.
+    """
+    return f"""
+        parent() {{ read -r _ _ _ above _ <"/proc/$1/stat"; }}
+        tagged=$(grep -lsF '({tag}:' /proc/[0-9]*/stat)
+        trials=$(grep -lszxF -e --trial /proc/[0-9]*/cmdline)
+        for stat in $tagged; do
+            host= above=${{stat#/proc/}}
+            parent "${{above%/stat}}" && parent "$above"
+            case $trials in *"/proc/$above/"*) continue; esac
+            read -r host <"${{stat%stat}}root/etc/hostname"; read -r line <"$stat" && echo "$host/$line"
+        done"""
 
 
 def parse(node, text):

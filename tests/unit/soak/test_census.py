@@ -51,3 +51,20 @@ def test_a_process_is_known_by_its_host_name_since_a_fork_has_its_origins_proces
 
     [process] = census.parse("node", f"bob/{text.partition('/')[2]}")
     assert process[:3] == ("bob", "node", child.pid)
+
+
+def test_the_process_of_a_trial_counts_once_its_criu_has_ended():
+    tag = f"c{os.getpid()}"
+    actor = f"echo -n {tag}:alice >/proc/self/comm; echo; read -r _"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+
+    def seen():
+        text = subprocess.run(["sh", "-c", census.command(tag)], capture_output=True, text=True).stdout
+        return len(list(census.parse("node", text)))
+
+    with subprocess.Popen(["bash", "-c", f"( ({actor}); : ); :", "--trial"], **pipes) as criu:
+        criu.stdout.readline()
+        held = seen()
+        criu.kill()
+        criu.wait()
+        assert (held, seen()) == (0, 1)
