@@ -1,5 +1,7 @@
 """A deleted Snapshot's copies are collected, finalizer or not. Copies that are merely unknown are kept."""
 
+import pytest
+
 from tests.e2e.harness.kube import kubectl
 from tests.e2e.harness.waiting import consistently, eventually
 
@@ -30,6 +32,7 @@ def test_the_copies_of_a_snapshot_that_is_deleted_without_its_finalizer_are_coll
     assert left_of(cluster, other_copies) == other_copies
 
 
+@pytest.mark.slow
 def test_a_node_that_was_away_or_gone_deletes_its_copies_when_it_returns(editor, cluster):
     away = cluster.quiet_node()
     editor.pool(workers=1, nodes=cluster.others(away)).actor()

@@ -4,6 +4,8 @@ import json
 from concurrent.futures import FIRST_COMPLETED, wait
 from operator import gt
 
+import pytest
+
 from tests.e2e.harness import templates
 from tests.e2e.harness.caller import Caller
 from tests.e2e.harness.kube import API_VERSION, SYSTEM
@@ -89,6 +91,7 @@ def test_too_many_held_requests_get_the_true_reason_and_the_rest_cause_one_resum
     assert alice.status["runs"] == 1
 
 
+@pytest.mark.slow
 def test_100_actors_share_6_slots_through_a_drain_with_no_failed_request_and_no_lost_count(tenant, cluster):
     # The drain takes a replica of the gateway too.
     replicas = cluster.api.list("pods", SYSTEM, "unpin.dev/role=gateway")

@@ -129,6 +129,7 @@ def make_whole(cluster, key, replicas):
     start_operator(cluster, replicas)
 
 
+@pytest.mark.slow
 def test_actors_are_recovered_from_the_store_and_from_disks(s3, tenant, cluster, replicas, tmp_path):
     stored_pool, plain_pool = (tenant.pool(workers=1, name=name, wait=False) for name in ("stored", "plain"))
     use_store(stored_pool, s3)

@@ -4,9 +4,12 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.e2e.harness.kube import ROOT
 
 
+@pytest.mark.slow
 def test_nothing_is_lost_under_overlapping_faults(cluster, tmp_path):
     # This seed begins by rebooting a node, draining one, filling a disk, and killing a worker, an agent
     # and the leader. The store refuses its keys meanwhile, and the tenant edits a worker.

@@ -28,6 +28,7 @@ def reinstall(tenant):
     install()
 
 
+@pytest.mark.slow
 def test_a_reinstall_resumes_every_actor_and_a_purge_leaves_nothing(tenant, cluster):
     pool = tenant.pool(counter(tenant.name))
     running, paused = pool.actor("running"), pool.actor("paused")

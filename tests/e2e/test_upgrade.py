@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.e2e.harness.kube import SYSTEM, kubectl
 from tests.e2e.harness.templates import counter
 from tests.e2e.harness.waiting import eventually
@@ -28,6 +30,7 @@ def runs_everywhere(cluster, image, count):
     return states == [(image, True, False)] * count
 
 
+@pytest.mark.slow
 def test_running_actors_run_on_and_paused_ones_resume_after_a_rolling_upgrade(tenant, cluster):
     pool = tenant.pool(counter(tenant.name), copies=2)
     running, paused = pool.actor("running"), pool.actor("paused")
