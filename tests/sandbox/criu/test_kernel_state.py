@@ -78,6 +78,16 @@ CASES = {
         """,
         "is_noticed('/note', on_file) and is_noticed('/etc', on_directory)",
     ),
+    "a memory protection key, where the processor has them": (
+        """
+        page, spare, key = mmap.mmap(-1, 4096, mmap.MAP_PRIVATE), libc.pkey_alloc(0, 0), libc.pkey_alloc(0, 2)
+        address = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(page)))
+        libc.pkey_free(spare); libc.pkey_mprotect(address, 4096, 3, key)
+        is_protected = lambda: in_child(lambda: page.write(b"x")) == -signal.SIGSEGV
+        is_taken = lambda key: libc.pkey_mprotect(address, 4096, 3, key) == 0
+        """,
+        "key < 0 or (is_protected() and is_taken(key) and not is_taken(spare))",
+    ),
     "a loopback connection": ("listener, a, b = connected('127.0.0.1', '127.0.0.1')", "talk(a, b)"),
     "a loopback connection over IPv6": ("listener, a, b = connected('::1', '::1')", "talk(a, b)"),
     "a loopback connection between families": ("listener, a, b = connected('::', '127.0.0.1')", "talk(a, b)"),
