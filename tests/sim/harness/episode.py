@@ -1,6 +1,6 @@
 """One seeded run: a random cluster, a time of work and faults, and then convergence."""
 
-from tests.sim.harness.api_server import ACTOR
+from tests.sim.harness.api_server import ACTOR, SNAPSHOT
 from tests.sim.harness.chaos import Chaos
 from tests.sim.harness.faults import STEP_FAULTS, Fate
 from tests.sim.harness.workload import Workload
@@ -22,6 +22,15 @@ def _waits_for_a_person(actor):
     return actor.phase in ("Lost", "Failed") or (
         actor.reason() == "SavingFiles" and "cap of" in actor.message()
     )
+
+
+def _release(world, actor):
+    """Do as the messages ask. Snapshots that were set aside with the actor are deleted."""
+    for snapshot in world.api.all(SNAPSHOT):
+        is_its = (snapshot.namespace, snapshot.spec.get("actor")) == (actor.namespace, actor.name)
+        if is_its and snapshot.reason() == actor.reason() == "RecoveryNeeded":
+            world.api.remove(snapshot)
+    world.user.retry(actor)
 
 
 def play(world):
@@ -56,7 +65,7 @@ def play(world):
         if not (held := list(filter(_waits_for_a_person, world.api.all(ACTOR)))):
             break
         for actor in held:
-            world.user.retry(actor)
+            _release(world, actor)
     world.converge()
 
 
