@@ -210,6 +210,18 @@ def test_an_autoscaled_pool_keeps_that_worker_and_does_not_make_it_again_and_aga
     assert (stage.actor("alice").reason(), stage.workers_made()) == ("NoCompatibleWorker", 0)
 
 
+def test_that_worker_does_not_hold_up_a_roll():
+    stage = with_a_worker_that_was_made_for_alice_and_does_not_fit()
+    stage.scale(3)
+    stage.start("bob", "carol")
+    outdated = {stage.worker_of(name).name for name in ("bob", "carol")}
+    stage.user.change_container(stage.pool(), resources={"limits": {"memory": "2Gi"}})
+    stage.scale(2)
+    stage.settle()
+    workers = {pod.name for pod in stage.workers()}
+    assert workers == {stage.worker_of(name).name for name in ("bob", "carol")} and not workers & outdated
+
+
 def test_it_makes_way_once_though_another_worker_is_not_ready():
     stage = with_a_worker_that_was_made_for_alice_and_does_not_fit()
     stage.machines["node2"].cordon()

@@ -127,7 +127,8 @@ def plan_changes(view: View, pool: WorkerPool, workers: Sequence[Worker], now: f
 
     claims = _claims(view, pool, staying)
     claimed, lacking = claims.workers, claims.lacking
-    if claims.others_go_without and len(staying) >= wanted:
+    hold_up_a_roll = sum(worker.actors > 0 for worker in staying) >= wanted  # they have its extra places
+    if hold_up_a_roll or (claims.others_go_without and len(staying) >= wanted):
         changes.remove += claims.misfits
         staying = [worker for worker in staying if worker not in claims.misfits]
     stale = [
