@@ -48,8 +48,6 @@ def try_restore(paths: CriuPaths, home: Path, init: Process, inside: Namespaces,
         log, status = (
             os.open(stage.directory / name, os.O_WRONLY | os.O_CREAT, 0o600) for name in ("log", "status")
         )
-        for fd in (log, status):
-            labels.label_file(fd, stage.context)
         target = restore.Target(
             stage, saved.confinement, (os.pipe()[1], log, status), stage.directory, forking.spawn
         )

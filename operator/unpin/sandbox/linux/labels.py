@@ -18,6 +18,7 @@ APPARMOR, SELINUX = "apparmor", "selinux"
 
 _INTERFACES = {APPARMOR: ("securityfs", "/sys/kernel/security"), SELINUX: ("selinuxfs", "/sys/fs/selinux")}
 _SELINUX_OPTION = re.compile(r"seclabel|(fs|def|root)?context=.*")
+_FILE_LABEL = "security.selinux"
 _OWN = Path("/proc/thread-self/attr")
 
 
@@ -108,8 +109,9 @@ def mount_options(options: str, context: str) -> str:
 
 
 def label_file(fd: int, context: str) -> None:
-    if context:
-        os.setxattr(fd, "security.selinux", context.encode() + b"\0")
+    """Give a file this SELinux context. A mount that gives it to all its files would refuse the change."""
+    if context and os.getxattr(fd, _FILE_LABEL).rstrip(b"\0") != context.encode():
+        os.setxattr(fd, _FILE_LABEL, context.encode() + b"\0")
 
 
 def mount_interface() -> Path | None:
