@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from unpin.api.actor import PausedActor
-from unpin.api.agent import Holding, RunState
-from unpin.api.snapshot import Snapshot
+from unpin.api.agent import Holding, JobState, RunState
+from unpin.api.snapshot import CopyState, Snapshot
 from unpin.core.cluster.ids import number_of, run_id, snapshot_id
 from unpin.core.cluster.ledger import By
 from unpin.core.cluster.nodes import NodeFacts
@@ -99,13 +99,26 @@ def _may_have_a_copy_that_is_sought(view: View, node: NodeFacts, now: float) -> 
 
 def _may_have_a_copy(view: View, node: NodeFacts, snapshot: Snapshot) -> bool:
     """Whether the node has a whole copy, is making the first one, or may have finished that unseen."""
-    status, job = snapshot.status, snapshot.status.taking
+    status = snapshot.status
     report = view.copy_on(node.name, snapshot.metadata.namespace, status.id or "")
     whole = node.name in only_copy.nodes_with_copy(status) or bool(
         report and report.state is Holding.VERIFIED
     )
-    making_the_first = job is not None and job.node == node.name and not job.message
-    return whole or making_the_first or (not status.digest and not node.connected)
+    return whole or _makes_the_first(view, node, snapshot) or (not status.digest and not node.connected)
+
+
+def _makes_the_first(view: View, node: NodeFacts, snapshot: Snapshot) -> bool:
+    """Whether the node is taking the snapshot, or is writing it from another node's memory."""
+    status, job = snapshot.status, snapshot.status.taking
+    states = {copy.node: copy.state for copy in status.copies}
+    if states.get(node.name) is CopyState.TRANSFERRING and CopyState.IN_MEMORY in states.values():
+        return not only_copy.nodes_with_copy(status)
+    if job is None or job.node != node.name:
+        return False
+    report = view.job_on(node.name, (snapshot.metadata.namespace, status.id or ""))
+    has_failed = report is not None and (report.attempt, report.state) == (job.attempt, JobState.FAILED)
+    # An adoption is tried again for ever, so only its first try holds the node.
+    return not job.message or not (has_failed or snapshot.spec.source)
 
 
 def _safe_elsewhere(view: View, node: NodeFacts, snapshot: Snapshot) -> str | None:

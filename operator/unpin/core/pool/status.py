@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from unpin.api import names
-from unpin.api.pool import Drain, DrainPhase, PoolStatus, WorkerPool
+from unpin.api.actor import PausedActor
+from unpin.api.pool import Drain, DrainPhase, PoolStatus, Revision, WorkerPool
 from unpin.api.reasons import Reason
 from unpin.core.cluster.ledger import By
 from unpin.core.cluster.objects import Key, key_of
@@ -26,11 +27,10 @@ def pool_status(
     now: float,
     plan: Plan,
 ) -> PoolStatus:
-    key, current = key_of(pool), current_revision(pool)
+    key = key_of(pool)
     target = autoscaler.target(view, pool, workers, now)
     plan.look_again(target.changes_at)
     pending = view.actors(By.PENDING_IN_POOL, key)
-    older = (revision for revision in pool.status.revisions if revision.name != current.name)
     drains = (*_node_drains(view, key), *worker_drains)
     status = pool.status.but(
         desired_replicas=target.workers,
@@ -43,14 +43,29 @@ def pool_status(
         waiting_by_reason=dict(Counter(actor.status.reason("Ready") for actor in pending)),
         drains=drains,
         seal_key=seals.key_name(view),
-        revisions=(
-            current,
-            *(old for old in older if view.ledger.find(By.USERS_OF_REVISION, (key, old.name))),
-        ),
+        revisions=_revisions(view, pool),
     )
     ready = _store_refusal(view, pool, now, plan) or _ready(view, pool, workers, target.workers, now)
     verdicts = {"Ready": ready, "Draining": _draining(view, key, drains)}
     return with_conditions(status, verdicts, pool.metadata.generation, now)
+
+
+def _revisions(view: View, pool: WorkerPool) -> tuple[Revision, ...]:
+    """The template's revision, and the earlier ones that a worker, an actor or a snapshot may still need."""
+    key, current = key_of(pool), current_revision(pool)
+    older = [revision for revision in pool.status.revisions if revision.name != current.name]
+    used = [old for old in older if view.ledger.find(By.USERS_OF_REVISION, (key, old.name))]
+    if used != older and any(_awaits_its_record(view, a) for a in view.actors(By.ACTORS_OF_POOL, key)):
+        return current, *older
+    return current, *used
+
+
+def _awaits_its_record(view: View, actor: PausedActor) -> bool:
+    """Whether its Snapshot is being made again, and so does not say which revision it needs."""
+    if not actor.status.snapshot or actor.status.reason("Resumable") == Reason.SNAPSHOT_LOST:
+        return False
+    snapshot = view.snapshot(actor.metadata.namespace, actor.status.snapshot)
+    return not (snapshot and snapshot.status.origin)
 
 
 def _store_refusal(view: View, pool: WorkerPool, now: float, plan: Plan) -> Verdict | None:

@@ -103,6 +103,8 @@ def _migrate(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) -
     status = status.but(copies=tuple(copies[node] for node in sorted(copies)))
     verdicts = snapshot_status.verdicts(view, snapshot, status, layout, upload.refusal)
     plan.write_status(snapshot, with_conditions(status, verdicts, snapshot.metadata.generation, now))
+    if snapshot_status.not_yet_asked(view, status):
+        plan.look_again(now + 1)
     known = {copy.node for copy in snapshot.status.copies if copy.state is not CopyState.VERIFIED}
     for node, report in evidence.items():
         if report.state is Holding.DAMAGED and node not in known:

@@ -8,8 +8,9 @@ from unpin.api.agent import AdoptDirectory, CheckpointRun, CloneCopy, JobCommand
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import Copy, CopyState, Snapshot, SnapshotSpec, SnapshotStatus, Source
 from unpin.core.cluster.ids import run_id
-from unpin.core.cluster.view import View
+from unpin.core.cluster.view import NodeNotes, View
 from unpin.core.conditions import Verdict, with_conditions
+from unpin.core.drain_machine import DrainState
 from unpin.core.plan import Plan, PostEvent, SendCommand
 from unpin.core.resume_machine import State, state_of
 from unpin.core.snapshot import checkpoints, jobs, quota, usage
@@ -76,6 +77,11 @@ def _adoption(view: View, namespace: str, source: Source) -> _Method | Verdict:
     return _Method([source.node], command)
 
 
+def _is_let_go(view: View, node: str) -> bool:
+    """Whether its drain is over, so that nothing would protect a new only copy there."""
+    return view.notes.get(node, NodeNotes()).state is DrainState.DRAINED
+
+
 def _of_actor(view: View, namespace: str, spec: SnapshotSpec) -> _Method | Verdict:
     """How to get the actor's state: by a checkpoint if it runs, and by a clone of its snapshot if it is paused."""
     name = spec.actor
@@ -95,6 +101,7 @@ def _of_actor(view: View, namespace: str, spec: SnapshotSpec) -> _Method | Verdi
     original = view.snapshot(namespace, actor.status.snapshot)
     if state in (State.PAUSED, State.WAITING, State.FETCHING, State.FAILED) and original:
         holders = usage.verified_on(view, original, original.status.copies)
+        holders = [node for node in holders if not _is_let_go(view, node)]
         if holders and original.status.origin:
             holders.sort(key=lambda node: bool(view.node(node).leaving))
             return _Method(

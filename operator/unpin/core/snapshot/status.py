@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from unpin.api import names
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import Copy, CopyState, Snapshot, SnapshotStatus
+from unpin.core.cluster.nodes import Link
 from unpin.core.cluster.view import View
 from unpin.core.conditions import Verdict, counted, listed
 from unpin.core.snapshot import object_store, usage
@@ -90,7 +91,16 @@ def _ready(view: View, snapshot: Snapshot, status: SnapshotStatus, store_refusal
             Reason.SNAPSHOT_UNAVAILABLE,
             f"Waiting to hear whether {listed(possible)} has a whole copy.",
         )
+    if unheard := not_yet_asked(view, status):
+        return Verdict(False, Reason.SNAPSHOT_UNAVAILABLE, f"Waiting to hear from {listed(unheard)}.")
     return Verdict(False, Reason.SNAPSHOT_LOST, "No node has a copy. This clears if a disk with one returns.")
+
+
+def not_yet_asked(view: View, status: SnapshotStatus) -> list[str]:
+    """The nodes that are about to report, if no copy was ever recorded and the snapshot is not given up."""
+    if status.digest or status.reason("Ready") == Reason.SNAPSHOT_LOST:
+        return []
+    return sorted(name for name, node in view.nodes.items() if node.link is Link.RECONNECTING)
 
 
 def _protected(view: View, snapshot: Snapshot, status: SnapshotStatus, layout: Layout) -> Verdict:

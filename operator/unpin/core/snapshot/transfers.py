@@ -41,7 +41,8 @@ def start(
     if sources and layout.endangered and not layout.nodes:
         plan.look_again(now + _LOOK_FOR_ROOM_EVERY)
     store, fetches = None, []
-    if status.object_store and object_store.is_stored(status) and layout.nodes.keys() - sources:
+    in_store = object_store.is_stored(status) or _upload_is_the_last_hope(status, copies, evidence)
+    if status.object_store and in_store and layout.nodes.keys() - sources:
         keys = object_store.read_secret(view, snapshot.metadata.namespace, status.object_store, now, plan)
         store = None if keys.refusal else keys.access
     for node, purpose in layout.nodes.items() if sources or store else ():
@@ -72,6 +73,17 @@ def start(
         vital = layout.endangered or purpose is Purpose.RESUME
         fetches.append(_fetch(view, snapshot, status, node, sources, transfer.purpose, store, vital))
     return fetches
+
+
+def _upload_is_the_last_hope(
+    status: SnapshotStatus, copies: Mapping[str, Copy], evidence: Mapping[str, CopyReport]
+) -> bool:
+    """Whether every copy is gone, and an upload may have ended before its node could say so."""
+    return (
+        bool(status.object_store and status.object_store.errand)
+        and not any(copy.state in (*WHOLE, CopyState.IN_MEMORY) for copy in copies.values())
+        and not any(report.store_lacks_it for report in evidence.values())
+    )
 
 
 def take_back_deletions(
