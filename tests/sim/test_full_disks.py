@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.sim.harness.api_server import SNAPSHOT
+from tests.sim.harness.api_server import POD, SNAPSHOT
 from tests.sim.harness.drains import STYLES, Drain
 from tests.sim.harness.faults import Fate
 from tests.sim.harness.stage import ONE_COPY, SLOW_TO_COPY, Stage
@@ -185,3 +185,13 @@ def test_a_handover_ends_at_once_when_the_other_disks_prove_full_too():
     stage.at_next(lambda call: call.verb == "FetchCopy", fill_the_others)
     stage.want("alice", "Paused")
     stage.until(lambda: stage.actor("alice").reason("Paused") == "CheckpointFailed", 10)
+
+
+def test_the_target_of_a_handover_keeps_its_guard_while_the_copy_is_on_its_way():
+    stage, _ = in_mid_handover()
+    target = stage.calls_of("FetchCopy")[0].key[0]
+    for worker in stage.workers(target):
+        stage.at_next(lambda call: call.verb == "create" and call.key[0] == POD, lambda: Fate.LOST)
+        stage.api.remove(worker)
+    stage.run(4)
+    assert not stage.workers(target) and target in stage.guarded()

@@ -3,7 +3,9 @@
 import pytest
 
 from tests.sim.harness.api_server import SNAPSHOT
+from tests.sim.harness.drains import Drain
 from tests.sim.harness.faults import Fate
+from tests.sim.harness.safety import address_of
 from tests.sim.harness.stage import ONE_COPY, SLOW_TO_COPY, STORE, Stage
 from unpin.api.agent import Priority
 from unpin.core.settings import SILENT_AFTER
@@ -275,4 +277,56 @@ def test_a_node_that_fell_silent_while_it_fetched_from_the_store_can_fetch_again
     stage.machines["node2"].mend_link()
     stage.store.refuses.clear()
     stage.until_shown("alice", "Running")
+    assert stage.lives("alice") == 2
+
+
+def test_an_upload_that_ended_just_before_its_node_did_is_found():
+    stage = Stage().open("alice", replicas=2, durability=STORED)
+    machine = stage.machine_of("alice")
+    stage.pause("alice", protected=False)
+    address = address_of(stage.snapshot("alice"))
+    stage.until(lambda: stage.store.whole(address))
+    machine.destroy()
+    machine.abandon()
+    stage.run(1)
+    assert stored_state(stage, "alice") == "Uploading"
+    stage.resume("alice")
+    assert not stage.actor("alice").holds("RolledBack")
+
+
+def test_a_new_leader_hears_from_every_node_before_it_calls_a_new_snapshot_lost():
+    stage, reasons = Stage().open("alice", replicas=1), set()
+    stage.api.watchers.append(lambda _, new: new and new.kind == SNAPSHOT and reasons.add(new.reason()))
+    stage.at_next(lambda call: call.verb == "status" and call.key[0] == SNAPSHOT, lambda: Fate.CRASH_BEFORE)
+    stage.want("alice", "Paused")
+    stage.until(lambda: not stage.leader)
+    stage.machine_of("alice").cut_link()
+    stage.until(lambda: stage.leader)
+    stage.run(SILENT_AFTER - 1)
+    stage.machine_of("alice").mend_link()
+    stage.until_shown("alice", "Paused")
+    assert "SnapshotUnavailable" in reasons and "SnapshotLost" not in reasons
+
+
+def test_a_paused_actors_snapshot_is_not_taken_on_a_node_whose_drain_is_over():
+    stage = Stage(SLOW_TO_COPY).open("alice", replicas=1, durability=STORED)
+    machine = stage.machine_of("alice")
+    stage.pause("alice")
+    drain = Drain(machine, keep=True)
+    stage.until(lambda: drain.done)
+    stage.user.apply_snapshot("kept", actor="alice")
+    stage.until(lambda: stage.api.find(SNAPSHOT, "default", "kept").holds("Ready"))
+    assert machine.name not in {call.key[0] for call in stage.calls_of("CloneCopy")}
+
+
+def test_a_pool_keeps_the_revision_of_a_snapshot_that_is_being_made_again():
+    stage = Stage().open("alice", replicas=1)
+    stage.pause("alice")
+    stage.user.change_container(stage.pool(), image="app:2")
+    stage.settle()
+    stage.at_next(lambda call: call.verb == "create" and call.key[0] == SNAPSHOT, lambda: Fate.LOST)
+    stage.api.edit(stage.snapshot("alice"), {"metadata": {"finalizers": []}})
+    stage.api.remove(stage.snapshot("alice"))
+    stage.settle()
+    stage.resume("alice")
     assert stage.lives("alice") == 2
