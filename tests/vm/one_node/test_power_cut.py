@@ -5,6 +5,8 @@ from tests.e2e.harness.templates import counter
 
 def test_a_power_cut_just_after_an_acknowledged_pause_loses_nothing(tenant, cluster, node):
     alice = tenant.pool(counter(BALLAST_MIB=16), workers=1, nodes=[node], copies=1).actor()
+    # Until its next boot. The guest would write everything out within 30 s, and an emulated pause takes as long.
+    cluster.shell(node, "echo 0 >/proc/sys/vm/dirty_writeback_centisecs")
     alice.count_to(3)
     alice.request("POST", "/note", "written, and never synced")
     cluster.shell(node, "echo unsynced >/var/lib/never-synced")
