@@ -112,7 +112,7 @@ def _makes_the_first(view: View, node: NodeFacts, snapshot: Snapshot) -> bool:
     status, job = snapshot.status, snapshot.status.taking
     states = {copy.node: copy.state for copy in status.copies}
     if states.get(node.name) is CopyState.TRANSFERRING and CopyState.IN_MEMORY in states.values():
-        return not only_copy.nodes_with_copy(status)
+        return not (node.leaving or only_copy.nodes_with_copy(status))  # no handover ends on one that leaves
     if job is None or job.node != node.name:
         return False
     report = view.job_on(node.name, (snapshot.metadata.namespace, status.id or ""))
