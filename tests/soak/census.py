@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tests.soak.violation import Kind, Violation
 
 _EXITING = 0x4  # PF_EXITING
+_KILLED = 1 << 8  # SIGKILL, among the pending signals
 
 
 class Process(NamedTuple):
@@ -19,6 +20,7 @@ def command(tag):
     """Prints HOST-NAME/STAT for each tagged process. A fork's process has the name of its origin's.
 
     The process of a trial restore is left out while its CRIU, which is the parent of its init, still holds it.
+    A CRIU that is ending has no command line any more, and the kernel kills what it holds only after that.
     """
     return f"""
         parent() {{ read -r _ _ _ above _ <"/proc/$1/stat"; }}
@@ -28,6 +30,8 @@ def command(tag):
             host= above=${{stat#/proc/}}
             parent "${{above%/stat}}" && parent "$above"
             case $trials in *"/proc/$above/"*) continue; esac
+            words=; read -r _ name _ <"/proc/$above/stat" && [ "$name" = "(criu)" ] &&
+                {{ read -r words <"/proc/$above/cmdline"; [ -z "$words" ]; }} && continue
             read -r host <"${{stat%stat}}root/etc/hostname"; read -r line <"$stat" && echo "$host/$line"
         done"""
 
@@ -37,7 +41,7 @@ def parse(node, text):
     for line in text.splitlines():
         host_name, _, stat = line.partition("/")
         pid, name, state, *fields = stat.split()
-        if state not in "ZX" and not int(fields[5]) & _EXITING:
+        if state not in "ZX" and not (int(fields[5]) & _EXITING or int(fields[27]) & _KILLED):
             yield Process(host_name or name.strip("()").partition(":")[2], node, int(pid), int(fields[18]))
 
 

@@ -40,6 +40,16 @@ def test_a_stopped_process_counts_and_a_dead_one_does_not():
         assert (stopped, seen_once(os.WEXITED)) == ([("alice", "node", child.pid)], [])
 
 
+def test_a_process_with_a_pending_signal_counts_unless_that_is_sigkill():
+    words = Path("/proc/self/stat").read_text().split()
+
+    def counts(number):
+        stat = " ".join([*words[:30], str(1 << number - 1), *words[31:]])
+        return bool(list(census.parse("node", f"alice/{stat}")))
+
+    assert counts(signal.SIGTERM) and not counts(signal.SIGKILL)
+
+
 def test_a_process_is_known_by_its_host_name_since_a_fork_has_its_origins_process_name():
     tag = f"t{os.getpid()}"
     source = f"open('/proc/self/comm', 'w').write('{tag}:alice'); print(flush=True); input()"
