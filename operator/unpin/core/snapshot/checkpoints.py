@@ -26,15 +26,10 @@ def taken_at(snapshot: Snapshot) -> float:
 
 def interval_of(view: View, snapshot: Snapshot) -> float:
     """The pool's checkpointEvery in seconds, if that is what the Snapshot is taken for, and otherwise 0."""
-    checkpoint, actor = (
-        checkpoint_of(snapshot),
-        view.actor(snapshot.metadata.namespace, snapshot.spec.actor or ""),
-    )
-    pool = (
-        view.pool(pool_key(actor))
-        if actor and checkpoint and checkpoint.occasion is Occasion.INTERVAL
-        else None
-    )
+    if not (checkpoint := checkpoint_of(snapshot)) or checkpoint.occasion is not Occasion.INTERVAL:
+        return 0
+    actor = view.actor(snapshot.metadata.namespace, snapshot.spec.actor or "")
+    pool = view.pool(pool_key(actor)) if actor else None
     return seconds(pool.spec.durability.checkpoint_every or "0s") if pool else 0
 
 
@@ -55,15 +50,10 @@ def newest(view: View, actor: PausedActor, run: int, *, with_memory: bool) -> Sn
 
 def is_needless(view: View, snapshot: Snapshot) -> bool:
     """Whether it is one of the operator's checkpoints, and is replaced or can no longer be taken."""
-    checkpoint, owner = (
-        checkpoint_of(snapshot),
-        view.actor(snapshot.metadata.namespace, snapshot.spec.actor or ""),
-    )
-    if (
-        not (checkpoint and owner)
-        or owner.metadata.uid != checkpoint.actor_uid
-        or usage.users_of(view, snapshot)
-    ):
+    if not (checkpoint := checkpoint_of(snapshot)):
+        return False
+    owner = view.actor(snapshot.metadata.namespace, snapshot.spec.actor or "")
+    if not owner or owner.metadata.uid != checkpoint.actor_uid or usage.users_of(view, snapshot):
         return False
     if not snapshot.status.digest:
         run = owner.status.run

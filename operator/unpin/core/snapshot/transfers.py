@@ -75,13 +75,18 @@ def start(
     return fetches
 
 
+def _any_is_whole(copies: Mapping[str, Copy]) -> bool:
+    """Whether a node has all of it, on disk or in memory, even if that node cannot be reached."""
+    return any(copy.state in (*WHOLE, CopyState.IN_MEMORY) for copy in copies.values())
+
+
 def _upload_is_the_last_hope(
     status: SnapshotStatus, copies: Mapping[str, Copy], evidence: Mapping[str, CopyReport]
 ) -> bool:
     """Whether every copy is gone, and an upload may have ended before its node could say so."""
     return (
         bool(status.object_store and status.object_store.errand)
-        and not any(copy.state in (*WHOLE, CopyState.IN_MEMORY) for copy in copies.values())
+        and not _any_is_whole(copies)
         and not any(report.store_lacks_it for report in evidence.values())
     )
 
@@ -110,9 +115,7 @@ def fail_those_without_a_source(
     """Fail the transfers that never began and now cannot. Each would otherwise pass for a possibly whole copy
     for ever.
     """
-    if object_store.is_stored(status) or any(
-        copy.state in (*WHOLE, CopyState.IN_MEMORY) for copy in copies.values()
-    ):
+    if object_store.is_stored(status) or _any_is_whole(copies):
         return
     for node, copy in copies.items():
         if copy.state is CopyState.TRANSFERRING and node not in evidence and view.node(node).connected:
