@@ -49,7 +49,7 @@ def with_conditions[S: Status](status: S, verdicts: Mapping[str, Verdict], gener
 
 
 def counted(number: int, noun: str) -> str:
-    plural = noun[:-1] + "ies" if noun.endswith("y") else noun + "s"
+    plural = noun[:-1] + "ies" if noun.endswith("y") and noun[-2] not in "aeiou" else noun + "s"
     return f"{number} {noun if number == 1 else plural}"
 
 
@@ -62,7 +62,7 @@ def lasting(seconds: float) -> str:
     """A length of time, in its largest unit that gives at least two."""
     units = ((86400, "day"), (3600, "hour"), (60, "minute"))
     size, unit = next(((size, unit) for size, unit in units if seconds >= 2 * size), (1, "second"))
-    return f"{(number := max(int(seconds // size), 0))} {unit}{'' if number == 1 else 's'}"
+    return counted(max(int(seconds // size), 0), unit)
 
 
 def sized(size: float) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from unpin.api.actor import PausedActor
-from unpin.api.agent import Holding, JobState, RunState
+from unpin.api.agent import Holding, RunState
 from unpin.api.snapshot import CopyState, Snapshot
 from unpin.core.cluster.ids import number_of, run_id, snapshot_id
 from unpin.core.cluster.ledger import By
@@ -12,7 +12,7 @@ from unpin.core.cluster.nodes import NodeFacts
 from unpin.core.cluster.objects import Key, Kind
 from unpin.core.cluster.view import Vanishing, View
 from unpin.core.plan import Plan
-from unpin.core.snapshot import leftovers, object_store, only_copy, usage
+from unpin.core.snapshot import jobs, leftovers, object_store, only_copy, usage
 
 _LIVE_RUNS = (RunState.STARTING, RunState.RUNNING, RunState.PAUSING)
 _SNAPSHOT_IS_MADE_AGAIN_WITHIN = 60.0
@@ -115,8 +115,7 @@ def _makes_the_first(view: View, node: NodeFacts, snapshot: Snapshot) -> bool:
         return not (node.leaving or only_copy.nodes_with_copy(status))  # no handover ends on one that leaves
     if job is None or job.node != node.name:
         return False
-    report = view.job_on(node.name, (snapshot.metadata.namespace, status.id or ""))
-    has_failed = report is not None and (report.attempt, report.state) == (job.attempt, JobState.FAILED)
+    has_failed = jobs.has_failed(view, (snapshot.metadata.namespace, status.id or ""), job)
     # An adoption is tried again for ever, so only its first try holds the node.
     return not job.message or not (has_failed or snapshot.spec.source)
 

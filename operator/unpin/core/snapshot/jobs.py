@@ -20,6 +20,12 @@ class Progress(NamedTuple):
     send: bool = False  # send the command, once the record is written
 
 
+def has_failed(view: View, address: Address, job_record: Errand) -> bool:
+    """Whether the agent reports that the recorded try has failed."""
+    job = view.job_on(job_record.node, address)
+    return job is not None and (job.attempt, job.state) == (job_record.attempt, JobState.FAILED)
+
+
 def follow(
     view: View,
     address: Address,

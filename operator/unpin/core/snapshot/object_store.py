@@ -67,8 +67,7 @@ def _placed(view: View, snapshot: Snapshot, status: SnapshotStatus, now: float, 
         return record
     if record and (job_record := record.errand):
         # The record is all that leads to what an upload has written, so one that may succeed is seen through.
-        job = view.job_on(job_record.node, (namespace, status.id or ""))
-        failed = job and (job.attempt, job.state) == (job_record.attempt, JobState.FAILED)
+        failed = jobs.has_failed(view, (namespace, status.id or ""), job_record)
         if not failed and not read_secret(view, namespace, record, now, plan).refusal:
             return record
         plan.add(left_behind(snapshot, record, "the upload failed and the pool no longer uses that store"))
