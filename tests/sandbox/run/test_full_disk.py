@@ -101,20 +101,53 @@ async def test_a_checkpoint_that_runs_out_of_inodes_raises_no_room(actor, worker
         await actor.engine.checkpoint(actor.run, disk / "snapshot")
 
 
+async def until_writes_are_refused(actor):
+    """It writes so little that it cannot use up what is set aside."""
+
+    async def is_refused():
+        return (
+            await actor.ask("os.write(os.open('/more', os.O_WRONLY | os.O_CREAT | os.O_APPEND), bytes(4096))")
+            == "ENOSPC"
+        )
+
+    await eventually(is_refused)
+
+
+async def test_an_actor_that_keeps_replacing_its_files_on_a_full_disk_loses_none(engine, worker, mounted):
+    disk, memory = mounted("ext4", 256 * MIB), mounted("tmpfs", 256 * MIB)
+    actor = await Actor(engine, disk).start(worker())
+    waiting = asyncio.create_task(engine.wait(actor.run))
+    replace = f"Path('/log').write_bytes(bytes({4 * MIB}))"
+    await actor.ask(replace)
+    fill(disk)
+    await until_writes_are_refused(actor)
+
+    # The files do not grow, but ext4 would put each in new blocks.
+    assert {await actor.ask(replace) for _ in range(30)} == {"ENOSPC"}
+    await engine.checkpoint(actor.run, memory / "snapshot")
+    await engine.thaw(actor.run)
+
+    async def has_room_again():
+        return await actor.ask(replace) == 4 * MIB
+
+    (disk / "ballast/blocks").unlink()
+    await eventually(has_room_again)
+    await engine.discard(actor.run.home)
+    await waiting
+
+
 async def test_on_a_disk_that_has_just_filled_writes_fail_cleanly_and_none_is_lost(engine, worker, mounted):
     disk, memory = mounted("ext4", 256 * MIB), mounted("tmpfs", 256 * MIB)
     actor = await Actor(engine, disk).start(pod := worker())
     waiting = asyncio.create_task(engine.wait(actor.run))
-    write = "[Path(f'/{0}{{n}}').write_bytes(data[: n * 997]) for n in range(100)] and Path('/{0}').write_bytes(data)"
-    await actor.ask(f"data = os.urandom({3 * MIB})\n{write.format('before')}")
+    write = "[Path(f'/{0}{{n}}').write_bytes(data[: n * 251]) for n in range(100)] and Path('/{0}').write_bytes(data)"
+    # Both rounds together are under the 8 MiB that are sure to be set aside.
+    await actor.ask(f"data = os.urandom({2 * MIB})\n{write.format('before')}")
     fill(disk)
-
-    async def is_refused():
-        return await actor.ask(f"Path('/more').write_bytes(bytes({2 * MIB}))") == "ENOSPC"
 
     # Straight away, so most likely before the agent has noticed.
     outcome = await actor.ask(write.format("after"))
-    await eventually(is_refused)
+    await until_writes_are_refused(actor)
     await engine.checkpoint(actor.run, memory / "snapshot")
     await engine.discard(actor.run.home)
     await waiting
@@ -122,7 +155,7 @@ async def test_on_a_disk_that_has_just_filled_writes_fail_cleanly_and_none_is_lo
     actor.directory = memory.parent
     await actor.resume(pod, memory / "snapshot")
     for name in ("before",) if outcome == "ENOSPC" else ("before", "after"):
-        small = f"all(Path(f'/{name}{{n}}').read_bytes() == data[: n * 997] for n in range(100))"
+        small = f"all(Path(f'/{name}{{n}}').read_bytes() == data[: n * 251] for n in range(100))"
         assert await actor.ask(f"{small} and Path('/{name}').read_bytes() == data") is True
 
 

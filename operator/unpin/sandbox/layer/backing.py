@@ -63,7 +63,16 @@ def begin(image: Path, mount: int) -> None:
 
 def _allow(device: Device, mount: int, size: int) -> None:
     space = os.fstatvfs(mount)
-    ext4.withhold(device, max(space.f_blocks * space.f_frsize - size - FREE_OF_CHARGE, _KERNELS_RESERVE))
+    ext4.withhold(device, max(space.f_blocks * space.f_frsize - size, _KERNELS_RESERVE))
+
+
+def _keep_ahead(image: int, mount: int, on_its_way: int) -> bool:
+    """Set more blocks aside. False if the node's disk is too full for that."""
+    if _free_on_node(image) > on_its_way + 2 * GROUP:
+        with suppress(OSError):  # the disk has just filled
+            _set_aside(image, mount, on_its_way)
+            return True
+    return False
 
 
 def tend(image: Path, device: Device, mount: int, limit: int) -> None:
@@ -73,8 +82,8 @@ def tend(image: Path, device: Device, mount: int, limit: int) -> None:
         if (written := _written(fd)) > in_use + in_use // 8 + _WORTH_TRIMMING:
             ext4.trim(mount)
             written = _written(fd)
-        if _free_on_node(fd) > (on_its_way := max(in_use - written, 0)) + 2 * GROUP:
-            with suppress(OSError):  # the disk has just filled
-                _set_aside(fd, mount, on_its_way)
-        # Half, because other actors write too.
-        _allow(device, mount, min(limit, in_use + _free_on_node(fd) // 2))
+        if _keep_ahead(fd, mount, max(in_use - written, 0)):
+            # Half, because other actors write too.
+            _allow(device, mount, min(limit, in_use + _free_on_node(fd) // 2) + FREE_OF_CHARGE)
+        else:  # not even what it frees: ext4 puts a file that replaces another in new blocks
+            _allow(device, mount, 0)

@@ -59,13 +59,22 @@ def in_use(home: Path) -> Iterator[tuple[Device, int] | None]:
         yield (device, stack.enter_context(ext4.mounted(device))) if device else None
 
 
-def tend(home: Path, limit: int) -> int:
-    """Hold an image to its limit and to the node's room, and return the bytes of its files."""
+@contextmanager
+def _of_a_live_actor(home: Path) -> Iterator[tuple[Device, int]]:
     with in_use(home) as found:
         if not found:
             raise SandboxError("the actor has ended")
-        device, mount = found
+        yield found
+
+
+def tend(home: Path, limit: int) -> None:
+    """Hold an image to its limit and to the node's room."""
+    with _of_a_live_actor(home) as (device, mount):
         backing.tend(home / _IMAGE, device, mount, limit)
+
+
+def size_of_image(home: Path) -> int:
+    with _of_a_live_actor(home) as (_, mount):
         return backing.used(mount)
 
 

@@ -16,12 +16,12 @@ _REST_FOR_EACH_SECOND = 20
 
 
 def used(home: Path, limit: int, deleted: int) -> int:
-    """Look after the layer, and return the bytes that count against the limit.
+    """Return the bytes that count against the limit.
 
     `deleted` are those of deleted files that are still open or mapped, which only a directory does not show.
     """
     if layer.is_image(home):
-        files = min(layer.tend(home, limit) - FREE_OF_CHARGE, limit)  # ext4 may take a few blocks more
+        files = min(layer.size_of_image(home) - FREE_OF_CHARGE, limit)  # ext4 may take a few blocks more
     else:
         files = layer.size_of_tree(home) + deleted - FREE_OF_CHARGE
     # An actor that has taken over its init can write there too.
