@@ -19,6 +19,8 @@ from unpin.sandbox.engine import (
     FilesDamaged,
     Launch,
     LaunchFailed,
+    LazySnapshot,
+    Loading,
     Run,
     SandboxError,
     Session,
@@ -26,22 +28,24 @@ from unpin.sandbox.engine import (
 from unpin.sandbox.forkserver.client import ForkServer
 from unpin.sandbox.forkserver.server import Descriptor
 from unpin.sandbox.layer import layer
-from unpin.sandbox.linux import files
+from unpin.sandbox.linux import files, userfaultfd
 from unpin.sandbox.linux.process import Identity, Process
 from unpin.sandbox.paths import NodePaths
-from unpin.sandbox.run import checkpoint, commands, ending, launch, lifecycle, log, restore
-from unpin.sandbox.run.checkpointer import Checkpointer
+from unpin.sandbox.run import checkpoint, commands, ending, launch, lifecycle, loading, log, restore
+from unpin.sandbox.run.checkpointer import Checkpointer, LazyCheckpointer
 from unpin.sandbox.run.connect import socket_inside
 from unpin.sandbox.run.records import RunRecord
 from unpin.sandbox.run.session import CommandSession, Streams
 from unpin.sandbox.selftest import round_trip
 from unpin.sandbox.usage import memory, storage
 from unpin.sandbox.usage.meters import Meters
+from unpin.threads import to_the_end
 
 _KNOWN_WORKERS = 1024
 _FOLLOW_SECONDS = 0.1
 _FOOTPRINT_SECONDS = 5
 _TEND_SECONDS = 1
+_LOADED_POLL_SECONDS = 0.02
 
 
 def _storage_limit(home: Path) -> int:
@@ -49,7 +53,7 @@ def _storage_limit(home: Path) -> int:
 
 
 class BaseEngine:
-    """Implements `Engine`, where its methods are documented, around a tool that dumps and restores."""
+    """Implements `Engine` and `LazyEngine`, where the methods are documented, around a tool that dumps and restores."""
 
     def __init__(self, paths: NodePaths, checkpointer: Checkpointer) -> None:
         self._paths, self._checkpointer = paths, checkpointer
@@ -65,6 +69,7 @@ class BaseEngine:
         self._commands: dict[asyncio.Task[Any], Run] = {}
         self._stopped: set[Path] = set()  # the homes of runs in or after a checkpoint
         self._meters = Meters()
+        self._has_userfaultfd = userfaultfd.is_available()
         self._kill_reasons: dict[Path, str] = {}  # by home, which may be on a disk too full to keep them
 
     async def __aenter__(self) -> Self:
@@ -88,16 +93,41 @@ class BaseEngine:
     async def restore(
         self, launch: Launch, snapshot: Awaitable[Path], before_running: Callable[[], Awaitable[None]]
     ) -> Run:
+        return await self._restore(launch, snapshot, before_running)
+
+    def lazy_files(self) -> str | None:
+        if isinstance(self._checkpointer, LazyCheckpointer) and self._has_userfaultfd:
+            return self._checkpointer.lazy_files
+        return None
+
+    async def restore_lazily(
+        self, launch: Launch, snapshot: Awaitable[LazySnapshot], before_running: Callable[[], Awaitable[None]]
+    ) -> Run:
+        return await self._restore(launch, snapshot, before_running)
+
+    async def loading(self, home: Path) -> Loading | None:
+        return await asyncio.to_thread(loading.read, home)
+
+    async def _restore(
+        self,
+        launch: Launch,
+        snapshot: Awaitable[Path | LazySnapshot],
+        before_running: Callable[[], Awaitable[None]],
+    ) -> Run:
         reader, writer = os.pipe()
         launching = asyncio.create_task(self._launch(launch, Descriptor(reader)))
         launching.add_done_callback(lambda _: os.close(reader))
 
-        def send(message: Path | bool) -> None:
-            with suppress(BrokenPipeError):  # the launch has failed already
-                os.write(writer, pickle.dumps(message))
+        def send(message: Path | LazySnapshot | bool) -> None:
+            # If the pipe is broken, the launch has failed already.
+            with suppress(BrokenPipeError), open(writer, "wb", closefd=False) as pipe:
+                pickle.dump(message, pipe)
 
         try:
-            send(await snapshot)
+            if isinstance(found := await snapshot, Path):
+                send(found)
+            else:  # its hashes may be more than a pipe holds
+                await to_the_end(asyncio.to_thread(send, found))
             await before_running()
             send(True)
         finally:
@@ -129,7 +159,8 @@ class BaseEngine:
     async def footprint(self, run: Run) -> int:
         if not (init := await asyncio.to_thread(lifecycle.init_of, run.home)):
             return 0
-        size = await asyncio.to_thread(memory.private_memory, init)
+        unloaded = await self.loading(run.home)  # first, so that a page that comes meanwhile is not missed
+        size = await asyncio.to_thread(memory.private_memory, init) + (unloaded.bytes_left if unloaded else 0)
         if not (reading := self._meters.last(run.home)) or reading.overdue:
             limit = await asyncio.to_thread(_storage_limit, run.home)
             # If it has just ended or is slow to measure, a guess will do: a dump that does not fit says so.
@@ -139,6 +170,7 @@ class BaseEngine:
         return size + (reading.files + reading.shared_memory if reading else 0)
 
     async def checkpoint(self, run: Run, into: Path) -> None:
+        await self._until_loaded(run)
         self._stopped.add(run.home)
         if tasks := [task for task, owner in self._commands.items() if owner == run]:
             for task in tasks:
@@ -190,7 +222,11 @@ class BaseEngine:
             limit = await asyncio.to_thread(_storage_limit, run.home)
             loop, ended = asyncio.get_running_loop(), asyncio.Event()
             loop.add_reader(init.fd, ended.set)
-            chores = self._limit_storage(run, init, limit), self._tend_layer(run, limit)
+            chores = (
+                self._limit_storage(run, init, limit),
+                self._tend_layer(run, limit),
+                self._watch_load(run),
+            )
             tasks = [asyncio.create_task(chore) for chore in chores]
             try:
                 await ended.wait()
@@ -221,6 +257,17 @@ class BaseEngine:
                     await self._meters.tend(run.home, limit)
                 except FilesDamaged as damage:
                     await self._evict(run, str(damage))
+
+    async def _until_loaded(self, run: Run) -> str:
+        """Wait until the run's memory is in, or return why it never will be."""
+        while (unloaded := await self.loading(run.home)) and not unloaded.failure:  # noqa: ASYNC110
+            await asyncio.sleep(_LOADED_POLL_SECONDS)
+        return unloaded.failure if unloaded else ""
+
+    async def _watch_load(self, run: Run) -> None:
+        """End a run whose loader and keeper have both been killed. It may have read zeros since."""
+        if await self._until_loaded(run) == loading.ABANDONED:
+            await self._evict(run, loading.ABANDONED)
 
     async def _evict(self, run: Run, kill_reason: str) -> None:
         if run.home not in self._stopped:

@@ -14,12 +14,13 @@ import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 if TYPE_CHECKING:  # keeps pydantic out of the fork server
     from unpin.api.agent import Machine
 
 DEFAULT_STORAGE_LIMIT = 10 * 2**30
+CHUNK = 2**20  # the bytes that one hash of a manifest covers
 
 
 class SandboxError(Exception):
@@ -36,6 +37,10 @@ class WorkerRefused(WorkerUnusable):
 
 class LaunchFailed(SandboxError):
     """The start or restore failed for a reason that another worker of the pool would share."""
+
+
+class CopyDamaged(LaunchFailed):
+    """A page that a lazy restore needs before the actor runs is wrong, or did not arrive. Nothing ran."""
 
 
 class CheckpointFailed(SandboxError):
@@ -85,6 +90,34 @@ class Run:
     def log(self) -> Path:
         """The latest output, at most 1 MiB. All of it also goes to the worker container's log."""
         return self.home / "log"
+
+
+@dataclass(frozen=True)
+class Unchecked:
+    """The chunks of one file that the caller has not checked. They follow each other."""
+
+    start: int  # in the file
+    first: int  # the number of the first in the whole snapshot
+    hashes: bytes  # BLAKE3, of each
+
+
+@dataclass(frozen=True)
+class LazySnapshot:
+    """A snapshot that is checked except for some of its memory, which the engine checks as it loads."""
+
+    places: tuple[Path, ...]  # it is in the first that exists. A repair or a transfer may put it in any
+    unchecked: dict[str, Unchecked]  # by the file's path in the snapshot
+    is_arriving: bool = False  # if not, a wrong chunk is damage
+
+
+@dataclass(frozen=True)
+class Loading:
+    """How far the memory of a lazily restored run is in."""
+
+    bytes_left: int
+    is_waiting: bool = False  # for a chunk that is damaged or has not arrived
+    urgent: tuple[int, ...] = ()  # the chunks that the actor needs now
+    failure: str = ""  # why it is over
 
 
 @dataclass(frozen=True)
@@ -228,3 +261,24 @@ class Engine(Protocol):
         `host` is an IP address; the default is the one at which the actor's callers arrive. Raises
         OSError as connect does, also if the run has ended. The caller sets the time limit.
         """
+
+
+@runtime_checkable
+class LazyEngine(Protocol):
+    """What an `Engine` has besides, if it can let an actor run before its memory is in."""
+
+    def lazy_files(self) -> str | None:
+        """A glob for the files of a snapshot that it can check itself, or None if this node cannot load lazily."""
+
+    async def restore_lazily(
+        self, launch: Launch, snapshot: Awaitable[LazySnapshot], before_running: Callable[[], Awaitable[None]]
+    ) -> Run:
+        """Do as `Engine.restore` does, and go on loading after the return, whether or not the agent lives.
+
+        The actor never sees a page that has not been checked. It waits for one that is wrong, and is ended if no
+        place has the right one for too long. A checkpoint waits for the last page.
+        Also raises CopyDamaged. After any other LaunchFailed, `restore` may still succeed.
+        """
+
+    async def loading(self, home: Path) -> Loading | None:
+        """How far the load is, from the start of the restore on. None before that, and once all is in."""

@@ -13,6 +13,7 @@ class NodePaths:
     cgroup_namespace: Path = Path("/proc/1/ns/cgroup")  # the one that `cgroups` was mounted in
     locks: Path = Path("/run/unpin-workers.lock")  # in memory, and out of every tenant's sight
     step_timeout: float = 60  # seconds for a step of a launch that a tenant could hold up
+    page_patience: float = 120  # seconds that a lazily restored actor waits for any of its pages
 
     @property
     def idle(self) -> Path:

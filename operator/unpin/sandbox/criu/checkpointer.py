@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from unpin.sandbox.criu import dump, hidden_features, remedies, restore
+from unpin.sandbox.criu import dump, hidden_features, lazy_plan, remedies, restore
 from unpin.sandbox.criu.program import CriuPaths
+from unpin.sandbox.engine import LazySnapshot
 from unpin.sandbox.linux.process import Process
 from unpin.sandbox.run.launch import Attempt
 from unpin.sandbox.run.mounts import StagedMounts
@@ -14,11 +15,12 @@ from unpin.sandbox.run.records import RunRecord
 
 @dataclass(frozen=True)
 class Criu:
-    """Implements `Checkpointer`, where its methods are documented."""
+    """Implements `Checkpointer` and `LazyCheckpointer`, where its methods are documented."""
 
     paths: CriuPaths
     version: str
     name = "CRIU"
+    lazy_files = lazy_plan.PAGE_FILES
 
     @property
     def seccomp_filter(self) -> bytes:
@@ -35,6 +37,16 @@ class Criu:
         wait_for_permission: Callable[[], object],
     ) -> None:
         restore.restore(self.paths, attempt, staged, snapshot, wait_for_permission)
+
+    def restore_lazily(
+        self,
+        attempt: Attempt,
+        staged: StagedMounts,
+        directory: Path,
+        snapshot: LazySnapshot,
+        wait_for_permission: Callable[[], object],
+    ) -> None:
+        restore.restore(self.paths, attempt, staged, directory, wait_for_permission, snapshot)
 
     def remedy(self, failure: str) -> str:
         return remedies.remedy(failure)

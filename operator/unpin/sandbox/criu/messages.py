@@ -65,4 +65,21 @@ FileEntry = message_class(  # of files.img
         "inotify": Field(13, {"watches": Field(5, _WATCH, repeated=True)}),
     },
 )
+_MAPPING = {
+    "start": Field(1, "integer"),
+    "end": Field(2, "integer"),
+    "flags": Field(6, "integer"),
+    "status": Field(7, "integer"),
+    "advice": Field(9, "integer"),  # a bit for each MADV_ number
+}
+MemoryEntry = message_class("MemoryEntry", {"mappings": Field(14, _MAPPING, repeated=True)})  # of mm-PID.img
+PagemapEntry = message_class(
+    "PagemapEntry",
+    {
+        "address": Field(1, "integer"),
+        "few_pages": Field(2, "integer"),  # what older releases of CRIU read in place of `pages`
+        "flags": Field(4, "integer"),
+        "pages": Field(5, "integer"),
+    },
+)
 MountEntry = message_class("MountEntry", {"path": Field(7, "bytes"), "options": Field(9, "bytes")})

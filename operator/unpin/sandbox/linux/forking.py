@@ -13,6 +13,7 @@ from unpin.sandbox.engine import SandboxError
 from unpin.sandbox.linux.syscalls import call, opened, pidfd_open
 
 _SYS_CLONE3, _CLONE_INTO_CGROUP = 435, 1 << 33
+_PR_SET_NAME = 15
 
 type Spawner = Callable[[Callable[[], object]], int]
 
@@ -77,19 +78,35 @@ def meanwhile(function: Callable[[], object]) -> Iterator[None]:
     _require_success(_await_report(*child))
 
 
-def _close_all_but(keep: int) -> None:
-    for fd in set(map(int, os.listdir("/proc/self/fd"))) - {keep}:
+def sharing_descriptors(function: Callable[[], object]) -> int:
+    """Run a function in a child whose descriptors, later ones too, stay open until both processes have ended."""
+    arguments = struct.pack("Q24xQ48x", os.CLONE_FILES, signal.SIGCHLD)
+    if pid := call("syscall", _SYS_CLONE3, arguments, len(arguments), about="clone3"):
+        return pid
+    try:
+        function()
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
+def name_this_process(name: str) -> None:
+    call("prctl", _PR_SET_NAME, name, 0, 0, 0)
+
+
+def _close_all_but(*keep: int) -> None:
+    for fd in set(map(int, os.listdir("/proc/self/fd"))).difference(keep):
         with suppress(OSError):  # the listing's own
             os.close(fd)
 
 
-def in_background(function: Callable[[], object], keep: int) -> None:
+def in_background(function: Callable[[], object], keep: int | Sequence[int]) -> None:
     """Run a function in a process that is no child of this one, and has none of its descriptors but `keep`."""
 
     def leave_an_orphan() -> None:
         if os.fork() == 0:
             os.setsid()
-            _close_all_but(keep)
+            _close_all_but(*([keep] if isinstance(keep, int) else keep))
             function()
 
     in_child(leave_an_orphan)

@@ -10,7 +10,7 @@ from unpin.sandbox.layer import layer
 from unpin.sandbox.linux import cgroups, files, syscalls
 from unpin.sandbox.linux.process import Process
 from unpin.sandbox.paths import NodePaths
-from unpin.sandbox.run import freezer
+from unpin.sandbox.run import first_pages, freezer, loading
 from unpin.sandbox.run.checkpointer import Checkpointer
 from unpin.sandbox.run.engine_record import EngineRecord
 from unpin.sandbox.run.records import RunRecord
@@ -25,11 +25,14 @@ def checkpoint(paths: NodePaths, checkpointer: Checkpointer, home: Path, into: P
         record = RunRecord.read(home)
         if not record or not (init := Process.find(record.init)):
             raise CheckpointFailed("the actor has ended")
+        if unloaded := loading.read(home):  # a dump would take the missing pages for zeros
+            raise CheckpointFailed(unloaded.failure or "the actor's memory is still being loaded")
         try:
             with _writing(into):
                 freezer.thaw(init, paths)  # a frozen process cannot be dumped
                 checkpointer.dump(home, record, init, into)
                 EngineRecord(checkpointer.name, checkpointer.version).write(into)
+                first_pages.save(home, into)
         except BaseException as error:
             freezer.thaw(init, paths)
             if isinstance(error, CheckpointFailed) and (init.ended() or init.dying()):

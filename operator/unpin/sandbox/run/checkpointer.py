@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
+from unpin.sandbox.engine import LazySnapshot
 from unpin.sandbox.linux.process import Process
 from unpin.sandbox.run.launch import Attempt
 from unpin.sandbox.run.mounts import StagedMounts
@@ -49,3 +50,22 @@ class Checkpointer(Protocol):
 
     def remedy(self, failure: str) -> str:
         """Say what an administrator can do about a failed self-test, after a space, or return ""."""
+
+
+@runtime_checkable
+class LazyCheckpointer(Protocol):
+    """What a `Checkpointer` has besides, if its tool can leave memory to a loader."""
+
+    @property
+    def lazy_files(self) -> str:
+        """A glob for the files of a snapshot that hold memory."""
+
+    def restore_lazily(
+        self,
+        attempt: Attempt,
+        staged: StagedMounts,
+        directory: Path,
+        snapshot: LazySnapshot,
+        wait_for_permission: Callable[[], object],
+    ) -> None:
+        """Do as `Checkpointer.restore` does, and use no unchecked byte of the snapshot without checking it."""

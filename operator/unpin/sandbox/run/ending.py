@@ -7,6 +7,7 @@ from pathlib import Path
 
 from unpin.sandbox.engine import Ending, Run
 from unpin.sandbox.linux.process import Process
+from unpin.sandbox.run import loading
 from unpin.sandbox.run.records import RunRecord
 
 _TAIL_BYTES = 1000
@@ -30,6 +31,8 @@ def explain(run: Run, kill_reason: str = "") -> Ending:
     shortage = record.memory.shortage() if record and record.memory else ""
     if kill_reason := kill_reason or _tail(run.home / "verdict", _TAIL_BYTES):
         return Ending(False, -signal.SIGKILL, kill_reason, has_files=False)
+    if (unloaded := loading.read(run.home)) and unloaded.failure not in ("", loading.ABANDONED):
+        return Ending(False, -signal.SIGKILL, unloaded.failure)
     if status is None or status == -signal.SIGKILL:
         idle = Process.find(record.worker) if record else None
         # A runtime that kills a whole cgroup may reach the actor just before the idle process.

@@ -120,7 +120,8 @@ def _move(pids: Iterable[int], directory: Path) -> None:
 def freeze(init: Process, paths: NodePaths) -> None:
     """Freeze an actor.
 
-    Call it while every thread is in a ptrace stop. None then runs again, so there is nothing to wait for.
+    From the return on, a thread that is in the kernel or in a ptrace stop does not run again. This does not wait
+    for the others.
     """
     parent, v1 = _place_of(init, paths)
     for left in parent.glob(f"{_PREFIX}*"):

@@ -7,7 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from unpin.sandbox.engine import Launch, LaunchFailed, SandboxError, WorkerRefused, WorkerUnusable
+from unpin.sandbox.engine import (
+    CopyDamaged,
+    Launch,
+    LaunchFailed,
+    SandboxError,
+    WorkerRefused,
+    WorkerUnusable,
+)
 from unpin.sandbox.layer import layer
 from unpin.sandbox.linux import files, forking, labels, syscalls
 from unpin.sandbox.linux.namespaces import ForeignNamespace
@@ -131,7 +138,7 @@ def attempting(paths: NodePaths, launch: Launch, known: Identity | None) -> Iter
                     init.kill()
                 raise
     except (OSError, SandboxError, ValueError, LookupError) as error:
-        if type(error) is WorkerUnusable:
+        if type(error) in (WorkerUnusable, CopyDamaged):
             raise
         record = RunRecord.read(launch.home)
         if not (record and record.init) and (worker.idle.ended(0.05) or worker.idle.dying()):

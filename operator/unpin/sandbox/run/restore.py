@@ -1,13 +1,15 @@
 """Restores an actor, in step with the agent's checks. It needs a process of its own."""
 
+import os
 import pickle
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from unpin.sandbox.engine import Launch, WorkerUnusable
+from unpin.sandbox.engine import CopyDamaged, Launch, LazySnapshot, WorkerUnusable
 from unpin.sandbox.linux.process import Identity
 from unpin.sandbox.paths import NodePaths
-from unpin.sandbox.run.checkpointer import Checkpointer
+from unpin.sandbox.run.checkpointer import Checkpointer, LazyCheckpointer
 from unpin.sandbox.run.engine_record import require_engine
 from unpin.sandbox.run.launch import attempting
 from unpin.sandbox.run.records import RunRecord
@@ -20,18 +22,31 @@ def _receive(agent: BinaryIO) -> Any:
         raise WorkerUnusable("the restore was called off") from None
 
 
+def _pinned(snapshot: LazySnapshot) -> Path:
+    """Return a path that leads to the snapshot for as long as this process lives, even if it is moved."""
+    for place in snapshot.places:
+        with suppress(FileNotFoundError):
+            return Path(f"/proc/{os.getpid()}/fd/{os.open(place, os.O_PATH)}")
+    raise CopyDamaged("the copy is gone")
+
+
 def restore(
     paths: NodePaths, checkpointer: Checkpointer, launch: Launch, known: Identity | None, pipe: int
 ) -> RunRecord:
     """Make the worker ready, and restore a snapshot in it.
 
     The agent sends two messages down `pipe`: the snapshot's path, once it has checked every byte, and then
-    permission for the actor to run.
+    permission for the actor to run. For a lazy restore, the first is a `LazySnapshot`.
     """
     with open(pipe, "rb") as agent, attempting(paths, launch, known) as attempt:
         staged = attempt.stage_mounts()
-        snapshot: Path = _receive(agent)
+        snapshot: Path | LazySnapshot = _receive(agent)
         attempt.watch.lap("wait")
-        require_engine(snapshot, checkpointer.name)
-        checkpointer.restore(attempt, staged, snapshot, lambda: _receive(agent))
+        directory = snapshot if isinstance(snapshot, Path) else _pinned(snapshot)
+        require_engine(directory, checkpointer.name)
+        if isinstance(snapshot, Path) or not snapshot.unchecked:
+            checkpointer.restore(attempt, staged, directory, lambda: _receive(agent))
+        else:
+            assert isinstance(checkpointer, LazyCheckpointer)
+            checkpointer.restore_lazily(attempt, staged, directory, snapshot, lambda: _receive(agent))
         return attempt.finish()

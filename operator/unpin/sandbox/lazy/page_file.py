@@ -1,0 +1,95 @@
+"""Reads a snapshot's file of pages, and gives out nothing that has not been checked."""
+
+import ctypes
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from blake3 import blake3
+
+from unpin.sandbox.engine import CHUNK, LazySnapshot, SandboxError, Unchecked
+
+_HASH_BYTES = 32
+_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOATIME
+
+
+@cache
+def _buffer() -> ctypes.Array[ctypes.c_char]:
+    return ctypes.create_string_buffer(CHUNK)
+
+
+@cache
+def _hash_of_zeros() -> bytes:
+    return blake3(bytes(CHUNK)).digest()
+
+
+class PageFile:
+    """One file, in chunks that are numbered from its first unchecked one. Those at its ends may be short."""
+
+    def __init__(self, directory: Path, name: str, snapshot: LazySnapshot) -> None:
+        self._unchecked = snapshot.unchecked.get(name, Unchecked(0, 0, b""))
+        self._count = len(self._unchecked.hashes) // _HASH_BYTES
+        self._places = [place / name for place in snapshot.places]
+        self.fd = os.open(directory / name, _FLAGS)
+        self.size = os.fstat(self.fd).st_size
+
+    def chunk_at(self, offset: int) -> int:
+        return (offset - self._unchecked.start) // CHUNK
+
+    def span(self, chunk: int) -> tuple[int, int]:
+        start = self._unchecked.start + chunk * CHUNK
+        return max(start, 0), min(start + CHUNK, self.size)
+
+    def number_in_snapshot(self, chunk: int) -> int:
+        return self._unchecked.first + chunk
+
+    def unchecked_outside(self, spans: Iterable[tuple[int, int]]) -> list[int]:
+        """Return the unchecked chunks that have a byte outside these spans, which are in order."""
+        chunks: set[int] = set()
+        at = 0
+        for start, end in [*spans, (self.size, self.size)]:
+            if at < start:
+                chunks.update(
+                    range(max(self.chunk_at(at), 0), min(self.chunk_at(start - 1) + 1, self._count))
+                )
+            at = end
+        return sorted(chunks)
+
+    def is_right(self, chunk: int) -> bool:
+        """Say whether an unchecked chunk is right in the file that was opened at first."""
+        return self._read_if_right(self.fd, chunk)
+
+    def read(self, chunk: int) -> int | None:
+        """Return the address of a chunk's bytes, which are good until any file's next read.
+
+        None means that the chunk has not arrived, or is damaged.
+        """
+        if chunk not in range(self._count):
+            start, end = self.span(chunk)
+            if os.preadv(self.fd, [_buffer()], start) < end - start:
+                raise SandboxError("a file of pages has become shorter")
+        elif not (self.is_right(chunk) or any(self._read_from(place, chunk) for place in self._places)):
+            return None
+        return ctypes.addressof(_buffer())
+
+    def _read_from(self, place: Path, chunk: int) -> bool:
+        """Try a file that may have replaced the first, by a repair or by a new transfer."""
+        with suppress(OSError):
+            fd = os.open(place, _FLAGS)
+            try:
+                return not os.path.sameopenfile(fd, self.fd) and self._read_if_right(fd, chunk)
+            finally:
+                os.close(fd)
+        return False
+
+    def _read_if_right(self, fd: int, chunk: int) -> bool:
+        start, end = self.span(chunk)
+        expected = self._unchecked.hashes[chunk * _HASH_BYTES : (chunk + 1) * _HASH_BYTES]
+        with suppress(OSError):
+            if expected != _hash_of_zeros() and os.lseek(fd, start, os.SEEK_DATA) >= end:
+                return False  # it is still a hole, which is not worth a hash
+            is_whole = os.preadv(fd, [_buffer()], start) == CHUNK
+            return is_whole and blake3(memoryview(_buffer()).cast("B")).digest() == expected
+        return False
