@@ -30,3 +30,4 @@ class Limits:
     yield_bandwidth: int = 4 * MIB
     scrub_rate: int = 8 * MIB
     scrub_interval: float = 24 * 3600
+    lazy_restore_from: int = 64 * MIB  # of memory; 0 is never

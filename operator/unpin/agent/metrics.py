@@ -30,6 +30,16 @@ class Metrics:
             "unpin_transfer_sent_bytes", "Bytes sent to peers and object stores.", registry=registry
         )
         self.damaged = Counter("unpin_copies_damaged", "Copies found to be damaged.", registry=registry)
+        self.lazy_restores = Counter(
+            "unpin_lazy_restores",
+            "Restores that left the actor's memory to be loaded later.",
+            registry=registry,
+        )
+        self.failed_loads = Counter(
+            "unpin_lazy_restore_failures",
+            "Lazy restores that failed, before the actor ran or while its memory was loaded.",
+            registry=registry,
+        )
         self.checkpoint_seconds = Histogram(
             "unpin_checkpoint_seconds",
             "How long the engine took to write an actor's state, for a pause or a checkpoint.",

@@ -36,8 +36,9 @@ from unpin.agent.upkeep import SPACE_CHECK_SECONDS, attempt, keep_up
 from unpin.api.names import AGENT_PORT, TRANSFER_PORT
 from unpin.core.settings import backoff
 from unpin.pki.tls import AgentIdentity
-from unpin.sandbox.engine import Engine
+from unpin.sandbox.engine import Engine, LazyEngine
 from unpin.store import Copy, Store
+from unpin.store.deferring import Deferring
 from unpin.store.manifest import key_id_of
 
 log = structlog.get_logger(__name__)
@@ -117,7 +118,9 @@ class Agent:
         store = await asyncio.to_thread(StoreWithReaders, settings.root, [self.identity.install_key], limits)
         inventory = self._inventory = Inventory(settings.node, store.disk, self._engine.machine())
         room = Room(store, self._engine, inventory)
-        copies = Copies(store, inventory, lambda: self.identity.client, scheduler, metrics, room)
+        copies = Copies(
+            store, inventory, lambda: self.identity.client, scheduler, metrics, room, self._deferring()
+        )
         self._copies = copies
         metrics.watch(store, scheduler.tickets, lambda: bool(inventory.unfit))
 
@@ -180,6 +183,11 @@ class Agent:
         stack.push_async_callback(self._wind_down, server)
         await web.TCPSite(runner, settings.host, settings.port, ssl_context=self._listening_context()).start()
         self.port = runner.addresses[0][1]
+
+    def _deferring(self) -> Deferring | None:
+        files = self._engine.lazy_files() if isinstance(self._engine, LazyEngine) else None
+        least_bytes = self._settings.limits.lazy_restore_from
+        return Deferring(files, least_bytes) if files and least_bytes else None
 
     async def _wind_down(self, server: Server) -> None:
         server.closing = True

@@ -104,6 +104,7 @@ class RunReport(Model):
     handed_over: Id | None = None  # once Paused by a FinishHandover: the snapshot, which is on other nodes
     has_files: bool = False  # once Ended: a CheckpointRun can save its files, until the run is forgotten
     worker_refused: bool = False  # with WorkerUnusable: the container is not as unpin made it
+    loading: bool = False  # it still takes pages from its snapshot, so this node must have or get a copy
     timings: dict[str, float] = Field(default_factory=dict)  # seconds: verify, restore or start, ready
 
     @property
@@ -131,6 +132,9 @@ class CopyReport(Model):
     origin: Origin | None = None
     message: str = ""
     store_lacks_it: bool = False  # of a failed transfer: the object store answered, and has no whole copy
+    is_restorable: bool = (
+        False  # of a transfer: an actor can be restored from it now, and gets the rest later
+    )
 
 
 class Priority(IntEnum):

@@ -76,6 +76,7 @@ def _chosen(flags: dict[str, Any]) -> Limits:
 @_limit("yield-bandwidth", bandwidth, "Bytes a second while more urgent bytes move; 0 is no limit.")
 @_limit("scrub-rate", size, "Bytes a second that the scrub reads; 0 turns it off.")
 @_limit("scrub-interval", click.FloatRange(1), "Seconds between two passes of the scrub.")
+@_limit("lazy-restore-from", size, "An actor with this much memory runs before all of it is in; 0 is never.")
 def agent(node: str, root: Path, **limits: Any) -> None:
     """Run a node's agent. It belongs in the unpin-agent DaemonSet."""
     import asyncio

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from unpin.store import disk, tree
+from unpin.store.deferring import Deferred, chunks_outside
 from unpin.store.errors import DamagedError
 from unpin.store.manifest import MAX_MANIFEST_BYTES, Contents, Manifest
 from unpin.store.pages import (
@@ -88,16 +89,18 @@ class CopyDirectory:
         disk.sync(self.hints)
         return Contents(entries, b"".join(hashes), sum(used_pages) * PAGE)
 
-    def verify(self, manifest: Manifest) -> None:
-        def check_chunks(chunks: Iterator[int]) -> None:
-            with PageFiles(self.root, pages) as files:
-                for chunk in chunks:
-                    read_verified(files, manifest, chunk)
+    def verify(self, manifest: Manifest, deferred: Iterable[Deferred] = ()) -> None:
+        """Check the tree, and every chunk that is not deferred."""
+        chunks = chunks_outside(manifest, deferred)
+
+        def check_chunks(indexes: Iterator[int]) -> None:
+            with PageFiles(self.root, manifest.pages) as files:
+                for index in indexes:
+                    read_verified(files, manifest, chunks[index])
 
         # First, so that only regular files under real directories are opened.
         tree.compare(self.root, manifest.entries)
-        pages = manifest.pages
-        share_chunks(pages.chunk_count, check_chunks)
+        share_chunks(len(chunks), check_chunks)
 
 
 def read_verified(files: PageFiles, manifest: Manifest, chunk: int) -> memoryview:

@@ -54,6 +54,9 @@ class Manifest:
     def hash_of(self, chunk: int) -> bytes:
         return self.chunk_hashes[chunk * _HASH_BYTES : (chunk + 1) * _HASH_BYTES]
 
+    def hashes_of(self, chunks: range) -> bytes:
+        return self.chunk_hashes[chunks.start * _HASH_BYTES : chunks.stop * _HASH_BYTES]
+
 
 @dataclass(frozen=True)
 class Contents:

@@ -64,6 +64,10 @@ class PageMap:
         self.page_count = self._starts[-1] // PAGE
         self.chunk_count = -(-self.page_count // CHUNK_PAGES)
 
+    def starts(self) -> Iterator[tuple[Entry, int]]:
+        """Yield each file that has content, and its first byte's place in the row."""
+        return zip(self._files, self._starts, strict=False)
+
     def pages_in(self, chunk: int) -> int:
         return min(CHUNK_PAGES, self.page_count - chunk * CHUNK_PAGES)
 

@@ -27,6 +27,9 @@ class Partial:
     def missing(self) -> list[int]:
         return [int(chunk) for chunk in np.flatnonzero(self._missing)]
 
+    def lacks(self, chunk: int) -> bool:
+        return 0 <= chunk < len(self._missing) and bool(self._missing[chunk])
+
     def done_bytes(self) -> int:
         done = len(self._missing) - int(np.count_nonzero(self._missing))
         return self.manifest.header.size_bytes * done // max(len(self._missing), 1)
@@ -79,6 +82,14 @@ class Partial:
         """Set the metadata, check it, and sync everything."""
         if self._missing.any():
             raise RuntimeError("a copy cannot be finished while chunks are missing")
+        self.set_metadata(check_cancelled)
+        disk.sync_tree(self.directory.root, self.manifest.entries)
+        disk.sync(self.directory.hints)
+        disk.sync(self.directory.path)
+        self.finished = True
+
+    def set_metadata(self, check_cancelled: Callable[[], None]) -> None:
+        """Set the owners, modes, attributes and times, and check the tree."""
         root, entries = self.directory.root, self.manifest.entries
         # Children first, so that a directory's mode cannot bar the way to them.
         for entry in reversed(entries):
@@ -86,7 +97,3 @@ class Partial:
             if not entry.link:
                 tree.set_metadata(root + b"/" + entry.path, entry)
         tree.compare(root, entries)
-        disk.sync_tree(root, entries)
-        disk.sync(self.directory.hints)
-        disk.sync(self.directory.path)
-        self.finished = True

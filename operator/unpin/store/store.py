@@ -14,6 +14,7 @@ import structlog
 from unpin.api.agent import Holding, Origin
 from unpin.store import cache, disk
 from unpin.store.copy import Copy
+from unpin.store.deferring import Deferring
 from unpin.store.directory import CopyDirectory
 from unpin.store.errors import (
     CopyMissingError,
@@ -208,11 +209,22 @@ class Store:
 
         RefusedError means another digest, or adopted files where `restorable` is asked for.
         """
-        copy = self._require(namespace, id)
-        if copy.state is Holding.DAMAGED:
-            raise DamagedError(copy.message)
+        copy = self._require_undamaged(namespace, id)
         self._check(copy, digest, restorable=restorable)
         return copy
+
+    def verify_except(self, namespace: str, id: str, digest: str, deferring: Deferring) -> Manifest:
+        """Do as `verify` does, but leave the deferred chunks for the caller to check against the manifest."""
+        return self._check(
+            self._require_undamaged(namespace, id), digest, restorable=True, deferring=deferring
+        )
+
+    def places(self, namespace: str, id: str) -> tuple[Path, Path]:
+        """Return where a copy's files are once it is whole, and where they are while it arrives."""
+        name = name_of(namespace, id)
+        return CopyDirectory(self._layout.copies / name).files, CopyDirectory(
+            self._layout.partial / name
+        ).files
 
     def promote(self, namespace: str, id: str, digest: str) -> Copy:
         """Make a cached or damaged copy verified again, if every byte checks."""
@@ -364,11 +376,18 @@ class Store:
             return copy
         raise CopyMissingError(f"this node has no copy of {namespace}/{id}")
 
+    def _require_undamaged(self, namespace: str, id: str) -> Copy:
+        if (copy := self._require(namespace, id)).state is Holding.DAMAGED:
+            raise DamagedError(copy.message)
+        return copy
+
     def _refuse_to_replace(self, namespace: str, id: str) -> None:
         if (copy := self.get(namespace, id)) and copy.state is Holding.VERIFIED:
             raise RefusedError(f"this node already has {namespace}/{id}, and a snapshot is immutable")
 
-    def _check(self, copy: Copy, digest: str, *, restorable: bool) -> None:
+    def _check(
+        self, copy: Copy, digest: str, *, restorable: bool, deferring: Deferring | None = None
+    ) -> Manifest:
         if not copy.digest:
             raise DamagedError(copy.message)
         if copy.digest != digest:
@@ -377,7 +396,8 @@ class Store:
             manifest = self.read_manifest(copy)
             if restorable and manifest.header.kind != "actor":
                 raise RefusedError("the snapshot holds adopted files, which are never restored")
-            directory.verify(manifest)
+            directory.verify(manifest, deferring.parts_of(manifest) if deferring else ())
+        return manifest
 
     def _mark(self, copy: Copy, message: str, *, lasting: bool = True) -> None:
         """Record that a verified copy is damaged. If that is `lasting`, write it to the disk too."""

@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 import ssl
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,10 +13,12 @@ from itertools import batched
 
 from unpin.api.agent import Holding
 from unpin.store import Copy, DamagedError, Store, StoreError
+from unpin.store.deferring import chunks_outside
 from unpin.store.manifest import MAX_MANIFEST_BYTES
 from unpin.store.pages import CHUNK, CHUNK_PAGES, ZERO_CHUNK_HASH
 from unpin.store.partial import Partial
 from unpin.store.tree import explained
+from unpin.transfer.arrival import Arrival
 from unpin.transfer.bases import Base, choose_bases
 from unpin.transfer.meter import Counted, Meter, count_saved, unmetered
 from unpin.transfer.stream import Stream
@@ -52,19 +55,20 @@ async def fetch(
     throttle: Throttle | None = None,
     meter: Meter = unmetered,
     vital: bool = False,
+    arrival: Arrival | None = None,
 ) -> Copy:
     """Return a verified copy that is synced to disk, or raise TransferError.
 
     A copy that is already here, also a cached one, is checked and used; a damaged one is repaired.
     `bases` are ids of local copies in the namespace that may share pages, best first. The same actor's
     other copies are added to them. `progress` gets the bytes done, on the event loop, at most once a second.
-    A `vital` copy may pass the high watermark.
+    A `vital` copy may pass the high watermark. With an `arrival`, a large actor's memory comes last.
 
     Cancel the task to stop: it ends once its threads have. What arrived is kept for the next fetch, until
     `Store.delete`, `discard` or `clean`. A copy that was all but done may still be committed.
     """
     hello = Hello(namespace=namespace, id=id, digest=digest)
-    job = _Fetch(store, tls, hello, tuple(bases), throttle, meter, vital)
+    job = _Fetch(store, tls, hello, tuple(bases), throttle, meter, vital, arrival)
     # A thread of its own, so that long transfers cannot fill the loop's shared executor.
     executor = ThreadPoolExecutor(1, "unpin-fetch")
     outcome = asyncio.get_running_loop().run_in_executor(executor, job.run, tuple(sources))
@@ -92,6 +96,7 @@ class _Fetch:
     throttle: Throttle | None
     meter: Meter
     vital: bool = False
+    arrival: Arrival | None = None
     partial: Partial | None = None
     _bases: list[Base] = field(default_factory=list)
     _sockets: Sockets = field(default_factory=Sockets)
@@ -168,15 +173,55 @@ class _Fetch:
                 count_saved(self.meter, hints, fetched_pages=0)
 
     def _pull(self, source: str, partial: Partial) -> None:
-        batches = list(batched(partial.missing(), BATCH_CHUNKS))
+        if not (self.arrival and (deferred := self.arrival.deferring.parts_of(partial.manifest))):
+            self._pull_chunks(source, partial, partial.missing())
+            return
+        self._pull_chunks(source, partial, filter(partial.lacks, chunks_outside(partial.manifest, deferred)))
+        partial.set_metadata(self._check_cancelled)
+        self.arrival.announce(partial)
+        self._pull_deferred(source, partial, self.arrival)
+
+    def _pull_chunks(self, source: str, partial: Partial, chunks: Iterable[int]) -> None:
+        batches = list(batched(chunks, BATCH_CHUNKS))
         shared = iter(batches)
+        self._run_streams(source, partial, [lambda stream: stream.pull(shared) for _ in batches[:STREAMS]])
 
-        def stream() -> None:
+    def _pull_deferred(self, source: str, partial: Partial, arrival: Arrival) -> None:
+        """Pull them in their order, with one more stream for those that the actor waits for."""
+        chunks, has_ended = iter(partial.missing()), threading.Event()
+
+        def pull_in_order(stream: Stream) -> None:
+            stream.pull(arrival.in_the_background(partial, chunks, BATCH_CHUNKS))
+
+        def pull_wanted(stream: Stream) -> None:
+            while (wanted := arrival.next_wanted(partial, BATCH_CHUNKS, has_ended.is_set)) is not None:
+                if wanted:
+                    stream.pull(iter([wanted]))
+                else:
+                    stream.keep_alive()
+
+        def on_any_end() -> None:
+            has_ended.set()
+            arrival.wake()
+
+        self._run_streams(source, partial, [pull_wanted, *[pull_in_order] * STREAMS], on_any_end)
+
+    def _run_streams(
+        self,
+        source: str,
+        partial: Partial,
+        works: Sequence[Callable[[Stream], None]],
+        on_any_end: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Do each work on a connection of its own. The first error ends them all."""
+
+        def run(work: Callable[[Stream], None]) -> None:
             with self._connect(source) as connection:
-                Stream(connection, partial, self._bases, self.meter).pull(shared)
+                work(Stream(connection, partial, self._bases, self.meter))
 
-        with ThreadPoolExecutor(STREAMS, "unpin-stream") as pool:
-            for future in as_completed([pool.submit(stream) for _ in batches[:STREAMS]]):
+        with ThreadPoolExecutor(STREAMS + 1, "unpin-stream") as pool:
+            for future in as_completed([pool.submit(run, work) for work in works]):
+                on_any_end()
                 if error := future.exception():
                     self._sockets.cut()
                     raise error

@@ -44,6 +44,11 @@ class Stream:
             for chunk in mismatched:
                 self._pull_whole(files, chunk)
 
+    def keep_alive(self) -> None:
+        """Ask for something small, or the source would close an idle connection."""
+        self._ask_hints([0])
+        self._receive_hints(0)
+
     def _ask_hints(self, chunks: Sequence[int]) -> None:
         self._connection.ask(*(Request(Ask.HINTS, chunk) for chunk in chunks))
 

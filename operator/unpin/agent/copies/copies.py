@@ -2,8 +2,8 @@
 
 import asyncio
 import ssl
-from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -12,6 +12,7 @@ import structlog
 
 from unpin import transfer
 from unpin.agent.copies.fetching import Fetch
+from unpin.agent.copies.lazy_copy import LazyCopy
 from unpin.agent.copies.readers import StoreWithReaders
 from unpin.agent.disk import durable
 from unpin.agent.disk.room import Room
@@ -27,15 +28,19 @@ from unpin.api.agent import (
     FetchCopy,
     Holding,
     Origin,
+    Priority,
     UploadCopy,
 )
 from unpin.store import Copy, RefusedError, StoreError, adoption, cloning
+from unpin.store.deferring import Deferring
 from unpin.threads import on_thread, to_the_end
+from unpin.transfer.arrival import Arrival
 
 log = structlog.get_logger(__name__)
 
 # A deletion must return, so a peer that reads for longer is cut off, and goes on from its next source.
 READERS_SECONDS = 10.0
+_MOST_KEPT_EAGER = 1000
 
 
 class Copies:
@@ -49,7 +54,11 @@ class Copies:
         scheduler: Scheduler,
         metrics: Metrics,
         room: Room,
+        deferring: Deferring | None = None,
     ) -> None:
+        """Without `deferring`, this node restores no actor lazily."""
+        self._deferring = deferring
+        self._eager = deque[Key](maxlen=_MOST_KEPT_EAGER)
         self._store = store
         self._inventory = inventory
         self._tls = tls
@@ -118,12 +127,42 @@ class Copies:
 
     async def verify(self, key: Key, digest: str) -> Copy:
         """Check every byte of a copy, and report any damage. A deleted copy is refused, even if it is cached."""
-        copy = self._store.get(*key)
-        if key in self._deleting or (copy and copy.state is Holding.CACHED):
-            raise RefusedError("this node's copy has been deleted")
-        try:
+        with self._checking(key):
             return await asyncio.to_thread(self._store.verify, *key, digest)
-        finally:
+
+    def may_load_lazily(self, key: Key) -> bool:
+        """Say whether a copy is arriving with its memory last, or is here and large."""
+        if not self._deferring or key in self._eager:
+            return False
+        if fetch := self._fetches.get(key):
+            return fetch.is_restorable
+        return (copy := self._store.get(*key)) is not None and copy.size_bytes >= self._deferring.least_bytes
+
+    async def open_lazily(self, key: Key, digest: str) -> LazyCopy:
+        """Do as `verify` does, except for the chunks that can wait. A copy that is arriving was checked as it came."""
+        assert self._deferring
+        whole, arriving = self._store.places(*key)
+        fetch = self._fetches.get(key)
+        if fetch and fetch.arrival and fetch.arrival.partial:
+            if (manifest := fetch.arrival.partial.manifest).digest != digest:
+                raise RefusedError(f"the copy has the digest {manifest.digest}, not {digest}")
+            return LazyCopy(manifest, self._deferring.parts_of(manifest), (arriving, whole), is_arriving=True)
+        with self._checking(key):
+            manifest = await asyncio.to_thread(self._store.verify_except, *key, digest, self._deferring)
+        return LazyCopy(manifest, self._deferring.parts_of(manifest), (whole, arriving), is_arriving=False)
+
+    def hurry(self, key: Key, chunks: Sequence[int]) -> bool:
+        """Have a fetch bring these chunks next. False if no fetch that could is under way."""
+        arrival = fetch.arrival if (fetch := self._fetches.get(key)) else None
+        if arrival and chunks:
+            arrival.want(chunks)
+        return arrival is not None
+
+    def keep_eager(self, key: Key) -> None:
+        """Restore from this copy only once it is whole and checked, since the other way has failed."""
+        self._eager.append(key)
+        if fetch := self._fetches.get(key):
+            fetch.is_restorable = False
             self.publish(key)
 
     async def stage(self, key: Key) -> Path:
@@ -199,6 +238,8 @@ class Copies:
             if fetch.can_go_on(command):
                 fetch.command = command
                 fetch.ticket.reprioritize(command.priority)
+                if fetch.arrival:
+                    fetch.arrival.is_awaited = command.priority is Priority.RESUME
                 return
             await fetch.cancel()
         if self.is_verified(key):
@@ -248,10 +289,11 @@ class Copies:
         async with self._scheduler.fetch(fetch.ticket) as throttle:
             while True:
                 await self._until_unused(key)
-                tried = fetch.command
+                tried, fetch.arrival = fetch.command, self._new_arrival(key, fetch)
                 try:
                     await fetch.attempt(self._store, self._tls(), self._metrics, throttle, progress)
                 except Exception as error:
+                    fetch.arrival, fetch.is_restorable = None, False
                     with suppress(OSError):
                         await self._room.refresh()
                     if fetch.has_more_than(tried):
@@ -263,6 +305,28 @@ class Copies:
                     del self._fetches[key]
                     log.info("copy fetched", namespace=tried.namespace, snapshot=tried.id)
                 return self.publish(key)
+
+    def _new_arrival(self, key: Key, fetch: Fetch) -> Arrival | None:
+        if not self._deferring:
+            return None
+
+        def announce() -> None:
+            fetch.is_restorable = fetch.arrival is arrival and key not in self._eager
+            self.publish(key)
+
+        arrival = Arrival(self._deferring, partial(asyncio.get_running_loop().call_soon_threadsafe, announce))
+        arrival.is_awaited = fetch.command.priority is Priority.RESUME
+        return arrival
+
+    @contextmanager
+    def _checking(self, key: Key) -> Iterator[None]:
+        copy = self._store.get(*key)
+        if key in self._deleting or (copy and copy.state is Holding.CACHED):
+            raise RefusedError("this node's copy has been deleted")
+        try:
+            yield
+        finally:
+            self.publish(key)
 
     @contextmanager
     def _making(self, key: Key) -> Iterator[None]:

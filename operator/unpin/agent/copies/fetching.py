@@ -14,6 +14,7 @@ from unpin.agent.scheduling.queue import Ticket
 from unpin.api.agent import CopyReport, FetchCopy, Holding
 from unpin.objectstore.errors import NotStored, ObjectStoreError
 from unpin.store import Copy, Store
+from unpin.transfer.arrival import Arrival
 
 
 @dataclass
@@ -24,6 +25,8 @@ class Fetch:
     done_bytes: int = 0
     failure: str = ""
     store_lacks_it: bool = False
+    arrival: Arrival | None = None  # of the attempt that is under way, if its memory may come last
+    is_restorable: bool = False
     _received: int = 0
     _counting: threading.Lock = field(default_factory=threading.Lock)
 
@@ -37,6 +40,7 @@ class Fetch:
             done_bytes=self.done_bytes,
             message=self.failure,
             store_lacks_it=bool(self.failure) and self.store_lacks_it,
+            is_restorable=self.is_restorable,
         )
 
     def can_go_on(self, wanted: FetchCopy) -> bool:
@@ -94,8 +98,10 @@ class Fetch:
                 throttle=throttle,
                 meter=meter,
                 vital=command.vital,
+                arrival=self.arrival,
             )
         except transfer.TransferError as error:
+            self.arrival, self.is_restorable = None, False
             if command.store is None:
                 raise
             earlier = f"{error}; " if command.sources else ""

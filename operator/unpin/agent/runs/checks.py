@@ -1,5 +1,7 @@
 """The checks that come before a start or a restore."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -47,16 +49,28 @@ async def restorable_files(command: StartRun, copies: Copies, machine: Machine) 
     A CRIU image is as good as root, so every byte is checked first.
     """
     assert command.snapshot
-    name = f"snapshot {command.snapshot}"
-    try:
+    with blaming_the_copy(command):
         copy = await copies.verify((command.namespace, command.snapshot), command.digest)
-    except (StoreError, OSError) as error:
-        raise CannotLaunch(EndCause.COPY_UNUSABLE, f"{name} cannot be restored: {error}") from error
-    if copy.origin is None:
-        raise CannotLaunch(EndCause.COPY_UNUSABLE, f"{name} is not an actor's")
-    if not command.files_only and (reason := _mismatch(copy.origin, command.origin, machine)):
-        raise CannotLaunch(EndCause.LAUNCH_FAILED, f"{name} {reason}")
+    require_match(command, copy.origin, machine)
     return copy.path
+
+
+@contextmanager
+def blaming_the_copy(command: StartRun) -> Iterator[None]:
+    try:
+        yield
+    except (StoreError, OSError) as error:
+        message = f"snapshot {command.snapshot} cannot be restored: {error}"
+        raise CannotLaunch(EndCause.COPY_UNUSABLE, message) from error
+
+
+def require_match(command: StartRun, taken: Origin | None, machine: Machine) -> None:
+    """Raise CannotLaunch unless a snapshot of this origin can be used in the command's worker."""
+    name = f"snapshot {command.snapshot}"
+    if taken is None:
+        raise CannotLaunch(EndCause.COPY_UNUSABLE, f"{name} is not an actor's")
+    if not command.files_only and (reason := _mismatch(taken, command.origin, machine)):
+        raise CannotLaunch(EndCause.LAUNCH_FAILED, f"{name} {reason}")
 
 
 def _mismatch(taken: Origin, worker: Origin, machine: Machine) -> str:

@@ -2,15 +2,24 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
-from unpin.agent.runs import checks
+from unpin.agent.runs import checks, lazy
 from unpin.agent.runs.run import ActiveRun
 from unpin.api.agent import EndCause, RunState
-from unpin.sandbox.engine import Launch, Run, SandboxError, WorkerRefused, WorkerUnusable
+from unpin.sandbox.engine import (
+    CopyDamaged,
+    Launch,
+    LaunchFailed,
+    LazyEngine,
+    Run,
+    SandboxError,
+    WorkerRefused,
+    WorkerUnusable,
+)
 from unpin.store.errors import DiskFullError
 
 
@@ -20,13 +29,15 @@ async def launch(run: ActiveRun, clearing: Sequence[asyncio.Task[None]]) -> None
     run.stage_began = time.monotonic()
     try:
         plan = checks.plan(command, run.home, run.node.limits.default_storage_limit)
-        if command.snapshot:
+        if command.snapshot and not command.files_only and run.node.copies.may_load_lazily(lazy.copy_of(run)):
+            run.process = await _restore_lazily(run, plan, clearing)
+        elif command.snapshot:
             with run.node.copies.in_use((command.namespace, command.snapshot)):
                 run.process = await (_start if command.files_only else _restore)(run, plan, clearing)
         else:
             run.process = await _start(run, plan, clearing)
     except checks.CannotLaunch as error:
-        return await run.end(error.cause, str(error))
+        return await run.end(error.cause, str(error), ran=False)
     except WorkerUnusable as error:
         refused = isinstance(error, WorkerRefused)
         return await run.end(EndCause.WORKER_UNUSABLE, str(error), ran=False, worker_refused=refused)
@@ -61,15 +72,47 @@ async def _start(run: ActiveRun, plan: Launch, clearing: Sequence[asyncio.Task[N
 
 
 async def _restore(run: ActiveRun, plan: Launch, clearing: Sequence[asyncio.Task[None]]) -> Run:
-    """Restore the actor from this node's copy.
+    """Restore the actor from this node's copy, once every byte is checked."""
+    engine = run.node.engine
+    check = checks.restorable_files(run.command, run.node.copies, engine.machine())
+    return await _check_and_restore(run, clearing, check, partial(engine.restore, plan))
 
-    To save time, the copy is checked while the engine prepares the worker, and the record is synced
-    while CRIU works.
+
+async def _restore_lazily(run: ActiveRun, plan: Launch, clearing: Sequence[asyncio.Task[None]]) -> Run:
+    """Restore the actor, and leave its memory to a loader. The copy is not kept in use: its fetch may start again.
+
+    If that fails, the copy is blamed. The operator then launches again at once, and that restore is eager.
     """
     engine = run.node.engine
-    checking = asyncio.create_task(checks.restorable_files(run.command, run.node.copies, engine.machine()))
+    assert isinstance(engine, LazyEngine)
+    lazy.follow_load(run)
+    run.node.metrics.lazy_restores.inc()
+    try:
+        restore = partial(engine.restore_lazily, plan)
+        return await _check_and_restore(run, clearing, lazy.checked_snapshot(run), restore)
+    except LaunchFailed as error:
+        run.log.warning("a lazy restore failed", error=str(error))
+        run.node.metrics.failed_loads.inc()
+        run.node.copies.keep_eager(lazy.copy_of(run))
+        if isinstance(error, CopyDamaged):
+            await lazy.find_damage(run)
+        if await engine.find(run.home):
+            raise
+        raise checks.CannotLaunch(
+            EndCause.COPY_UNUSABLE, f"it could not be restored lazily: {error}"
+        ) from error
 
-    async def checked() -> Path:
+
+async def _check_and_restore[T](
+    run: ActiveRun,
+    clearing: Sequence[asyncio.Task[None]],
+    check: Coroutine[None, None, T],
+    restore: Callable[[Awaitable[T], Callable[[], Awaitable[None]]], Awaitable[Run]],
+) -> Run:
+    """To save time, check the copy while the engine prepares the worker, and sync the record while CRIU works."""
+    checking = asyncio.create_task(check)
+
+    async def checked() -> T:
         files = await checking
         run.end_stage("verify")
         _commit_to_launch(run)
@@ -77,7 +120,7 @@ async def _restore(run: ActiveRun, plan: Launch, clearing: Sequence[asyncio.Task
 
     try:
         await _create_record(run, clearing)
-        process = await engine.restore(plan, checked(), lambda: _sync_record(run))
+        process = await restore(checked(), lambda: _sync_record(run))
     finally:
         await asyncio.gather(checking, return_exceptions=True)
     run.end_stage("restore")

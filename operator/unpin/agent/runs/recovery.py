@@ -1,5 +1,6 @@
 """The step that follows a restart of the agent, or an error that no other step expected."""
 
+from unpin.agent.runs import lazy
 from unpin.agent.runs.checkpoint import thaw
 from unpin.agent.runs.launch import report_launched
 from unpin.agent.runs.pause import finish_handover, finish_pause, undo_pause
@@ -18,6 +19,8 @@ async def recover(run: ActiveRun, interruption: str) -> None:
     alive = process is not None and await engine.alive(process)
     if process and alive:
         run.keep_room(process)
+        if run.report.loading:
+            lazy.follow_load(run)
     if run.record.may_be_frozen and alive:
         await thaw(run)
     if state is RunState.PAUSING or run.record.command is None:

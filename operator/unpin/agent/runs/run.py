@@ -70,6 +70,7 @@ class ActiveRun:
         self.stop_if_pause_fails = ""  # the reason, once the node's actors are being stopped
         self.checkpoints: list[CheckpointRequest] = []  # asked for, and not begun
         self.handovers: list[Handover] = []  # not closed yet; all but the last are called off
+        self.following_load: asyncio.Task[None] | None = None  # after a lazy restore
         self.agent_is_leaving = False
         self.stage_began: float | None = None  # monotonic, from the launch to the first readiness
         self._quiet: asyncio.TimerHandle | None = None

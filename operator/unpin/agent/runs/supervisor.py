@@ -35,6 +35,8 @@ class Supervisor:
         try:
             await self._take_steps(is_new, clearing)
         finally:
+            if run.following_load:
+                run.following_load.cancel()
             for request in list(run.checkpoints):
                 run.withdraw(request, f"the actor's run was {run.report.state} before its checkpoint")
             await run.close_handovers(len(run.handovers))

@@ -1,0 +1,63 @@
+"""Orders a transfer so that an actor can be restored from the copy before all of it is here."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+
+from unpin.store.deferring import Deferring
+from unpin.store.partial import Partial
+
+# While an actor wakes, it asks for one chunk after another, and each would queue behind the rest of the copy.
+_WAKING_SECONDS = 1.5
+_NEXT_WISH_WITHIN = 0.06
+_LONGEST_IDLE = 15
+
+
+class Arrival:
+    """Shared by a fetch's threads and its caller. `on_restorable` is called on one of those threads."""
+
+    def __init__(self, deferring: Deferring, on_restorable: Callable[[], object]) -> None:
+        self.deferring, self._on_restorable = deferring, on_restorable
+        self.partial: Partial | None = None  # once it has all but its deferred chunks, with their metadata
+        self.is_awaited = False  # by a resume
+        self._changed = threading.Condition()
+        self._wanted: Sequence[int] = ()
+        self._wanted_at = self._waking_until = 0.0
+
+    def announce(self, partial: Partial) -> None:
+        if self.partial is None:
+            self.partial, self._waking_until = partial, time.monotonic() + _WAKING_SECONDS
+            self._on_restorable()
+
+    def want(self, chunks: Sequence[int]) -> None:
+        """Have these come next, in place of those that were wanted before."""
+        with self._changed:
+            if not self._wanted_at:
+                self._waking_until = time.monotonic() + _WAKING_SECONDS
+            self._wanted, self._wanted_at = chunks, time.monotonic()
+            self._changed.notify_all()
+
+    def wake(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
+
+    def next_wanted(self, partial: Partial, most: int, is_over: Callable[[], bool]) -> list[int] | None:
+        """Wait a while for wanted chunks that are missing. Return None once `is_over`, after a call of `wake`."""
+        with self._changed:
+            while not is_over():
+                if found := list(islice(filter(partial.lacks, self._wanted), most)):
+                    return found
+                if not self._changed.wait(_LONGEST_IDLE):
+                    return []
+        return None
+
+    def in_the_background(self, partial: Partial, chunks: Iterator[int], most: int) -> Iterator[list[int]]:
+        """Yield batches of those that are still missing, and leave the link to a waking actor."""
+        while True:
+            while (now := time.monotonic()) < min(self._waking_until, self._wanted_at + _NEXT_WISH_WITHIN):
+                time.sleep(_NEXT_WISH_WITHIN / 4)
+            size = 1 if self.is_awaited and now < self._waking_until else most
+            if not (batch := list(islice(filter(partial.lacks, chunks), size))):
+                return
+            yield batch

@@ -1,0 +1,122 @@
+"""The agent's part in a lazy restore, with real stores and transfers. The engine reads what it is told to."""
+
+from pathlib import Path
+
+import pytest
+from blake3 import blake3
+
+from tests.support.agents import FakeEngine, eventually, fetch_copy, flip_a_byte, restore_run
+from tests.unit.store.trees import MIB, noise
+from unpin.api.agent import Priority
+from unpin.sandbox.engine import CHUNK, LaunchFailed, Loading
+
+MEMORY = noise(24 * MIB + 5000)
+LAST = 23
+
+
+def pages_of(copy):
+    return Path(copy.path, "pages.img")
+
+
+class LazyFake(FakeEngine):
+    load = None
+
+    def lazy_files(self):
+        return "pages.img"
+
+    async def restore_lazily(self, launch, snapshot, before_running):
+        self.snapshot = await snapshot
+        await before_running()
+        self.load = Loading(len(MEMORY))
+        return await self._launch("restore_lazily", launch, b"")
+
+    async def loading(self, home):
+        return self.load
+
+    def has(self, chunk):
+        part = self.snapshot.unchecked["pages.img"]
+        start, place = (
+            part.start + (chunk - part.first) * CHUNK,
+            next(filter(Path.exists, self.snapshot.places)),
+        )
+        found = blake3((place / "pages.img").read_bytes()[start : start + CHUNK]).digest()
+        return found == part.hashes[(chunk - part.first) * 32 :][:32]
+
+
+@pytest.fixture
+async def lazy(new_node):
+    node = new_node()
+    node.engine = LazyFake()
+    return await node.up(lazy_restore_from=8 * MIB, background_bandwidth=4 * MIB)
+
+
+async def test_a_large_actor_is_reported_as_loading_until_its_memory_is_in_also_after_a_restart(lazy):
+    await lazy.running(restore_run(await lazy.snapshot(MEMORY)))
+    assert all(map(lazy.engine.has, range(LAST + 1)))
+    await lazy.restart()
+    await lazy.run_is("two", state="Running", loading=True)
+    lazy.engine.load = None
+    await lazy.run_is("two", state="Running", loading=False)
+
+
+@pytest.mark.parametrize(("size", "lazy_from"), [(7 * MIB, 8 * MIB), (len(MEMORY), 0)])
+async def test_a_small_actor_is_restored_eagerly_and_so_is_any_if_the_flag_is_zero(lazy, size, lazy_from):
+    await lazy.restart(lazy_restore_from=lazy_from)
+    assert (await lazy.running(restore_run(await lazy.snapshot(MEMORY[:size])))).memory == MEMORY[:size]
+    assert not lazy.runs["two"].loading
+
+
+async def test_damage_outside_the_deferred_chunks_is_found_before_the_restore(lazy):
+    copy = await lazy.snapshot(MEMORY)
+    pages_of(copy).write_bytes(MEMORY[:-4] + b"four")
+    await lazy.send(restore_run(copy))
+    await lazy.run_is("two", state="Ended", cause="CopyUnusable", ran=False)
+    assert (lazy.copies["one"].state, "restore_lazily" in lazy.engine.calls) == ("Damaged", False)
+
+
+async def test_a_chunk_that_the_loader_cannot_use_has_the_copy_marked_and_a_repair_brings_it(lazy, node):
+    copy = await lazy.snapshot(MEMORY)
+    await node.fetched(copy, lazy)
+    flip_a_byte(pages_of(copy))
+    await lazy.running(restore_run(copy))
+    assert not lazy.engine.has(12)
+    lazy.engine.load = Loading(MIB, is_waiting=True)
+    await lazy.copy_is("one", state="Damaged")
+    await lazy.fetched(copy, node)
+    assert lazy.engine.has(12)
+
+
+async def test_a_copy_is_restorable_before_its_memory_has_come_and_what_is_wanted_comes_first(lazy, node):
+    copy = await node.snapshot(MEMORY)
+    await lazy.send(fetch_copy(copy, node.source))
+    await lazy.copy_is("one", state="Transferring", is_restorable=True)
+    await lazy.running(restore_run(copy))
+    assert lazy.engine.snapshot.is_arriving
+    assert (lazy.engine.snapshot.places[0] / "pages.img").read_bytes()[-5000:] == MEMORY[-5000:]
+
+    lazy.engine.load = Loading(len(MEMORY), is_waiting=True, urgent=(LAST, 10**6))
+    await eventually(lambda: lazy.engine.has(LAST))
+    assert not lazy.engine.has(LAST - 1)
+    await lazy.fetched(copy, node, priority=Priority.RESUME)
+    assert pages_of(lazy.copies["one"]).read_bytes() == MEMORY
+
+
+async def test_another_source_takes_over_in_mid_load(lazy, node, other):
+    copy = await node.snapshot(MEMORY)
+    await other.fetched(copy, node)
+    await lazy.send(fetch_copy(copy, node.source, other.source))
+    await lazy.copy_is("one", is_restorable=True)
+    await lazy.running(restore_run(copy))
+    await node.down()
+    lazy.engine.load = Loading(len(MEMORY), is_waiting=True, urgent=(LAST,))
+    await eventually(lambda: lazy.engine.has(LAST))
+
+
+async def test_after_a_lazy_restore_has_failed_the_next_is_eager(lazy):
+    copy = await lazy.snapshot(MEMORY)
+    lazy.engine.failing["restore_lazily"] = LaunchFailed("no userfaultfd for you")
+    await lazy.send(restore_run(copy))
+    ended = await lazy.run_is("two", state="Ended", cause="CopyUnusable", ran=False)
+    assert "no userfaultfd for you" in ended.message
+    assert (await lazy.running(restore_run(copy, "three"))).memory == MEMORY
+    assert lazy.metric("unpin_lazy_restore_failures_total") == 1
