@@ -89,6 +89,8 @@ class Run(Model):
     """Whether the agent may have been asked to start the process. Until then the run is only a reservation."""
     since: AwareDatetime
     """When the slot was reserved or, later, when the launch began."""
+    loading: bool | None = None
+    """True while the process runs and still takes pages from its snapshot. Its node then keeps or gets a copy."""
     pause_attempt: int = 0
     """Counts the requests to pause this run."""
     pause_since: AwareDatetime | None = None

@@ -10,6 +10,7 @@ from unpin.api.agent import CopyReport, DeleteCopy, FetchCopy, Holding
 CHUNKS = 3
 CONNECT_WITHIN = 5
 MOST_CACHED = 8
+LAZY_FROM = 64 << 20
 
 
 @dataclass(eq=False)
@@ -19,6 +20,7 @@ class Fetch:
     done_bytes: int = 0
     failure: str = ""
     store_lacks_it: bool = False
+    restorable: object = None  # the content, once all but its memory is here
 
 
 class Copies:
@@ -68,6 +70,11 @@ class Copies:
             self._world.model.damage_found(self._machine, address)
             self._publish(address)
         return copy.content if copy.good and digest in (None, copy.content.digest) else None
+
+    def arriving(self, address, digest):
+        """The content of a copy that an actor can be restored from before it is whole."""
+        content = self.fetches[address].restorable if address in self.fetches else None
+        return content if content and content.digest == digest else None
 
     def put(self, address, content):
         self._held[address] = Copy(content)
@@ -124,6 +131,7 @@ class Copies:
         while room and not content and (left := [s for s in fetch.command.sources if s not in tried]):
             tried.append(left[0])
             content = await self._from_peer(address, fetch, left[0].rpartition(":")[0])
+        fetch.restorable = None
         if room and not content and (access := fetch.command.store):
             content, fetch.store_lacks_it = await self._world.store.download(self._machine, access, address)
         if content and content.digest == fetch.command.digest:
@@ -142,6 +150,10 @@ class Copies:
                 return None
             if not (content := peer.copies.serve(address, fetch.command.digest)):
                 return None
+            if content.size >= LAZY_FROM and content.origin and not fetch.restorable:
+                await clock.sleep(0.05)
+                fetch.restorable = content
+                self._publish(address)
             seconds = content.size / CHUNKS / min(self._machine.bandwidth, peer.machine.bandwidth)
             await clock.sleep(seconds)
             fetch.done_bytes = content.size * chunk // CHUNKS
@@ -161,6 +173,7 @@ class Copies:
                 done_bytes=fetch.done_bytes,
                 message=fetch.failure,
                 store_lacks_it=fetch.store_lacks_it,
+                is_restorable=bool(fetch.restorable),
                 **named,
             )
         elif address in self.in_memory:

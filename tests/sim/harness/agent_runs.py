@@ -18,6 +18,7 @@ from unpin.api.agent import (
 )
 
 STOP_WITHIN = 15
+PAGE_PATIENCE = 120
 DISK_FULL = "the disk is full"
 
 
@@ -115,6 +116,7 @@ class Runs:
             self._go_on(record)
         else:
             self._call_off_handover(record)
+            self._follow_load(record)
             error = "the pause was interrupted" if state is RunState.PAUSING else record.report.pause_error
             self._update(
                 record, state=RunState.RUNNING, ran=True, port=8080 + record.report.slot, pause_error=error
@@ -181,6 +183,8 @@ class Runs:
         with copies.in_use(source):
             await world.clock.sleep(world.random.uniform(0.02, 0.3))
             content = copies.read(source, command.digest) if command.snapshot else None
+        if is_lazy := bool(command.snapshot and not content and not command.files_only):
+            content = copies.arriving(source, command.digest)
         container = self._agent.machine.kubelet.containers.get(command.worker_uid)
         if command.snapshot and not content:
             self._end(record, EndCause.COPY_UNUSABLE, "the copy is missing or damaged")
@@ -194,10 +198,32 @@ class Runs:
             self._end(record, EndCause.LAUNCH_FAILED, "CRIU failed")
         else:
             record.process = Process(self._agent.machine, container, command, content)
+            record.process.lacks = source if is_lazy else None
+            self._follow_load(record)
             self._update(record, ran=True)
             await world.clock.sleep(0.05)
             state = RunState.PAUSING if record.pause_when_launched else RunState.RUNNING
             self._update(record, state=state, port=8080 + command.slot)
+
+    def _follow_load(self, record):
+        if record.process.lacks:
+            self._update(record, loading=True)
+            self._agent.tasks.spawn(self._load(record))
+
+    async def _load(self, record):
+        process, copies, world = record.process, self._agent.copies, self._world
+        fed_at = world.now
+        while not (process.ended or copies.read(process.lacks)):
+            await world.clock.sleep(0.5)
+            if copies.arriving(process.lacks, record.command.digest):
+                fed_at = world.now
+            elif world.now - fed_at > PAGE_PATIENCE and not process.ended:
+                world.model.safety.load_starved(process)
+                process.end(End.FAULT)
+        process.lacks = None
+        if not process.ended:
+            self._update(record, loading=False)
+        self._agent.progress.fire()
 
     async def _probe(self, record):
         await self._world.clock.sleep(self._world.random.choice((0.01, 0.1, 2)))
@@ -208,6 +234,7 @@ class Runs:
     async def checkpoint(self, record, id_, **origin):
         """The process's state, or None if that fails."""
         world, machine = self._world, self._agent.machine
+        await self._agent.progress.until(lambda: not record.process.lacks or origin.get("files_only"))
         await world.clock.sleep(world.random.uniform(0.05, 1) + world.pause_seconds)
         if machine.fails_checkpoints or world.faults.strikes("checkpoint fails"):
             machine.trouble("checkpoint fails")

@@ -73,6 +73,15 @@ class Safety:
         if not any(made == address for _, made in self._made):
             self._fail(3, f"a process is killed for {address[1]}, which never reached a disk")
 
+    def load_starved(self, process):
+        """The operator must bring the copy to a process that lacks pages, if any node could give it."""
+        since, machine = self._world.now - 2 * LAG, process.machine
+        steady = [m.name for m in self.holders(process.lacks) if not m.troubled_since(since)]
+        is_looked_after = self._world.model.clear_at < since and self.needed_by(process.lacks)
+        if steady and is_looked_after and not machine.troubled_since(since):
+            self._fail(8, f"{process.command.id} on {machine.name} gets no pages, though {steady} has them")
+        machine.trouble("load starved")
+
     def damage_found(self, machine, address):
         self._lost_at[address] = self._world.now
         machine.trouble("damage")

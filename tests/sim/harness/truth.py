@@ -50,6 +50,7 @@ class Process:
         self.address = f"{container.ip}:{8080 + command.slot}"
         self.started_at = machine.world.now
         self.ended = None
+        self.lacks = None  # the address of the copy from which its memory has yet to be loaded
         container.processes.append(self)
         machine.world.model.process_started(self)
 

@@ -241,6 +241,10 @@ spec:
                     description: When the slot was reserved or, later, when the launch began.
                     format: date-time
                     type: string
+                  loading:
+                    description: True while the process runs and still takes pages from its snapshot. Its node then
+                      keeps or gets a copy.
+                    type: boolean
                   pauseAttempt:
                     description: Counts the requests to pause this run.
                     type: integer

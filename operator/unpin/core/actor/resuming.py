@@ -6,7 +6,7 @@ from unpin.api.agent import (
     RunState,
 )
 from unpin.api.reasons import Reason
-from unpin.api.snapshot import CopyState, Snapshot
+from unpin.api.snapshot import Copy, CopyState, Snapshot
 from unpin.core.actor.facts import ActorFacts
 from unpin.core.actor.step import Step, new_setback
 from unpin.core.cluster.ids import pool_key
@@ -80,7 +80,7 @@ def placement_void(facts: ActorFacts) -> Step | None:
 
 
 def copy_arrived(facts: ActorFacts) -> Step | None:
-    """Go on to the launch once the node has the snapshot, or at once if the actor starts afresh."""
+    """Go on to the launch once the node has enough of the snapshot, or at once if the actor starts afresh."""
     if facts.status.snapshot and not (facts.snapshot and _is_on_node(facts, facts.snapshot)):
         return None
     run = facts.run.but(launched=True, since=moment(facts.now))
@@ -90,8 +90,16 @@ def copy_arrived(facts: ActorFacts) -> Step | None:
 def _is_on_node(facts: ActorFacts, snapshot: Snapshot) -> bool:
     node = facts.run.node
     copy = facts.view.copy_on(node, facts.namespace, snapshot.status.id or "")
-    being_deleted = any(c.node == node and c.state is CopyState.DELETING for c in snapshot.status.copies)
-    return copy is not None and copy.state is Holding.VERIFIED and not being_deleted
+    record = next((each for each in snapshot.status.copies if each.node == node), None)
+    if copy is None or (record and record.state is CopyState.DELETING):
+        return False
+    return copy.state is Holding.VERIFIED or (copy.is_restorable and _may_run_ahead(facts, record))
+
+
+def _may_run_ahead(facts: ActorFacts, record: Copy | None) -> bool:
+    """Whether the actor may run while its memory still arrives. After any failure, it waits for all of it."""
+    is_first_try = bool(record and record.transfer and record.transfer.attempt == 1 and not record.message)
+    return is_first_try and not facts.status.setback and not facts.starts_afresh
 
 
 def copy_failed(facts: ActorFacts) -> Step | None:

@@ -24,6 +24,7 @@ def complete(facts: ActorFacts) -> ActorStatus:
     queued = state is State.WAITING and facts.can_be_placed()
     ready = _ready(facts, state)
     status = facts.status.but(
+        run=facts.status.run and facts.run.but(loading=_is_loading(facts, state) or None),
         worker=facts.run.worker if placed else None,
         node=facts.run.node if placed else None,
         address=_address(facts) if state in (State.RUNNING, State.PAUSING) else None,
@@ -59,6 +60,13 @@ def deleted(facts: ActorFacts) -> ActorStatus:
         setback=None,
     )
     return with_conditions(status, verdicts, facts.actor.metadata.generation, facts.now)
+
+
+def _is_loading(facts: ActorFacts, state: State) -> bool:
+    """Whether the process still takes pages from its snapshot. A launch needs the copy in any case."""
+    if state in (State.FETCHING, State.LAUNCHING):
+        return False
+    return facts.report.loading and not facts.report.is_over if facts.report else bool(facts.run.loading)
 
 
 def _address(facts: ActorFacts) -> str | None:
@@ -156,6 +164,8 @@ def _with_process(facts: ActorFacts, state: State) -> Verdict:
         return Verdict(False, Reason.DELETING, "Waiting for the agent to stop the process.")
     if state is State.PAUSING or (report and report.state in (RunState.PAUSING, RunState.PAUSED)):
         way = f" It goes straight to another node, as the disk of {run.node} is full." if run.handover else ""
+        if report and report.loading and not report.is_over:
+            way += " The rest of its memory must be loaded first."
         cause = facts.pause_cause() or "was asked"
         return Verdict(False, Reason.PAUSING, f"Taking a snapshot, as {cause}.{way}")
     if facts.restart_changed:
@@ -171,7 +181,8 @@ def _with_process(facts: ActorFacts, state: State) -> Verdict:
     ):
         return last  # an agent that restarts disturbs nothing
     if state is State.RUNNING and report and report.ready:
-        return Verdict(True, Reason.RUNNING, f"Running in worker {run.worker} on node {run.node}.")
+        loading = " Its memory is still being loaded." if report.loading else ""
+        return Verdict(True, Reason.RUNNING, f"Running in worker {run.worker} on node {run.node}.{loading}")
     awaited = f" So far: {report.message}" if state is State.RUNNING and report and report.message else ""
     if state is State.RUNNING and report and report.was_ready:
         return Verdict(False, Reason.PROBE_FAILED, f"It runs, but is not serving.{awaited}")

@@ -85,6 +85,12 @@ class Layout:
     pool_nodes: Collection[str]  # those with a worker of the pool
     candidates: Collection[str] = ()  # all that could hold one
     endangered: bool = False  # it will be lost unless it gets a copy soon, so a copy may pass a watermark
+    loading: Collection[str] = ()  # those that need a copy for a process that runs, even if they are leaving
+
+    @property
+    def targets(self) -> dict[str, Purpose]:
+        """Every node that must have a copy just now."""
+        return self.nodes | dict.fromkeys(sorted(self.loading), Purpose.RESUME)
 
 
 def wanted_copies(view: View, snapshot: Snapshot, status: SnapshotStatus) -> int:
@@ -122,13 +128,14 @@ def lay_out(view: View, snapshot: Snapshot, status: SnapshotStatus, copies: Mapp
     """Choose the nodes that should have a copy, and say how urgent each copy is."""
     wanted = wanted_copies(view, snapshot, status)
     pool_nodes: Collection[str] = view.pool_nodes(pool_of(snapshot.metadata.namespace, status))
-    resuming = [
+    loading = usage.loading_on(view, snapshot)
+    resuming = loading | {
         actor.status.run.node
         for actor in usage.users_of(view, snapshot)
         if actor.status.phase is ActorPhase.RESUMING
         and actor.status.run
         and actor.status.snapshot == snapshot.metadata.name
-    ]
+    }
     invited = {*pool_nodes, *resuming, *snapshot.spec.place_on}
     size, endangered = status.size_bytes or 0, _is_endangered(view, status, copies)
     candidates = [
@@ -165,6 +172,5 @@ def lay_out(view: View, snapshot: Snapshot, status: SnapshotStatus, copies: Mapp
             # One transfer frees a node. The rest only restore the count.
             safe = holders or nodes or object_store.is_stored(status)
             nodes[name] = Purpose.BACKGROUND if safe else Purpose.DRAIN
-    return Layout(
-        wanted, {name: nodes[name] for name in ordered if name in nodes}, pool_nodes, candidates, endangered
-    )
+    in_order = {name: nodes[name] for name in ordered if name in nodes}
+    return Layout(wanted, in_order, pool_nodes, candidates, endangered, loading)

@@ -140,7 +140,7 @@ def _drop_unwanted(
     has_keeper = status.keeper in layout.nodes and view.node(status.keeper or "").safe
     kept = complete and (has_keeper or object_store.is_stored(status))
     for node, copy in list(copies.items()):
-        if node in layout.nodes or not verified or not view.node(node).connected:
+        if node in layout.targets or not verified or not view.node(node).connected:
             continue
         if is_failing(copy) and copy.message and node in layout.candidates and not complete:
             continue  # its count of tries is what makes the next one wait

@@ -42,10 +42,10 @@ def start(
         plan.look_again(now + _LOOK_FOR_ROOM_EVERY)
     store, fetches = None, []
     in_store = object_store.is_stored(status) or _upload_is_the_last_hope(status, copies, evidence)
-    if status.object_store and in_store and layout.nodes.keys() - sources:
+    if status.object_store and in_store and layout.targets.keys() - sources:
         keys = object_store.read_secret(view, snapshot.metadata.namespace, status.object_store, now, plan)
         store = None if keys.refusal else keys.access
-    for node, purpose in layout.nodes.items() if sources or store else ():
+    for node, purpose in layout.targets.items() if sources or store else ():
         target, copy, report = view.node(node), copies.get(node), evidence.get(node)
         if not target.connected or (copy and copy.state in (CopyState.VERIFIED, CopyState.DELETING)):
             continue

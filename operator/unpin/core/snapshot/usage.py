@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from unpin.api.actor import PausedActor
+from unpin.api.actor import ActorPhase, PausedActor
 from unpin.api.agent import Holding
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import Copy, CopyState, Snapshot
@@ -33,6 +33,16 @@ def users_of(view: View, snapshot: Snapshot) -> list[PausedActor]:
         if any(run_id(source.metadata.uid, number) == snapshot_id(snapshot) for number in numbers):
             users.append(source)
     return [actor for actor in users if not actor.metadata.deleting]
+
+
+def loading_on(view: View, snapshot: Snapshot) -> set[str]:
+    """The nodes where a process takes its pages from it, or is about to."""
+    return {
+        run.node
+        for actor in users_of(view, snapshot)
+        if (run := actor.status.run) and actor.status.snapshot == snapshot.metadata.name
+        if run.loading or (run.launched and actor.status.phase is ActorPhase.RESUMING)
+    }
 
 
 def is_made_again(view: View, snapshot: Snapshot) -> bool:
