@@ -72,6 +72,17 @@ class Caller:
         count = await self._count(f"http://{status['address']}", name)
         return status | {"seconds": time.perf_counter() - began, "count": count, "reasons": [*self._reasons]}
 
+    async def resume_large(self, name):
+        """As `resume`, and also until the status says that all memory is in. Then the actor checks every page."""
+        began = time.perf_counter()
+        result = await self.resume(name)
+        async with self._changed:
+            await self._changed.wait_for(lambda: not self._actors[name]["status"]["run"].get("loading"))
+        result["loaded"] = time.perf_counter() - began
+        async with self._http.get(f"http://{result['address']}/ballast") as response:
+            assert await response.text() == "intact", f"{name} has a wrong page"
+        return result
+
     async def wake(self, name):
         began = time.perf_counter()
         count = await self._count(GATEWAY, name)

@@ -29,7 +29,7 @@ async def serve():
         print("null", flush=True)
         while line := await asyncio.to_thread(sys.stdin.readline):
             method, *arguments = json.loads(line)
-            async with asyncio.timeout(40):
+            async with asyncio.timeout(120):
                 print(json.dumps(await getattr(served, method)(*arguments)), flush=True)
 
 asyncio.run(serve())

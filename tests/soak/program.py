@@ -7,6 +7,7 @@ import hashlib
 import json
 import mmap
 import os
+import random
 import socket
 import sys
 import zlib
@@ -17,6 +18,7 @@ PAGE, PAGES = 4096, 512
 STRIDE = 64  # a step rewrites every 64th page, so that consecutive snapshots share most of them
 FRESH = "fresh"
 MARK_SIZE = 64
+BALLAST_CHECKED = 6  # MiB, for each answer
 
 
 def written_at(index, count):
@@ -34,6 +36,8 @@ class State:
     def __init__(self, name, file):
         self.name, self.file = name, file
         self.memory = mmap.mmap(-1, PAGE * PAGES, mmap.MAP_PRIVATE)
+        self.ballast = [os.urandom(1 << 20) for _ in range(int(os.environ.get("BALLAST_MIB", "0")))]
+        self.checksums = list(map(zlib.crc32, self.ballast))
         self._write(range(PAGES), 0, FRESH)
 
     def _write(self, indexes, count, mark):
@@ -52,6 +56,8 @@ class State:
 
     def describe(self):
         digest = sum(zlib.crc32(self.memory[i * PAGE : (i + 1) * PAGE], i) for i in range(PAGES))
+        for index in random.sample(range(len(self.ballast)), min(BALLAST_CHECKED, len(self.ballast))):
+            digest += zlib.crc32(self.ballast[index]) != self.checksums[index]
         file = self.file.read_text().rstrip() if self.file.exists() else None
         return {"count": self.count, "mark": self.mark, "digest": digest, "file": file}
 

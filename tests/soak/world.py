@@ -23,6 +23,7 @@ class Pool(NamedTuple):
     forks: int = 0
     stored: bool = False  # in the object store too
     auto: bool = False  # its actors are called through the gateway
+    ballast_mib: int = 0  # enough makes its restores lazy
 
 
 POOLS = (
@@ -31,6 +32,7 @@ POOLS = (
     Pool("shared", copies=2, actors_per_worker=3, actors=6, workers=3, forks=1),
     Pool("stored", copies=1, actors_per_worker=1, actors=2, workers=2, stored=True),
     Pool("auto", copies=2, actors_per_worker=1, actors=2, workers=2, auto=True),
+    Pool("large", copies=1, actors_per_worker=1, actors=1, workers=2, ballast_mib=72),
 )
 
 
@@ -98,7 +100,11 @@ class World:
             spec["durability"] = {"objectStore": {"url": url, "secretRef": {"name": "s3"}}}
         if pool.auto:
             spec |= {"idleTimeout": "3s", "gateway": {"allowFrom": ["*"]}}
-        self.tenant.pool(self.template, name=pool.name, wait=False, **spec)
+        template = self.template
+        if pool.ballast_mib:
+            command = template["containers"][0]["command"]
+            template = templates.pod(templates.PYTHON_IMAGE, *command, env={"BALLAST_MIB": pool.ballast_mib})
+        self.tenant.pool(template, name=pool.name, wait=False, **spec)
 
     def scale(self, pool, workers):
         self.journal.write("scale", name=pool.name, workers=workers)

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import zlib
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from socketserver import TCPServer
@@ -12,6 +13,7 @@ CANARY_REPEATS = 8192
 
 count = 0
 ballast = os.urandom(int(os.environ.get("BALLAST_MIB", "0")) << 20)  # random, so that it does not compress
+checksum = zlib.crc32(ballast)
 canary = b"CANARY!!" * CANARY_REPEATS
 held_file = os.open(os.environ.get("HOLD_OPEN", os.devnull), os.O_RDONLY)
 corked = []
@@ -43,6 +45,7 @@ ROUTES = {
     "GET /note": lambda _: note.read_text(),
     "POST /note": note.write_text,
     "GET /canary": lambda _: "intact" if canary.count(b"CANARY!!") == CANARY_REPEATS else "damaged",
+    "GET /ballast": lambda _: "intact" if zlib.crc32(ballast) == checksum else "damaged",
     "GET /held-file": lambda _: os.pread(held_file, 4096, 0).decode(),
     "POST /exit": soon(lambda: os._exit(7)),
     "POST /grow": soon(lambda: b"x" * (256 << 20)),
