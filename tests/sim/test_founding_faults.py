@@ -69,7 +69,7 @@ def test_a_slot_chosen_on_a_node_that_registers_again_is_chosen_anew(fate):
 
 @pytest.mark.parametrize("unseen", [False, True])
 def test_a_resume_in_mid_copy_to_a_node_that_registers_again_is_placed_anew(unseen):
-    stage = Stage(SLOW_TO_COPY).away_from_its_worker()
+    stage = Stage(SLOW_TO_COPY).eagerly().away_from_its_worker()
     stage.want("alice", "Running")
     stage.until(lambda: "30%" in stage.actor("alice").message())
     stage.calls.clear()
@@ -206,7 +206,7 @@ MOMENTS = {
 @pytest.mark.parametrize("moment", MOMENTS)
 def test_a_node_drain_can_be_cancelled_in_any_state(moment):
     stage, machine = busy_node()
-    stage.calls.clear()
+    stage.eagerly().calls.clear()
     drain = Drain(machine, keep=True)
     stage.until(lambda: MOMENTS[moment](stage))
     drain.cancel()

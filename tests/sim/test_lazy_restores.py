@@ -1,7 +1,7 @@
 """An actor that runs while its memory still arrives."""
 
 from tests.sim.harness.drains import Drain
-from tests.sim.harness.stage import SLOW_TO_COPY, Stage
+from tests.sim.harness.stage import SLOW_TO_COPY, STORE, Stage
 
 LOADING = "Its memory is still being loaded."
 
@@ -54,7 +54,45 @@ def test_a_drain_of_its_own_node_in_mid_load_loses_nothing():
 def test_with_its_source_away_for_too_long_it_is_ended_and_next_waits_for_the_whole_copy():
     stage = running_ahead_of_its_copy()
     stage.machines["node1"].cut_link()
+    stage.until(lambda: "ended unless a copy is found" in stage.actor("alice").message("Ready"), within=30)
     stage.until(lambda: stage.actor("alice").holds("RolledBack"), within=200)
     stage.machines["node1"].mend_link()
     stage.until_shown("alice", "Running", within=300)
     assert (is_loading(stage), "node2" in stage.holders("alice")) == (False, True)
+
+
+def test_another_copy_takes_over_when_the_source_dies():
+    stage = Stage(SLOW_TO_COPY).open("alice", replicas=2)
+    stage.pause("alice")
+    stage.start("bob", "carol")
+    stage.scale(3)
+    stage.resume("alice")
+    first_source = stage.calls_of("FetchCopy")[-1].body.sources[0].rpartition(":")[0]
+    stage.agents[first_source].machine.power_off()
+    assert is_loading(stage)
+    stage.until(lambda: not is_loading(stage))
+    assert (stage.actor("alice").holds("RolledBack"), stage.lives("alice")) == (False, 2)
+
+
+def test_a_source_is_held_for_a_load_even_if_the_object_store_has_the_snapshot():
+    stage = running_ahead_of_its_copy()
+    stage.machines["node2"].bandwidth /= 20
+    stage.user.change(stage.pool(), durability={"copies": 1, "objectStore": STORE})
+    stage.user.change(stage.actor("bob"), state="Paused")
+    stage.until(lambda: stage.snapshot("alice").status.get("objectStore", {}).get("state") == "Stored")
+    drain = Drain(stage.machines["node1"])
+    assert is_loading(stage)
+    stage.until(lambda: drain.done, within=900)
+    assert ("node2" in stage.holders("alice"), stage.lives("alice")) == (True, 2)
+
+
+def test_its_partial_copy_is_kept_while_its_own_node_is_silent():
+    stage = running_ahead_of_its_copy()
+    stage.machines["node2"].cut_link()
+    stage.run(40)
+    assert {copy["node"]: copy["state"] for copy in stage.snapshot("alice").status["copies"]}[
+        "node2"
+    ] == "Transferring"
+    stage.machines["node2"].mend_link()
+    stage.converge()
+    assert stage.lives("alice") == 2

@@ -40,7 +40,7 @@ def test_a_pause_is_recorded_on_its_true_node_though_the_worker_has_just_vanishe
 
 
 def test_a_busy_node_a_missing_node_and_a_full_pool_give_three_reasons():
-    busy, missing, full = (Stage(SLOW_TO_COPY).away_from_its_worker() for _ in range(3))
+    busy, missing, full = (Stage(SLOW_TO_COPY).eagerly().away_from_its_worker() for _ in range(3))
     missing.machines["node1"].power_off()
     full.start("carol")
     for stage in (busy, missing, full):

@@ -18,7 +18,7 @@ def stored_state(stage, name):
 
 
 def test_another_copy_is_used_when_the_source_dies_in_mid_transfer():
-    stage = Stage(SLOW_TO_COPY).open("alice", replicas=2)
+    stage = Stage(SLOW_TO_COPY).eagerly().open("alice", replicas=2)
     stage.pause("alice")
     stage.start("bob", "carol")
     stage.scale(3)
@@ -31,7 +31,7 @@ def test_another_copy_is_used_when_the_source_dies_in_mid_transfer():
 
 
 def test_the_status_says_so_when_the_only_source_dies_in_mid_transfer():
-    stage = Stage(3 * SLOW_TO_COPY).away_from_its_worker()
+    stage = Stage(3 * SLOW_TO_COPY).eagerly().away_from_its_worker()
     stage.want("alice", "Running")
     stage.run(5)
     stage.machines["node1"].power_off()

@@ -191,7 +191,8 @@ class Agent:
 
     async def _wind_down(self, server: Server) -> None:
         server.closing = True
-        await asyncio.gather(self._jobs.close(), self._copies.close(), self.runs.close())
+        await asyncio.gather(self._jobs.close(), self.runs.close())
+        await self._copies.close()  # last, since a pause may wait for pages that a fetch brings
         self._inventory.wake_watchers()
 
     def _listening_context(self) -> ssl.SSLContext:

@@ -105,7 +105,10 @@ class Unchecked:
 class LazySnapshot:
     """A snapshot that is checked except for some of its memory, which the engine checks as it loads."""
 
-    places: tuple[Path, ...]  # it is in the first that exists. A repair or a transfer may put it in any
+    places: tuple[Path, ...]  # it is in one of them. A repair or a transfer may put another copy in any
+    inode: (
+        int  # of the directory that was checked. The caller keeps that open, so that no other gets the number
+    )
     unchecked: dict[str, Unchecked]  # by the file's path in the snapshot
     is_arriving: bool = False  # if not, a wrong chunk is damage
 

@@ -78,7 +78,7 @@ class Held:
 
         if is_arriving:
             self._feeding = asyncio.create_task(feed())
-        snapshot = LazySnapshot((self.path, self.spare), self.unchecked, is_arriving)
+        snapshot = LazySnapshot((self.path, self.spare), self.path.stat().st_ino, self.unchecked, is_arriving)
         self.actor.run = await engine.restore_lazily(
             launch, asyncio.sleep(0, snapshot), lambda: asyncio.sleep(0)
         )

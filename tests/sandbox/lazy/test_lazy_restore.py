@@ -2,6 +2,7 @@ import asyncio
 import os
 import signal
 import subprocess
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 from tests.sandbox.actors import Actor, eventually
 from tests.sandbox.lazy.snapshots import MIB
 from unpin.sandbox.criu.engine import CriuEngine
-from unpin.sandbox.engine import CheckpointFailed, CopyDamaged
+from unpin.sandbox.engine import CheckpointFailed, CopyDamaged, LazySnapshot
 from unpin.sandbox.run.lifecycle import init_of
 
 SIZE = 48 * MIB
@@ -25,6 +26,17 @@ async def fill(actor, size=SIZE):
         for _ in range({size // MIB}): heap.write(os.urandom({MIB}))
         for at, byte in enumerate({list(MARKER)}): heap[{size // 2} + at] = byte
         {DIGEST}""")
+
+
+async def until_frozen(actor):
+    """For longer than the moment in which the loader reads some events."""
+    cgroups, seen = init_of(actor.run.home).proc / "cgroup", []
+
+    async def stays_frozen():
+        seen.append("unpin-frozen" in cgroups.read_text())
+        return seen[-10:] == [True] * 10
+
+    await eventually(stays_frozen)
 
 
 @pytest.fixture
@@ -125,10 +137,13 @@ async def test_threads_that_move_and_free_memory_in_mid_load_find_every_byte(act
     await actor.logged("ready")
     copy = await (await held(actor)).resume(pod)
     init_of(actor.run.home).send(signal.SIGUSR1)
+    held_by = time.monotonic() + 4
 
     async def is_right():
         assert await actor.engine.alive(actor.run), await actor.engine.wait(actor.run)
-        if len(copy.given) > 20:  # it has begun to check, or is held until the load ends
+        if (
+            len(copy.given) > 20 or time.monotonic() > held_by
+        ):  # it has begun to check, or waits for the whole load
             copy.give_all()
         return "right" in actor.run.log.read_text()
 
@@ -140,12 +155,9 @@ async def test_an_actor_that_forks_without_end_stands_still_until_the_load_is_ov
     forking = asyncio.create_task(
         large.ask("[os.waitpid(os.fork() or os._exit(0), 0) for _ in range(300)] and 1")
     )
-    init = init_of(large.run.home)
-
-    async def is_frozen():
-        return "unpin-frozen" in (init.proc / "cgroup").read_text()
-
-    await eventually(is_frozen)
+    await until_frozen(large)
+    await large.engine.thaw(large.run)  # as after a failed pause
+    await until_frozen(large)
     copy.give_all()
     assert await forking == 1
     assert await large.ask(DIGEST) == large.digest
@@ -160,15 +172,28 @@ async def test_a_parent_and_its_child_share_their_pages_again(large, held):
     assert await large.ask(shared) >= SIZE
 
 
-async def test_no_more_is_left_out_than_a_fork_could_take_again_within_the_limit(actor, worker, held):
-    await actor.start(pod := worker(memory=176 * MIB))
+async def test_forks_in_mid_load_take_no_more_memory_than_the_limit_leaves(actor, worker, held):
+    await actor.start(pod := worker(memory=192 * MIB))
     digest = await fill(actor, 112 * MIB)
     copy = await (await held(actor)).resume(pod)
-    await actor.ask("os.fork() or (os.closerange(3, 99), time.sleep(600))")
-    assert 40 * MIB < (await copy.loading()).bytes_left <= 2 * 64 * MIB
+    assert 40 * MIB < (await copy.loading()).bytes_left <= 80 * MIB
+    forking = asyncio.create_task(
+        actor.ask("len([os.fork() or (os.closerange(3, 99), time.sleep(600)) for _ in range(4)])")
+    )
+    await until_frozen(actor)
     copy.give_all()
+    assert await forking == 4
     await copy.until_loaded()
     assert await actor.ask(f"{DIGEST}, os.waitpid(-1, os.WNOHANG)[0]") == [digest, 0]
+
+
+async def test_a_directory_that_has_replaced_the_checked_one_is_not_restored(large, held):
+    copy = await held(large)
+    other = LazySnapshot((copy.whole,), copy.path.stat().st_ino, copy.unchecked)
+    with pytest.raises(CopyDamaged, match="gone"):
+        await large.engine.restore_lazily(
+            large.launch(large.pod), asyncio.sleep(0, other), lambda: asyncio.sleep(0)
+        )
 
 
 async def test_the_load_goes_on_without_the_engine_that_began_it(paths, worker, tmp_path, held):

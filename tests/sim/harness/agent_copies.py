@@ -10,7 +10,6 @@ from unpin.api.agent import CopyReport, DeleteCopy, FetchCopy, Holding
 CHUNKS = 3
 CONNECT_WITHIN = 5
 MOST_CACHED = 8
-LAZY_FROM = 64 << 20
 
 
 @dataclass(eq=False)
@@ -150,7 +149,7 @@ class Copies:
                 return None
             if not (content := peer.copies.serve(address, fetch.command.digest)):
                 return None
-            if content.size >= LAZY_FROM and content.origin and not fetch.restorable:
+            if 0 < self._world.lazy_from <= content.size and content.origin and not fetch.restorable:
                 await clock.sleep(0.05)
                 fetch.restorable = content
                 self._publish(address)

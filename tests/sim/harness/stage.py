@@ -33,6 +33,11 @@ class Stage(World):
                 return then()
         return None
 
+    def eagerly(self):
+        """No actor runs before its copy is whole."""
+        self.lazy_from = 0
+        return self
+
     def at_next(self, matches, then):
         """Call `then` as the operator makes its next such call. It may return a Fate for that call."""
         self._traps.append((matches, then))

@@ -43,6 +43,7 @@ class World:
         self.steps = self.decisions = 0
         self.settings = Settings(**settings)
         self.snapshot_bytes, self.pause_seconds = 20_000_000, 0.0
+        self.lazy_from = 64 << 20  # as the agents' flag
         self.machines, self.agents, self.drains, self.events = {}, {}, [], []
         self.install_key = b"install key"
         self.tags, self._addresses = {}, {}

@@ -1,10 +1,11 @@
 """The node's copies: making, checking, moving and deleting them, with the inventory kept in step."""
 
 import asyncio
+import os
 import ssl
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -31,7 +32,7 @@ from unpin.api.agent import (
     Priority,
     UploadCopy,
 )
-from unpin.store import Copy, RefusedError, StoreError, adoption, cloning
+from unpin.store import Copy, RefusedError, StoreError, adoption, cloning, disk
 from unpin.store.deferring import Deferring
 from unpin.threads import on_thread, to_the_end
 from unpin.transfer.arrival import Arrival
@@ -138,25 +139,32 @@ class Copies:
             return fetch.is_restorable
         return (copy := self._store.get(*key)) is not None and copy.size_bytes >= self._deferring.least_bytes
 
-    async def open_lazily(self, key: Key, digest: str) -> LazyCopy:
+    async def open_lazily(self, key: Key, digest: str, until: ExitStack) -> LazyCopy:
         """Do as `verify` does, except for the chunks that can wait. A copy that is arriving was checked as it came."""
         assert self._deferring
         whole, arriving = self._store.places(*key)
-        fetch = self._fetches.get(key)
-        if fetch and fetch.arrival and fetch.arrival.partial:
-            if (manifest := fetch.arrival.partial.manifest).digest != digest:
-                raise RefusedError(f"the copy has the digest {manifest.digest}, not {digest}")
-            return LazyCopy(manifest, self._deferring.parts_of(manifest), (arriving, whole), is_arriving=True)
-        with self._checking(key):
-            manifest = await asyncio.to_thread(self._store.verify_except, *key, digest, self._deferring)
-        return LazyCopy(manifest, self._deferring.parts_of(manifest), (whole, arriving), is_arriving=False)
+        manifest, fetch = None, self._fetches.get(key)
+        # Only a later attempt could replace the partial copy, and none begins before this has opened it.
+        if fetch and fetch.arrival and fetch.arrival.partial and fetch.command.digest == digest:
+            with suppress(FileNotFoundError):  # it has just become whole, or been discarded
+                directory = until.enter_context(disk.opened(arriving))
+                manifest = fetch.arrival.partial.manifest
+        is_arriving = manifest is not None
+        if manifest is None:
+            with self._checking(key):
+                directory = until.enter_context(disk.opened(whole))
+                manifest = await asyncio.to_thread(self._store.verify_except, *key, digest, self._deferring)
+        deferred = self._deferring.parts_of(manifest)
+        return LazyCopy(manifest, deferred, (arriving, whole), os.fstat(directory).st_ino, is_arriving)
 
     def hurry(self, key: Key, chunks: Sequence[int]) -> bool:
-        """Have a fetch bring these chunks next. False if no fetch that could is under way."""
-        arrival = fetch.arrival if (fetch := self._fetches.get(key)) else None
-        if arrival and chunks:
-            arrival.want(chunks)
-        return arrival is not None
+        """Have a fetch, which a running actor depends on, bring these chunks next. False if none is under way."""
+        if not (fetch := self._fetches.get(key)):
+            return False
+        fetch.ticket.jump_the_queue()
+        if fetch.arrival and chunks:
+            fetch.arrival.want(chunks)
+        return fetch.arrival is not None
 
     def keep_eager(self, key: Key) -> None:
         """Restore from this copy only once it is whole and checked, since the other way has failed."""

@@ -11,4 +11,5 @@ class LazyCopy(NamedTuple):
     manifest: Manifest
     deferred: list[Deferred]
     places: tuple[Path, ...]  # where its files are now, and where a transfer may put them
+    inode: int  # of the directory that was checked
     is_arriving: bool

@@ -12,6 +12,7 @@ from unpin.api.agent import RunReport
 # With nothing to probe, a command that fails at once must not show as ready first.
 SURVIVAL_SECONDS = 0.5
 _FIRST_RETRY_SECONDS = 0.002
+_LOADED_POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Health:
     prober: Prober
     started_at: float | None  # for a fresh start, in seconds since 1970; a restore skips initial delays
     on_readiness: Callable[[bool, str], None]  # whether it is ready, and if not what is awaited
+    is_loading: Callable[[], bool] = lambda: False  # it may then be waiting for a page, so no probe kills it
 
     async def watch(self, report: RunReport) -> str:
         """Probe the actor, going on from the readiness in `report`. Return only to say why it must be killed."""
@@ -26,8 +28,14 @@ class Health:
         if container.startup_probe and not report.was_ready:
             probe = container.startup_probe
             patience = probe.failure_threshold * probe.period_seconds
-            if failure := await self._probe_eagerly(probe, "waiting for the startup probe", patience):
-                return f"the startup probe failed: {failure}"
+            while True:
+                is_excused = self.is_loading()
+                if not (
+                    failure := await self._probe_eagerly(probe, "waiting for the startup probe", patience)
+                ):
+                    break
+                if not is_excused:
+                    return f"the startup probe failed: {failure}"
         async with asyncio.TaskGroup() as tasks:
             readiness = tasks.create_task(self._follow_readiness(report.ready))
             reason = await self._until_not_alive()
@@ -39,6 +47,8 @@ class Health:
         if probe is None:
             return await asyncio.Future[str]()
         await self._reach_age(probe.initial_delay_seconds)
+        while self.is_loading():  # noqa: ASYNC110
+            await asyncio.sleep(_LOADED_POLL_SECONDS)
         return f"the liveness probe failed: {await self._until_failing(probe)}"
 
     async def _follow_readiness(self, ready: bool) -> None:

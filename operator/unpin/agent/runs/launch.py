@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -88,8 +88,9 @@ async def _restore_lazily(run: ActiveRun, plan: Launch, clearing: Sequence[async
     lazy.follow_load(run)
     run.node.metrics.lazy_restores.inc()
     try:
-        restore = partial(engine.restore_lazily, plan)
-        return await _check_and_restore(run, clearing, lazy.checked_snapshot(run), restore)
+        with ExitStack() as until_restored:
+            check = lazy.checked_snapshot(run, until_restored)
+            return await _check_and_restore(run, clearing, check, partial(engine.restore_lazily, plan))
     except LaunchFailed as error:
         run.log.warning("a lazy restore failed", error=str(error))
         run.node.metrics.failed_loads.inc()

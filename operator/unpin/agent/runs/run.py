@@ -71,6 +71,7 @@ class ActiveRun:
         self.checkpoints: list[CheckpointRequest] = []  # asked for, and not begun
         self.handovers: list[Handover] = []  # not closed yet; all but the last are called off
         self.following_load: asyncio.Task[None] | None = None  # after a lazy restore
+        self.load_has_stalled = False
         self.agent_is_leaving = False
         self.stage_began: float | None = None  # monotonic, from the launch to the first readiness
         self._quiet: asyncio.TimerHandle | None = None

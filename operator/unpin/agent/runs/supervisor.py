@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 
+from unpin.agent.runs import lazy
 from unpin.agent.runs.checkpoint import checkpoint
 from unpin.agent.runs.launch import launch
 from unpin.agent.runs.pause import hand_over, pause
@@ -70,7 +71,9 @@ class Supervisor:
                 return
             if run.stop_request:
                 step = run.end(*run.stop_request)
-            elif run.report.state is RunState.PAUSING:
+            elif lazy.must_wait(run) and not lazy.is_left_to_the_next_agent(run):
+                step = lazy.wait_for_load(run)
+            elif run.report.state is RunState.PAUSING and not run.report.loading:
                 step = hand_over(run, run.handovers[0]) if run.handovers else pause(run)
             elif run.agent_is_leaving:
                 await run.try_to_save()

@@ -16,7 +16,8 @@ async def watch(run: ActiveRun) -> None:
     assert run.process
     prober = Prober(run.node.engine, run.process, Container.model_validate(run.command.container))
     started_at = None if run.command.snapshot and not run.command.files_only else run.record.launched_at
-    health = asyncio.create_task(Health(prober, started_at, partial(_set_readiness, run)).watch(run.report))
+    probing = Health(prober, started_at, partial(_set_readiness, run), lambda: run.report.loading)
+    health = asyncio.create_task(probing.watch(run.report))
     ending = asyncio.create_task(run.node.engine.wait(run.process))
     for task in (health, ending):
         task.add_done_callback(lambda _: run.wake.set())

@@ -24,6 +24,11 @@ class Ticket:
             for queue in self.queues:
                 queue.reconsider(self)
 
+    def jump_the_queue(self) -> None:
+        """Begin at once, whether or not there is a place."""
+        for queue in self.queues:
+            queue.admit_now(self)
+
 
 class Queue:
     """Lets a limited number of transfers run at once, the most urgent first.
@@ -62,6 +67,11 @@ class Queue:
             if priority != ticket.priority and ticket in line:
                 self._waiting[ticket.priority][ticket] = line.pop(ticket)
         self._admit()
+
+    def admit_now(self, ticket: Ticket) -> None:
+        if admitted := self._waiting[ticket.priority].pop(ticket, None):
+            self._resuming.append(ticket)
+            admitted.set()
 
     def _admit(self) -> None:
         for ticket in list(self._others):

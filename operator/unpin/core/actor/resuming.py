@@ -93,11 +93,16 @@ def _is_on_node(facts: ActorFacts, snapshot: Snapshot) -> bool:
     record = next((each for each in snapshot.status.copies if each.node == node), None)
     if copy is None or (record and record.state is CopyState.DELETING):
         return False
-    return copy.state is Holding.VERIFIED or (copy.is_restorable and _may_run_ahead(facts, record))
+    return copy.state is Holding.VERIFIED or (copy.is_restorable and _may_run_ahead(facts, snapshot, record))
 
 
-def _may_run_ahead(facts: ActorFacts, record: Copy | None) -> bool:
-    """Whether the actor may run while its memory still arrives. After any failure, it waits for all of it."""
+def _may_run_ahead(facts: ActorFacts, snapshot: Snapshot, record: Copy | None) -> bool:
+    """Whether the actor may run while its memory still arrives. It would lose its work if the rest never came,
+    so it waits after any failure, and for a node that is about to be turned off.
+    """
+    sources = usage.verified_on(facts.view, snapshot, snapshot.status.copies)
+    if all(facts.view.node(name).terminating for name in sources):
+        return False
     is_first_try = bool(record and record.transfer and record.transfer.attempt == 1 and not record.message)
     return is_first_try and not facts.status.setback and not facts.starts_afresh
 

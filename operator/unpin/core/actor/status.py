@@ -181,7 +181,7 @@ def _with_process(facts: ActorFacts, state: State) -> Verdict:
     ):
         return last  # an agent that restarts disturbs nothing
     if state is State.RUNNING and report and report.ready:
-        loading = " Its memory is still being loaded." if report.loading else ""
+        loading = _load_in_words(facts) if report.loading else ""
         return Verdict(True, Reason.RUNNING, f"Running in worker {run.worker} on node {run.node}.{loading}")
     awaited = f" So far: {report.message}" if state is State.RUNNING and report and report.message else ""
     if state is State.RUNNING and report and report.was_ready:
@@ -191,6 +191,13 @@ def _with_process(facts: ActorFacts, state: State) -> Verdict:
             False, Reason.RESTORING, f"Restoring {facts.status.snapshot} in worker {run.worker}.{awaited}"
         )
     return Verdict(False, Reason.STARTING, f"Starting in worker {run.worker}.{awaited}")
+
+
+def _load_in_words(facts: ActorFacts) -> str:
+    if facts.snapshot and not facts.snapshot.status.holds("Ready"):
+        cause = facts.snapshot.status.message("Ready")
+        return f" Its memory is still being loaded. It will be ended unless a copy is found soon: {cause}"
+    return " Its memory is still being loaded."
 
 
 def _paused(facts: ActorFacts, state: State, ready: Verdict) -> Verdict:

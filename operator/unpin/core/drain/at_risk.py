@@ -17,6 +17,7 @@ from unpin.core.snapshot import jobs, leftovers, object_store, only_copy, usage
 _LIVE_RUNS = (RunState.STARTING, RunState.RUNNING, RunState.PAUSING)
 _SNAPSHOT_IS_MADE_AGAIN_WITHIN = 60.0
 _LOOK_AT_A_SILENT_NODE_EVERY = 10.0
+_LOOK_AT_A_LOAD_EVERY = 2.0
 
 
 @dataclass(slots=True)
@@ -47,6 +48,10 @@ def what_is_at_risk(view: View, node: NodeFacts, now: float, plan: Plan) -> AtRi
         at_risk.unrecorded_state = True
         plan.look_again(now + _LOOK_AT_A_SILENT_NODE_EVERY)
     for snapshot in view.snapshots(By.SNAPSHOTS_ON_NODE, node.name):
+        if _feeds_a_load(view, node, snapshot):
+            at_risk.snapshots.append(snapshot)
+            plan.look_again(now + _LOOK_AT_A_LOAD_EVERY)
+            continue
         if object_store.is_stored(snapshot.status) or view.is_in_ending_namespace(snapshot):
             continue
         if not usage.is_live(view, snapshot) or not _may_have_a_copy(view, node, snapshot):
@@ -58,6 +63,15 @@ def what_is_at_risk(view: View, node: NodeFacts, now: float, plan: Plan) -> AtRi
         else:
             at_risk.snapshots.append(snapshot)
     return at_risk
+
+
+def _feeds_a_load(view: View, node: NodeFacts, snapshot: Snapshot) -> bool:
+    """Whether the node has a copy, while an actor runs on another that is still fetching one."""
+    copies = snapshot.status.copies
+    arriving = {copy.node for copy in copies if copy.state is CopyState.TRANSFERRING}
+    if not arriving or node.name not in usage.verified_on(view, snapshot, copies):
+        return False
+    return any(view.node(name).connected for name in arriving & usage.loading_on(view, snapshot))
 
 
 def _copies_awaiting_a_snapshot(view: View, node: NodeFacts, now: float) -> Iterator[float]:

@@ -18,9 +18,14 @@ _TRIES_BEFORE_ANOTHER_NODE = 2
 
 
 def assess(
-    view: View, status: SnapshotStatus, evidence: Mapping[str, CopyReport], now: float, plan: Plan
+    view: View,
+    status: SnapshotStatus,
+    evidence: Mapping[str, CopyReport],
+    now: float,
+    plan: Plan,
+    loading: Collection[str] = (),
 ) -> dict[str, Copy]:
-    """The status's records of the copies, corrected by what the agents report."""
+    """The status's records of the copies, corrected by what the agents report. `loading` is as in `Layout`."""
     recorded = {copy.node: copy for copy in status.copies}
     copies = {}
     for name in sorted({*recorded, *evidence}):
@@ -29,7 +34,7 @@ def assess(
             same_disk = record if record and record.disk == node.disk else None
             copy = _as_reported(node, same_disk, evidence.get(name), status.digest)
         else:
-            copy = record and _unreported(view, node, record, now, plan)
+            copy = record and _unreported(view, node, record, name in loading, now, plan)
         if copy:
             copies[name] = copy
     return copies
@@ -64,13 +69,16 @@ def _as_reported(
     )
 
 
-def _unreported(view: View, node: NodeFacts, record: Copy, now: float, plan: Plan) -> Copy | None:
+def _unreported(
+    view: View, node: NodeFacts, record: Copy, is_in_use: bool, now: float, plan: Plan
+) -> Copy | None:
     """What becomes of the record of a copy whose agent is not connected."""
     gone_at = view.gone_at(record.node, record.node_uid)
     if gone_at <= now or record.state is CopyState.IN_MEMORY:
         return None
     plan.look_again(gone_at)
-    if record.state is CopyState.TRANSFERRING and (node.link is Link.SILENT or node.uid != record.node_uid):
+    is_given_up = (node.link is Link.SILENT and not is_in_use) or node.uid != record.node_uid
+    if record.state is CopyState.TRANSFERRING and is_given_up:
         # Only its agent could confirm it. The record stays so that whatever did arrive is collected.
         return record.but(state=CopyState.DELETING, transfer=None, message=None)
     if record.state is CopyState.VERIFIED and node.link is Link.SILENT:

@@ -83,7 +83,7 @@ def _migrate(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) -
     namespace = snapshot.metadata.namespace
     evidence = view.evidence_for(namespace, id_)
     status = _identified(_recorded(view, snapshot, id_), evidence)
-    copies = assess(view, status, evidence, now, plan)
+    copies = assess(view, status, evidence, now, plan, usage.loading_on(view, snapshot))
     if not status.digest and restored.lost_its_record(view, snapshot):
         restored.set_aside(view, snapshot, now, plan)
         return

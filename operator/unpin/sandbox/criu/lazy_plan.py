@@ -22,6 +22,7 @@ _PLAIN, _HEAP = 1 | 1 << 9, 1 << 5  # a mapping's status: regular and anonymous
 _MAP_GROWSDOWN, _MAP_LOCKED, _MAP_HUGETLB = 0x100, 0x2000, 0x40000
 _NOT_FOR_FORKS = 1 << mmap.MADV_DONTFORK | 1 << 18  # and MADV_WIPEONFORK
 _LEAST_FOR_A_PROCESS = 4 << 20
+_SPARE_SHARE = 32  # of the limit, for page tables and the like
 
 type Range = tuple[int, int]
 
@@ -36,19 +37,26 @@ class ProcessPlan:
     extents: list[Extent] = field(default_factory=list)
 
 
-def plan(images: Path, memory_limit: int | None) -> dict[int, ProcessPlan]:
+def headroom(snapshot: Path, memory_limit: int | None) -> int | None:
+    """Return the bytes that the limit leaves once all pages are in."""
+    total = sum(path.stat().st_size for path in snapshot.glob(PAGE_FILES))
+    if memory_limit is None:
+        return None
+    return max(memory_limit - memory_limit // _SPARE_SHARE - total, 0) // PAGE * PAGE
+
+
+def plan(images: Path, headroom: int | None) -> dict[int, ProcessPlan]:
     """Return a plan for each process that has memory, by pid.
 
     A process that forks in mid-load shares only the pages that it has by then. So no more is left out than would
-    fit in the memory limit a second time.
+    fit in the headroom a second time.
     """
     mappings = {
         int(re.sub(r"\D", "", path.name)): Image.parse(path.read_bytes(), MemoryEntry).entries[0].mappings
         for path in images.glob("mm-*.img")
     }
     owners = Counter((each.start, each.end) for found in mappings.values() for each in found)
-    total = sum(path.stat().st_size for path in images.parent.glob(PAGE_FILES))
-    allowance = total if memory_limit is None else max(memory_limit - total, 0) // PAGE * PAGE
+    allowance = 1 << 62 if headroom is None else headroom
     plans = {}
     for pid, found in sorted(mappings.items()):
         pagemap = Image.parse((images / f"pagemap-{pid}.img").read_bytes(), PagemapEntry)

@@ -44,7 +44,8 @@ class LazyRestore:
         self, paths: NodePaths, home: Path, directory: Path, snapshot: LazySnapshot, memory_limit: int | None
     ) -> None:
         self._paths, self._home = paths, home
-        self._plans = lazy_plan.plan(directory / "images", memory_limit)
+        self._headroom = lazy_plan.headroom(directory, memory_limit)
+        self._plans = lazy_plan.plan(directory / "images", self._headroom)
         self._first = first_pages.read(directory)
         self._note = LoadingNote(home)
         lazy = {plan.file: plan.extents for plan in self._plans.values() if plan.extents}
@@ -99,7 +100,7 @@ class LazyRestore:
         """Be the loader, in a process of its own. Should it end before the handover, the actor never runs."""
         try:
             keeper.outlive_the_agent(self._paths)
-            loader = Loader(self._note, self._first, self._paths.page_patience)
+            loader = Loader(self._note, self._first, self._paths.page_patience, self._headroom)
             self._receive_processes(loader, listener, channel)
             loader.serve_restore([channel.fileno()])
             init = Process(*_PID.unpack(channel.recv(_PID.size)))

@@ -3,7 +3,6 @@
 import errno
 import fcntl
 import os
-import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -64,8 +63,8 @@ def grow(image: Path, size: int) -> None:
 @contextmanager
 def mounted(device: Device) -> Iterator[int]:
     """Give a mount that is attached nowhere. If an actor has the device mounted, it is the same file system."""
-    release = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
-    in_order = ["mb_optimize_scan=0"] if release >= (5, 13) else []  # older kernels know no other way
+    # Older kernels know no other order.
+    in_order = ["mb_optimize_scan=0"] if syscalls.kernel_release() >= (5, 13) else []
     with mounting.detached("ext4", f"source={device.path}", *_OPTIONS, *in_order) as mount:
         yield mount
 

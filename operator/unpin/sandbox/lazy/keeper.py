@@ -7,9 +7,10 @@ with a keeper, and whichever of the two finds a failure ends the actor before it
 import gc
 import os
 import resource
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 
 from unpin.sandbox.engine import SandboxError
 from unpin.sandbox.lazy.loader import Loader
@@ -17,13 +18,15 @@ from unpin.sandbox.linux import cgroups, forking
 from unpin.sandbox.linux.process import KILL_SECONDS, Process
 from unpin.sandbox.paths import NodePaths
 from unpin.sandbox.run import freezer
-from unpin.sandbox.run.loading import LoadingNote
+from unpin.sandbox.run.loading import FAILED, LoadingNote
 from unpin.sandbox.worker.container import cgroups_of
 
 
 def outlive_the_agent(paths: NodePaths) -> None:
     """Make a process from `forking.in_background` fit to load."""
     gc.freeze()  # or an inherited object could close a descriptor whose number is now another's
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):  # it ends by itself when the actor does
+        signal.signal(number, signal.SIG_IGN)
     cgroups.leave_pod(cgroups_of(Process(os.getpid()), paths))
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -38,7 +41,7 @@ def keep(
         forking.name_this_process("unpin-loader")
         try:
             on_kept()
-            loader.load_all(partial(_standing_still, paths, init))
+            loader.load_all(_Freezing(paths, init))
         except Exception as error:
             _end_actor(paths, note, init, str(error) or repr(error))
         else:
@@ -49,23 +52,28 @@ def keep(
         _end_actor(paths, note, init, f"the process that loads it ended with status {status}")
 
 
-@contextmanager
-def _standing_still(paths: NodePaths, init: Process) -> Iterator[None]:
-    """Keep every thread from coming back from the kernel."""
-    try:
-        freezer.freeze(init, paths)
-    except (OSError, SandboxError) as error:
-        if not init.dying():
-            raise SandboxError(f"it could not be frozen: {error}") from None
-    yield
-    freezer.thaw(init, paths)
+@dataclass(frozen=True)
+class _Freezing:
+    """Implements `Brake`."""
+
+    paths: NodePaths
+    init: Process
+
+    def freeze(self) -> None:
+        try:
+            freezer.freeze(self.init, self.paths)
+        except (OSError, SandboxError) as error:
+            if not self.init.dying():
+                raise SandboxError(f"it could not be frozen: {error}") from None
+
+    def thaw(self) -> None:
+        freezer.thaw(self.init, self.paths)
 
 
 def _end_actor(paths: NodePaths, note: LoadingNote, init: Process, cause: str) -> None:
     """Return only once the actor is dead, however long that takes."""
-    if not init.dying():
-        with suppress(OSError):
-            note.fail(f"the actor's memory could not be loaded: {cause}")
+    with suppress(OSError):
+        note.fail("the actor has ended" if init.dying() else f"{FAILED}: {cause}")
     while not init.ended():
         try:
             freezer.kill(init, paths)

@@ -4,39 +4,37 @@ import os
 import select
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from unpin.sandbox.engine import Loading, SandboxError
+from unpin.sandbox.lazy.following import Brake, Follower
 from unpin.sandbox.lazy.space import Space
 from unpin.sandbox.linux.userfaultfd import Changing
 from unpin.sandbox.run.first_pages import MOST_PAGES, Page
 from unpin.sandbox.run.loading import LoadingNote
 
-type Freeze = Callable[[], AbstractContextManager[object]]
-
 _NEXT_FAULT_WITHIN = 0.0003  # seconds. A thread that has had one page mostly wants another
 _BACKGROUND_AT_LEAST_EVERY = 0.004
 _RETRY = 0.001
 _NOTE_EVERY = 0.1
-# Past these, the actor stands still until the rest is in, so that it cannot keep the loader for ever.
-_MOST_FORKS, _MOST_SECONDS_HELD_UP = 256, 2.0
+_ASK_FOR_THE_NEXT_AFTER = 1.0  # a transfer may be bringing other chunks first
 _MOST_SPACES = 4096
 
 
 class Loader:
     """Serves all of one actor's address spaces. `first` are the pages to load before the others."""
 
-    def __init__(self, note: LoadingNote, first: Iterable[Page], patience: float) -> None:
+    def __init__(
+        self, note: LoadingNote, first: Iterable[Page], patience: float, headroom: int | None
+    ) -> None:
         self.asked_for: dict[Page, None] = {}  # one page of each chunk that the actor waited for
         self._note, self._first, self._patience = note, deque(first), patience
         self._spaces: dict[int, Space] = {}  # by descriptor, forks last
         self._by_pid: dict[int, Space] = {}
         self._events = select.epoll()
-        self._freeze: Freeze = nullcontext
-        self._until_done = ExitStack()
-        self._is_held = self._actor_may_run = self._lacks_chunks = False
-        self._forks, self._held_up = 0, 0.0
+        self._follower = Follower(headroom)
+        self._actor_may_run = self._lacks_chunks = False
         self._noted: tuple[int, ...] = ()
         self._noted_at = self._loaded_at = self._background_at = time.monotonic()
 
@@ -61,23 +59,20 @@ class Loader:
             self._serve_faults()
             self._keep_note()
 
-    def load_all(self, freeze: Freeze) -> None:
+    def load_all(self, brake: Brake) -> None:
         """Return once no page is missing. Raise SandboxError if one cannot be had."""
-        self._freeze, self._actor_may_run, self._loaded_at = freeze, True, time.monotonic()
+        self._follower.brake, self._actor_may_run, self._loaded_at = brake, True, time.monotonic()
         while self._spaces:
             began = time.monotonic()
             try:
                 rest = self._step()
             except Changing:
                 self._wait(_NEXT_FAULT_WITHIN)
-                self._held_up += time.monotonic() - began
+                self._follower.count_delay(time.monotonic() - began)
             else:
                 self._wait(rest)
-            if not self._is_held and (self._forks > _MOST_FORKS or self._held_up > _MOST_SECONDS_HELD_UP):
-                self._until_done.enter_context(freeze())
-                self._is_held = True
             self._keep_note()
-        self._until_done.close()  # not after an error: the actor is then killed as it is
+        self._follower.release()  # not after an error: the actor is then killed as it is
 
     def _step(self) -> float:
         """Serve the faults and perhaps load one more chunk. Return how long to wait for the next event."""
@@ -95,8 +90,7 @@ class Loader:
         """Read the events, and answer the faults that can be answered. Say whether there were any."""
         for fd, _ in self._events.poll(0):
             with self._working_on(self._spaces[fd]) as space:
-                for child in space.follow(nullcontext if self._is_held else self._freeze):
-                    self._forks += 1
+                for child in self._follower.follow(space):
                     self.add(child)
         if len(self._spaces) > _MOST_SPACES:
             raise SandboxError(f"the actor has more than {_MOST_SPACES} processes whose memory is loading")
@@ -151,6 +145,7 @@ class Loader:
             yield space
         except ProcessLookupError:
             space.missing.take(0, 1 << 64)
+            self._follower.note_end(space)
         finally:
             if not space.missing.size and self._spaces.get(space.faults.fd) is space:
                 del self._spaces[space.faults.fd]
@@ -176,7 +171,9 @@ class Loader:
         pages = [(space, address) for space in self._spaces.values() for address in space.waiting]
         if self._lacks_chunks:
             pages += filter(None, map(self._if_missing, self._first))
+            if time.monotonic() - self._loaded_at > _ASK_FOR_THE_NEXT_AFTER:
+                pages += [(space, space.missing.first()) for space in self._spaces.values()]
         chunks = ((space.file, space.chunk_of(address)) for space, address in pages)
         return tuple(
-            dict.fromkeys(file.number_in_snapshot(each) for file, each in chunks if each is not None)
+            dict.fromkeys(file.number_in_snapshot(each) for file, each in chunks if file.is_unchecked(each))
         )

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import TypeGuard
 
 from blake3 import blake3
 
@@ -42,6 +43,9 @@ class PageFile:
         start = self._unchecked.start + chunk * CHUNK
         return max(start, 0), min(start + CHUNK, self.size)
 
+    def is_unchecked(self, chunk: int | None) -> TypeGuard[int]:
+        return chunk is not None and 0 <= chunk < self._count
+
     def number_in_snapshot(self, chunk: int) -> int:
         return self._unchecked.first + chunk
 
@@ -66,7 +70,7 @@ class PageFile:
 
         None means that the chunk has not arrived, or is damaged.
         """
-        if chunk not in range(self._count):
+        if not self.is_unchecked(chunk):
             start, end = self.span(chunk)
             if os.preadv(self.fd, [_buffer()], start) < end - start:
                 raise SandboxError("a file of pages has become shorter")

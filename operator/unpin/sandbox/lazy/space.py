@@ -1,16 +1,20 @@
 """One address space whose pages are being loaded. It follows what the process does to its mappings meanwhile."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
 
 from unpin.sandbox.engine import SandboxError
 from unpin.sandbox.lazy.missing import Extent, Missing
 from unpin.sandbox.lazy.page_file import PageFile
 from unpin.sandbox.linux.userfaultfd import PAGE, Changing, Event, Faults, Kind
 
-_EVENTS_AT_ONCE = 16
 _SETTLES_WITHIN, _SETTLING_POLL = 30, 0.0002
+
+
+def _may_have_returned(first: Event, events: list[Event]) -> bool:
+    """Say whether it is a move that did not wait to report an unmapping too, as with MREMAP_DONTUNMAP."""
+    unmappings = (event for event in events if event.kind is Kind.UNMAP)
+    return first.kind is Kind.MOVE and not any(each.start <= first.start < each.end for each in unmappings)
 
 
 class Space:
@@ -18,21 +22,16 @@ class Space:
 
     def __init__(self, faults: Faults, missing: Missing, file: PageFile, pid: int | None) -> None:
         self.faults, self.missing, self.file, self.pid = faults, missing, file, pid
+        self.own_copy = (
+            0  # of a fork: the bytes that it would have shared with its parent after an eager restore
+        )
         self.waiting: dict[int, None] = {}  # the pages that threads wait for, oldest first
 
-    def follow(self, standing_still: Callable[[], AbstractContextManager[object]]) -> Iterator["Space"]:
-        """Read some events, and yield the space of each fork."""
-        for _ in range(_EVENTS_AT_ONCE):
-            if not (event := self.faults.read()):
-                return
-            if event.kind is Kind.MOVE and self.missing.has_any(event.start, event.end):
-                with standing_still():
-                    events = [event, *self._all_under_way()]
-                yield from self._apply(events)
-            else:
-                yield from self._apply([event])
+    def moves_missing_pages(self, event: Event) -> bool:
+        return event.kind is Kind.MOVE and self.missing.has_any(event.start, event.end)
 
-    def _all_under_way(self) -> Iterator[Event]:
+    def all_under_way(self) -> Iterator[Event]:
+        """Read events until no change is under way. The process must be frozen, or it would begin more."""
         deadline = time.monotonic() + _SETTLES_WITHIN
         while time.monotonic() < deadline:
             if event := self.faults.read():
@@ -49,12 +48,14 @@ class Space:
         except ProcessLookupError:  # a fork that it has just made may live on
             return True
 
-    def _apply(self, events: list[Event]) -> list["Space"]:
+    def apply(self, events: list[Event]) -> list["Space"]:
         """Apply events that were under way together, and return the spaces of the forks among them.
 
         The kernel may report them in any order: the unmapping that freed a place can come after a move to it.
         But none of the moves has returned yet, so every event is about what was there before them.
         """
+        if len(events) > 1 and _may_have_returned(events[0], events):
+            return self.apply(events[:1]) + self.apply(events[1:])
         children = [
             Space(Faults(event.target), self.missing.copy(), self.file, None)
             for event in events

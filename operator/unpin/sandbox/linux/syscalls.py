@@ -3,6 +3,7 @@
 import ctypes
 import fcntl
 import os
+import re
 import signal
 import struct
 from collections.abc import Iterator
@@ -45,6 +46,10 @@ def call(function: str, *arguments: object, about: str | Path = "") -> int:
         number = ctypes.get_errno()
         raise OSError(number, f"{function} {about}".strip() + f": {os.strerror(number)}")
     return result
+
+
+def kernel_release() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 
 
 def pidfd_open(pid: int) -> int:

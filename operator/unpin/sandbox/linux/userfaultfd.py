@@ -60,6 +60,8 @@ def _raise_for(number: int) -> None:
 
 def is_available() -> bool:
     """Say whether this kernel can report all that a process does to its mappings."""
+    if syscalls.kernel_release() < (5, 15):  # it takes the end of one change for the end of all
+        return False
     with suppress(OSError):
         fd = syscalls.call("syscall", _SYS_USERFAULTFD[os.uname().machine], os.O_CLOEXEC)
         try:

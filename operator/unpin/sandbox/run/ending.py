@@ -31,8 +31,11 @@ def explain(run: Run, kill_reason: str = "") -> Ending:
     shortage = record.memory.shortage() if record and record.memory else ""
     if kill_reason := kill_reason or _tail(run.home / "verdict", _TAIL_BYTES):
         return Ending(False, -signal.SIGKILL, kill_reason, has_files=False)
-    if (unloaded := loading.read(run.home)) and unloaded.failure not in ("", loading.ABANDONED):
-        return Ending(False, -signal.SIGKILL, unloaded.failure)
+    if (unloaded := loading.read(run.home)) and unloaded.failure.startswith(loading.FAILED):
+        # With nobody to load them, it may have read zeros for its pages, and written those to its files.
+        return Ending(
+            False, -signal.SIGKILL, unloaded.failure, has_files=unloaded.failure != loading.ABANDONED
+        )
     if status is None or status == -signal.SIGKILL:
         idle = Process.find(record.worker) if record else None
         # A runtime that kills a whole cgroup may reach the actor just before the idle process.

@@ -75,8 +75,9 @@ class Freezer:
     def fill(self) -> None:
         """Move all of the actor's processes into the cgroup, and freeze it."""
         self.directory.mkdir(exist_ok=True)
+        is_watched = bool(self._pids())
         _move((process.pid for process in self.init.family()), self.directory)
-        if self.v1:
+        if self.v1 and not is_watched:
             forking.in_background(self._watch, keep=self.init.fd)
         self._set(frozen=True)
 
@@ -124,6 +125,8 @@ def freeze(init: Process, paths: NodePaths) -> None:
     for the others.
     """
     parent, v1 = _place_of(init, paths)
+    if parent.name == f"{_PREFIX}{init.pid}":  # it is frozen already
+        parent = parent.parent
     for left in parent.glob(f"{_PREFIX}*"):
         if not os.path.exists(f"/proc/{left.name.removeprefix(_PREFIX)}"):
             with suppress(OSError):

@@ -8,7 +8,7 @@ from unpin.sandbox.layer import layer
 from unpin.sandbox.linux import files, syscalls
 from unpin.sandbox.linux.process import Process
 from unpin.sandbox.paths import NodePaths
-from unpin.sandbox.run import freezer
+from unpin.sandbox.run import freezer, loading
 from unpin.sandbox.run.records import RunRecord
 from unpin.sandbox.worker.container import actors_among
 
@@ -33,7 +33,8 @@ def find(home: Path) -> Run | None:
 def thaw(paths: NodePaths, home: Path) -> None:
     with suppress(FileNotFoundError), syscalls.locked(home):
         layer.thaw(home)
-        if init := init_of(home):
+        # No checkpoint freezes an actor that is loading, but its loader may.
+        if (init := init_of(home)) and not loading.read(home):
             freezer.thaw(init, paths)
 
 

@@ -18,7 +18,8 @@ from unpin.sandbox.linux import syscalls
 from unpin.sandbox.run import first_pages
 from unpin.sandbox.run.first_pages import Page
 
-ABANDONED = "the actor's memory could not be loaded: the processes that load it were killed"
+FAILED = "the actor's memory could not be loaded"
+ABANDONED = f"{FAILED}: the processes that load it were killed"
 
 _NAME = "loading"
 _SIZE, _READS = 4096, 100

@@ -26,7 +26,8 @@ def _pinned(snapshot: LazySnapshot) -> Path:
     """Return a path that leads to the snapshot for as long as this process lives, even if it is moved."""
     for place in snapshot.places:
         with suppress(FileNotFoundError):
-            return Path(f"/proc/{os.getpid()}/fd/{os.open(place, os.O_PATH)}")
+            if os.fstat(fd := os.open(place, os.O_PATH)).st_ino == snapshot.inode:
+                return Path(f"/proc/{os.getpid()}/fd/{fd}")
     raise CopyDamaged("the copy is gone")
 
 

@@ -1,12 +1,14 @@
 """The agent's part in a lazy restore, with real stores and transfers. The engine reads what it is told to."""
 
+import asyncio
 from pathlib import Path
 
 import pytest
 from blake3 import blake3
 
-from tests.support.agents import FakeEngine, eventually, fetch_copy, flip_a_byte, restore_run
+from tests.support.agents import FakeEngine, eventually, fetch_copy, flip_a_byte, restore_run, start_run
 from tests.unit.store.trees import MIB, noise
+from unpin.agent.runs import lazy as lazy_step
 from unpin.api.agent import Priority
 from unpin.sandbox.engine import CHUNK, LaunchFailed, Loading
 
@@ -120,3 +122,57 @@ async def test_after_a_lazy_restore_has_failed_the_next_is_eager(lazy):
     assert "no userfaultfd for you" in ended.message
     assert (await lazy.running(restore_run(copy, "three"))).memory == MEMORY
     assert lazy.metric("unpin_lazy_restore_failures_total") == 1
+
+
+async def test_a_pause_that_waits_for_a_load_takes_no_other_actors_turn(lazy):
+    await lazy.restart(concurrent_checkpoints=1)
+    await lazy.running(restore_run(await lazy.snapshot(MEMORY)))
+    await lazy.running(start_run("three", "bob"))
+    await lazy.pause("two")
+    await lazy.pause("three")
+    await lazy.run_is("three", state="Paused")
+    assert lazy.runs["two"].state == "Pausing"
+    lazy.engine.load = None
+    await lazy.run_is("two", state="Paused")
+
+
+async def test_an_agent_that_is_leaving_fetches_on_for_a_pause_and_goes_once_the_load_stalls(
+    lazy, node, monkeypatch
+):
+    copy = await node.snapshot(MEMORY)
+    await lazy.send(fetch_copy(copy, node.source))
+    await lazy.copy_is("one", is_restorable=True)
+    process = await lazy.running(restore_run(copy))
+    await lazy.pause("two")
+    leaving = asyncio.create_task(lazy.down())
+    await eventually(lambda: lazy.agent is None)
+    lazy.engine.load = Loading(MIB, is_waiting=True, urgent=(LAST,))
+    await eventually(lambda: lazy.engine.has(LAST))
+    monkeypatch.setattr(lazy_step, "_STALLED_AFTER", 0)
+    await asyncio.wait_for(leaving, 10)
+    assert process.ending is None
+
+
+async def test_a_fetch_that_a_running_actor_depends_on_does_not_queue(lazy, node):
+    copy, other = await node.snapshot(MEMORY), await node.snapshot(MEMORY[::-1], "other")
+    await lazy.restart(concurrent_copies=1, background_bandwidth=MIB)
+    await lazy.send(fetch_copy(copy, node.source))
+    await lazy.copy_is("one", is_restorable=True)
+    await lazy.running(restore_run(copy))
+    await lazy.restart()
+    for each in (other, copy):
+        await lazy.send(fetch_copy(each, node.source))
+    await lazy.copy_is("one", state="Transferring", is_restorable=True)
+    assert lazy.copies["other"].state == "Transferring"
+
+
+@pytest.mark.parametrize("kind", ["livenessProbe", "startupProbe"])
+async def test_no_probe_kills_an_actor_whose_memory_is_loading(lazy, kind):
+    lazy.engine.exec_status["check"] = 1
+    probe = {"exec": {"command": ["check"]}, "periodSeconds": 1, "failureThreshold": 1}
+    copy = await lazy.snapshot(MEMORY)
+    process = await lazy.running(restore_run(copy, container={"command": ["count"], kind: probe}))
+    await asyncio.sleep(1.5)
+    assert process.ending is None
+    lazy.engine.load = None
+    assert "probe failed" in (await lazy.run_is("two", state="Ended")).message

@@ -1,8 +1,8 @@
 import random
-from contextlib import nullcontext
 
 import pytest
 
+from unpin.sandbox.lazy.following import Follower
 from unpin.sandbox.lazy.missing import Extent, Missing
 from unpin.sandbox.lazy.space import Space
 from unpin.sandbox.linux.userfaultfd import Event, Kind
@@ -51,6 +51,13 @@ def test_a_move_to_a_place_that_another_thread_has_just_left_is_kept_in_any_orde
     events = [Event(Kind.MOVE, 10, 20, 50), other, Event(Kind.UNMAP, 10, 20)]
     missing = Missing([Extent(10, 20, 1000), Extent(50, 60, 2000)])
     space = Space(Reported([events[index] for index in order]), missing, None, 2)
-    assert not list(space.follow(nullcontext))
+    assert not list(Follower(None).follow(space))
     expected = {50: 1000} | ({90: 2000} if other.kind is Kind.MOVE else {})
     assert {at: offset for at, offset in by_address(missing).items() if at % 10 == 0} == expected
+
+
+def test_a_move_that_leaves_its_old_mapping_can_be_followed_by_the_next_before_the_freeze():
+    events = [Event(Kind.MOVE, 10, 20, 50), Event(Kind.MOVE, 50, 60, 90), Event(Kind.UNMAP, 50, 60)]
+    missing = Missing([Extent(10, 20, 1000)])
+    assert not list(Follower(None).follow(Space(Reported(events), missing, None, 2)))
+    assert by_address(missing) == {90 + n: 1000 + n for n in range(10)}
