@@ -30,7 +30,8 @@ class Caller:
         self._actors, self._reasons, self._changed = {}, set(), asyncio.Condition()
 
     async def _watch(self, url):
-        async with self._api.get(url, params={"watch": "true", "resourceVersion": "0"}) as response:
+        params = {"watch": "true", "resourceVersion": "0"}
+        async with self._api.get(url, params=params, timeout=aiohttp.ClientTimeout()) as response:
             async for line in response.content:
                 yield json.loads(line)["object"]
 

@@ -10,6 +10,7 @@ import pytest
 
 from tests.e2e.harness.cluster import Cluster, control
 from tests.e2e.harness.kube import SYSTEM, kubectl, run
+from tests.e2e.harness.templates import counter
 from tests.e2e.harness.waiting import eventually
 from tests.support.s3 import s3_server
 
@@ -94,6 +95,29 @@ def test_the_last_node_drains_and_the_actor_resumes_from_the_store(s3, tenant, c
     cluster.uncordon(new)
     alice.resume()
     assert (alice.node, alice.increment()) == (new, 4)
+    delete_and_see_the_store_emptied(alice, s3)
+
+
+@pytest.mark.slow
+def test_a_large_actor_answers_while_its_memory_still_comes_from_the_store(s3, tenant, cluster):
+    node = cluster.quiet_node()
+    pool = tenant.pool(counter(BALLAST_MIB=128), workers=1, nodes=[node])
+    use_store(pool, s3)
+    alice = pool.actor()
+    alice.count_to(3)
+    snapshot = alice.pause()
+    snapshot.wait_until("the upload", is_stored)
+    cluster.limit_link(node, "100mbit")
+    with cluster.without_operator():  # which would fetch the copy again at once
+        cluster.shell(node, "rm -rf /var/lib/unpin/store")
+        cluster.replace_pods(cluster.agents(node))
+        alice.patch(state="Running")
+
+    alice.wait_for("Ready")
+
+    assert (alice.increment(), alice.status["run"].get("loading")) == (4, True)
+    cluster.unlimit_link(node)
+    assert alice.request("GET", "/ballast") == "intact"
     delete_and_see_the_store_emptied(alice, s3)
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from unpin.api.agent import Holding
@@ -13,6 +13,8 @@ from unpin.objectstore.errors import NotStored
 from unpin.objectstore.layout import Location
 from unpin.objectstore.tasks import Throttle, blaming_this_node, each, pace
 from unpin.store import Copy, DamagedError, Store, StoreError, UnreadableError
+from unpin.store.arrival import HOLD_BACK_POLL, Arrival
+from unpin.store.deferring import chunks_outside
 from unpin.store.directory import CopyDirectory
 from unpin.store.manifest import MAX_MANIFEST_BYTES
 from unpin.store.pages import ZERO_CHUNK_HASH, ZEROS, PageFiles, hints_of
@@ -34,17 +36,49 @@ async def download(
     progress: Callable[[int], None] | None = None,
     throttle: Throttle | None = None,
     vital: bool = False,
+    arrival: Arrival | None = None,
 ) -> Copy:
     """Return a verified copy that is synced to disk, or raise NotStored or another ObjectStoreError.
 
     A copy that is already here is checked and used; a damaged one is repaired. `bases` are ids of local
     copies in the namespace: a pack is not fetched if they have all its chunks. `progress` gets the bytes
     done, on the event loop, at most once a second. What arrived is kept for the next fetch, from any source.
-    A `vital` copy may pass the high watermark.
+    A `vital` copy may pass the high watermark. With an `arrival`, a large actor's memory comes last.
     """
     job = _Download(store, Location(namespace, id, digest), (id, *bases), throttle, vital)
     with blaming_this_node("store the copy"):
-        return await on_thread(job.reuse) or await job.run(await Bucket.open(access, namespace), progress)
+        if copy := await on_thread(job.reuse):
+            return copy
+        return await job.run(await Bucket.open(access, namespace), progress, arrival)
+
+
+async def _fetch_memory_last(
+    arrival: Arrival,
+    partial: Partial,
+    wanted: dict[int, tuple[int, ...]],
+    fetch: Callable[[int], Awaitable[None]],
+) -> None:
+    """Fetch the packs that a restore needs, and then the others, with those first that the actor waits for."""
+    if not (deferred := arrival.deferring.parts_of(partial.manifest)):
+        return await each(wanted, fetch)
+    needed = set(filter(partial.lacks, chunks_outside(partial.manifest, deferred)))
+    left = {number: None for number, chunks in wanted.items() if needed.isdisjoint(chunks)}
+    pack_of = {chunk: number for number in left for chunk in wanted[number]}
+    await each([number for number in wanted if number not in left], fetch)
+    await on_thread(partial.set_metadata)
+    arrival.announce(partial)
+
+    def choose() -> int | None:
+        urgent = (pack_of[chunk] for chunk in arrival.wanted if pack_of.get(chunk) in left)
+        return next(urgent, None if arrival.needs_the_link() else next(iter(left)))
+
+    async def fetch_next(_: int) -> None:
+        while (number := choose()) is None:  # noqa: ASYNC110
+            await asyncio.sleep(HOLD_BACK_POLL)
+        del left[number]
+        await fetch(number)
+
+    return await each(range(len(left)), fetch_next)
 
 
 class _Download:
@@ -64,7 +98,9 @@ class _Download:
                 raise  # another snapshot under this id, which is not ours to replace
             return None
 
-    async def run(self, bucket: Bucket, progress: Callable[[int], None] | None) -> Copy:
+    async def run(
+        self, bucket: Bucket, progress: Callable[[int], None] | None, arrival: Arrival | None
+    ) -> Copy:
         encoded = await bucket.get(self._location.manifest, MAX_MANIFEST_BYTES)
         reported = time.monotonic()
 
@@ -82,8 +118,10 @@ class _Download:
             plan = await asyncio.to_thread(packs.plan, partial.manifest)
             wanted = {number: chunks for number, chunks in enumerate(plan) if not missing.isdisjoint(chunks)}
             try:
-                await each(wanted, fetch)
-            except OSError:
+                await (
+                    _fetch_memory_last(arrival, partial, wanted, fetch) if arrival else each(wanted, fetch)
+                )
+            except (DamagedError, OSError):
                 await on_thread(lambda _: self._discard())  # a full disk needs the room
                 raise
             return await on_thread(lambda check: self._commit(partial, check))

@@ -13,12 +13,12 @@ from itertools import batched
 
 from unpin.api.agent import Holding
 from unpin.store import Copy, DamagedError, Store, StoreError
+from unpin.store.arrival import Arrival
 from unpin.store.deferring import chunks_outside
 from unpin.store.manifest import MAX_MANIFEST_BYTES
 from unpin.store.pages import CHUNK, CHUNK_PAGES, ZERO_CHUNK_HASH
 from unpin.store.partial import Partial
 from unpin.store.tree import explained
-from unpin.transfer.arrival import Arrival
 from unpin.transfer.bases import Base, choose_bases
 from unpin.transfer.meter import Counted, Meter, count_saved, unmetered
 from unpin.transfer.stream import Stream

@@ -132,11 +132,16 @@ class Copies:
             content = await self._from_peer(address, fetch, left[0].rpartition(":")[0])
         fetch.restorable = None
         if room and not content and (access := fetch.command.store):
+            stored = self._world.store.whole(address) and self._world.model.safety.contents.get(address)
+            if stored and self._is_large(stored):
+                fetch.restorable = stored
+                self._publish(address)
             content, fetch.store_lacks_it = await self._world.store.download(self._machine, access, address)
         if content and content.digest == fetch.command.digest:
             del self.fetches[address]
             self.put(address, content)
         else:
+            fetch.restorable = None
             fetch.failure = "no source has it" if room else "the disk is above its high watermark"
             self._world.say(self._machine.name, "cannot fetch", address[1], fetch.failure)
             self._publish(address)
@@ -149,7 +154,7 @@ class Copies:
                 return None
             if not (content := peer.copies.serve(address, fetch.command.digest)):
                 return None
-            if 0 < self._world.lazy_from <= content.size and content.origin and not fetch.restorable:
+            if self._is_large(content) and not fetch.restorable:
                 await clock.sleep(0.05)
                 fetch.restorable = content
                 self._publish(address)
@@ -159,6 +164,9 @@ class Copies:
             if seconds >= 1:
                 self._publish(address)
         return content
+
+    def _is_large(self, content):
+        return content.origin and 0 < self._world.lazy_from <= content.size
 
     def _publish(self, address):
         named = {"namespace": address[0], "id": address[1]}

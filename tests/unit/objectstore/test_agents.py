@@ -5,8 +5,10 @@ import asyncio
 import pytest
 
 from tests.support.agents import NAMESPACE, delete_copy, eventually, fetch_copy, restore_run
+from tests.support.lazy_engine import LazyFake
 from tests.unit.store.trees import MIB, noise
 from unpin.api.agent import Priority, PurgeStored, UploadCopy
+from unpin.sandbox.engine import Loading
 
 MEMORY = noise(MIB)
 
@@ -135,3 +137,21 @@ async def test_uploads_to_a_stalled_store_are_bounded_and_others_pass_them(s3, p
     proxy.released.set()
     for id in "abcd":
         await node.job_is(id, state="Done")
+
+
+async def test_a_large_actor_is_restored_before_its_packs_have_come_and_those_that_it_wants_come_first(
+    proxy, node, new_node, upload
+):
+    copy, last = await node.snapshot(noise(64 * MIB)), 63
+    await node.job(upload)
+    (lazy := new_node()).engine = LazyFake()
+    await lazy.up(background_bandwidth=16 * MIB)
+    await lazy.send(fetch_copy(copy).but(store=proxy.access))
+    await lazy.copy_is("one", state="Transferring", is_restorable=True)
+    await lazy.running(restore_run(copy))
+
+    lazy.engine.load = Loading(MIB, is_waiting=True, urgent=(last,))
+    await eventually(lambda: lazy.engine.has(last))
+    assert not lazy.engine.has(last - 8)
+    await lazy.fetched(copy, store=proxy.access, priority=Priority.RESUME)
+    assert all(map(lazy.engine.has, range(0, last, 8)))

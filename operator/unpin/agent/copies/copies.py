@@ -33,9 +33,9 @@ from unpin.api.agent import (
     UploadCopy,
 )
 from unpin.store import Copy, RefusedError, StoreError, adoption, cloning, disk
+from unpin.store.arrival import Arrival
 from unpin.store.deferring import Deferring
 from unpin.threads import on_thread, to_the_end
-from unpin.transfer.arrival import Arrival
 
 log = structlog.get_logger(__name__)
 

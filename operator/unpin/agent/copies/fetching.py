@@ -14,7 +14,7 @@ from unpin.agent.scheduling.queue import Ticket
 from unpin.api.agent import CopyReport, FetchCopy, Holding
 from unpin.objectstore.errors import NotStored, ObjectStoreError
 from unpin.store import Copy, Store
-from unpin.transfer.arrival import Arrival
+from unpin.store.arrival import Arrival
 
 
 @dataclass
@@ -101,7 +101,8 @@ class Fetch:
                 arrival=self.arrival,
             )
         except transfer.TransferError as error:
-            self.arrival, self.is_restorable = None, False
+            if self.arrival:
+                self.arrival.partial, self.is_restorable = None, False
             if command.store is None:
                 raise
             earlier = f"{error}; " if command.sources else ""
@@ -136,6 +137,7 @@ class Fetch:
                 progress=progress,
                 throttle=metered,
                 vital=command.vital,
+                arrival=self.arrival,
             )
         except ObjectStoreError as error:
             self.store_lacks_it = isinstance(error, NotStored)

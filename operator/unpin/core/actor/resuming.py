@@ -18,6 +18,7 @@ from unpin.core.pool.workers import Worker
 from unpin.core.resume_machine import Event
 from unpin.core.settings import RESERVATION_DEADLINE
 from unpin.core.snapshot import usage
+from unpin.core.snapshot.object_store import is_stored
 
 _FAILED_TRANSFERS_BEFORE_MOVING_ON = 3
 _SLOWEST_TRANSFER = 256 * 1024  # bytes a second
@@ -101,7 +102,7 @@ def _may_run_ahead(facts: ActorFacts, snapshot: Snapshot, record: Copy | None) -
     so it waits after any failure, and for a node that is about to be turned off.
     """
     sources = usage.verified_on(facts.view, snapshot, snapshot.status.copies)
-    if all(facts.view.node(name).terminating for name in sources):
+    if all(facts.view.node(name).terminating for name in sources) and not is_stored(snapshot.status):
         return False
     is_first_try = bool(record and record.transfer and record.transfer.attempt == 1 and not record.message)
     return is_first_try and not facts.status.setback and not facts.starts_afresh

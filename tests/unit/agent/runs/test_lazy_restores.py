@@ -4,13 +4,13 @@ import asyncio
 from pathlib import Path
 
 import pytest
-from blake3 import blake3
 
-from tests.support.agents import FakeEngine, eventually, fetch_copy, flip_a_byte, restore_run, start_run
+from tests.support.agents import eventually, fetch_copy, flip_a_byte, restore_run, start_run
+from tests.support.lazy_engine import LazyFake
 from tests.unit.store.trees import MIB, noise
 from unpin.agent.runs import lazy as lazy_step
 from unpin.api.agent import Priority
-from unpin.sandbox.engine import CHUNK, LaunchFailed, Loading
+from unpin.sandbox.engine import LaunchFailed, Loading
 
 MEMORY = noise(24 * MIB + 5000)
 LAST = 23
@@ -18,31 +18,6 @@ LAST = 23
 
 def pages_of(copy):
     return Path(copy.path, "pages.img")
-
-
-class LazyFake(FakeEngine):
-    load = None
-
-    def lazy_files(self):
-        return "pages.img"
-
-    async def restore_lazily(self, launch, snapshot, before_running):
-        self.snapshot = await snapshot
-        await before_running()
-        self.load = Loading(len(MEMORY))
-        return await self._launch("restore_lazily", launch, b"")
-
-    async def loading(self, home):
-        return self.load
-
-    def has(self, chunk):
-        part = self.snapshot.unchecked["pages.img"]
-        start, place = (
-            part.start + (chunk - part.first) * CHUNK,
-            next(filter(Path.exists, self.snapshot.places)),
-        )
-        found = blake3((place / "pages.img").read_bytes()[start : start + CHUNK]).digest()
-        return found == part.hashes[(chunk - part.first) * 32 :][:32]
 
 
 @pytest.fixture

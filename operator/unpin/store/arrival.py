@@ -12,21 +12,22 @@ from unpin.store.partial import Partial
 _WAKING_SECONDS = 1.5
 _NEXT_WISH_WITHIN = 0.06
 _LONGEST_IDLE = 15
+HOLD_BACK_POLL = 0.005
 
 
 class Arrival:
-    """Shared by a fetch's threads and its caller. `on_restorable` is called on one of those threads."""
+    """Shared by a fetch's threads and its caller. `on_restorable` is called on any of them."""
 
     def __init__(self, deferring: Deferring, on_restorable: Callable[[], object]) -> None:
         self.deferring, self._on_restorable = deferring, on_restorable
         self.partial: Partial | None = None  # once it has all but its deferred chunks, with their metadata
         self.is_awaited = False  # by a resume
         self._changed = threading.Condition()
-        self._wanted: Sequence[int] = ()
+        self.wanted: Sequence[int] = ()
         self._wanted_at = self._waking_until = 0.0
 
     def announce(self, partial: Partial) -> None:
-        if self.partial is None:
+        if self.partial is not partial:
             self.partial, self._waking_until = partial, time.monotonic() + _WAKING_SECONDS
             self._on_restorable()
 
@@ -35,8 +36,12 @@ class Arrival:
         with self._changed:
             if not self._wanted_at:
                 self._waking_until = time.monotonic() + _WAKING_SECONDS
-            self._wanted, self._wanted_at = chunks, time.monotonic()
+            self.wanted, self._wanted_at = chunks, time.monotonic()
             self._changed.notify_all()
+
+    def needs_the_link(self) -> bool:
+        """Say whether an actor is waking, and will probably want another chunk in a moment."""
+        return time.monotonic() < min(self._waking_until, self._wanted_at + _NEXT_WISH_WITHIN)
 
     def wake(self) -> None:
         with self._changed:
@@ -46,7 +51,7 @@ class Arrival:
         """Wait a while for wanted chunks that are missing. Return None once `is_over`, after a call of `wake`."""
         with self._changed:
             while not is_over():
-                if found := list(islice(filter(partial.lacks, self._wanted), most)):
+                if found := list(islice(filter(partial.lacks, self.wanted), most)):
                     return found
                 if not self._changed.wait(_LONGEST_IDLE):
                     return []
@@ -55,9 +60,9 @@ class Arrival:
     def in_the_background(self, partial: Partial, chunks: Iterator[int], most: int) -> Iterator[list[int]]:
         """Yield batches of those that are still missing, and leave the link to a waking actor."""
         while True:
-            while (now := time.monotonic()) < min(self._waking_until, self._wanted_at + _NEXT_WISH_WITHIN):
-                time.sleep(_NEXT_WISH_WITHIN / 4)
-            size = 1 if self.is_awaited and now < self._waking_until else most
+            while self.needs_the_link():
+                time.sleep(HOLD_BACK_POLL)
+            size = 1 if self.is_awaited and time.monotonic() < self._waking_until else most
             if not (batch := list(islice(filter(partial.lacks, chunks), size))):
                 return
             yield batch
