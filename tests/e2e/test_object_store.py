@@ -101,13 +101,12 @@ def test_the_last_node_drains_and_the_actor_resumes_from_the_store(s3, tenant, c
 @pytest.mark.slow
 def test_a_large_actor_answers_while_its_memory_still_comes_from_the_store(s3, tenant, cluster):
     node = cluster.quiet_node()
-    pool = tenant.pool(counter(BALLAST_MIB=128), workers=1, nodes=[node])
+    pool = tenant.pool(counter(BALLAST_MIB=512), workers=1, nodes=[node])
     use_store(pool, s3)
     alice = pool.actor()
     alice.count_to(3)
     snapshot = alice.pause()
     snapshot.wait_until("the upload", is_stored)
-    cluster.limit_link(node, "100mbit")
     with cluster.without_operator():  # which would fetch the copy again at once
         cluster.shell(node, "rm -rf /var/lib/unpin/store")
         cluster.replace_pods(cluster.agents(node))
@@ -115,9 +114,10 @@ def test_a_large_actor_answers_while_its_memory_still_comes_from_the_store(s3, t
 
     alice.wait_for("Ready")
 
-    assert (alice.increment(), alice.status["run"].get("loading")) == (4, True)
-    cluster.unlimit_link(node)
-    assert alice.request("GET", "/ballast") == "intact"
+    assert (alice.increment(), alice.request("GET", "/ballast")) == (4, "intact")
+    snapshot.wait_for_copies(1)
+    log = in_system("logs", cluster.agents(node)[0].name)
+    assert log.index("run launched") < log.index("copy fetched")
     delete_and_see_the_store_emptied(alice, s3)
 
 
