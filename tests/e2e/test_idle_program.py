@@ -27,6 +27,17 @@ def test_a_program_that_is_replaced_while_the_pool_has_no_worker_is_put_right(ed
     assert (mended.get("binaryData"), mended.get("data")) == (program, None)
 
 
+def test_a_program_that_is_deleted_before_its_worker_has_started_is_put_back(editor, cluster):
+    node = cluster.nodes[0]
+    cluster.cordon(node)
+    pool = editor.pool(workers=1, nodes=[node], wait=False)
+    [worker] = eventually("a worker that waits for its node", pool.workers)
+    editor.kubectl("delete", "configmap", forgery.idle_config_map(worker))
+    cluster.uncordon(node)
+
+    assert pool.actor().worker == worker.name
+
+
 def test_a_worker_that_runs_the_tenants_program_is_refused_and_replaced(editor, cluster):
     # The operator makes the pod while all is well, and the pod starts once the program has been replaced.
     node = cluster.nodes[0]

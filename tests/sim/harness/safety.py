@@ -253,6 +253,10 @@ class Safety:
             for address in addresses[addresses.index(address_of(snapshot)) + 1 :]
             if (origin := self.contents[address].origin) and origin.actor_uid == actor.uid
         ]
+        # It may have been made afterwards, as a clone of the pause that ended its run.
+        later += [
+            address for address in addresses if address[1] == self.contents[address_of(snapshot)].history[-1]
+        ]
         if not any(
             self.holders(a, good=False) or self._world.store.whole(a) or self._recently_lost(a) for a in later
         ):

@@ -44,6 +44,7 @@ async def reconcile_pool(context: Context, key: Key) -> None:
 
 async def _provide_idle_program(context: Context, key: Key, pool: WorkerPool) -> None:
     """Create the ConfigMap that workers run the idle program from. A refusal shows in the pool's status."""
+    context.view.idle_program_checks[key] = context.clock()
     try:
         await context.install.provide_idle_program(pool)
     except Rejected as error:

@@ -86,6 +86,7 @@ class View:
         self.unknown_copies: dict[str, frozenset[str]] = {}  # by node
         self.store_secrets: dict[tuple[str, ObjectStore], StoreSecret] = {}  # by namespace and store
         self.worker_changes: dict[Key, WorkerChanges] = {}  # by pool
+        self.idle_program_checks: dict[Key, float] = {}  # by pool: when its ConfigMap was last put right
         self.unclaimed = Unclaimed()
         self.leftovers: dict[Address, Leftover] = {}  # oldest first
         self.ending_namespaces: dict[str, float] = {}  # when each was deleted
@@ -222,6 +223,7 @@ class View:
         if isinstance(old, PausedActor):
             _remember(self._deleted_actors, key_of(old), None)
         self.rejections.pop(key_of(old), None)
+        self.idle_program_checks.pop(key_of(old), None)
         self.worker_changes.pop(key_of(old), None)
         if isinstance(old, Node):
             recent = {name: at for name, at in self._departures.items() if now < at + GONE_AFTER}

@@ -8,7 +8,7 @@ from unpin.api.pool import Revision, WorkerPool
 from unpin.api.reasons import Reason
 from unpin.core import manifests
 from unpin.core.cluster.ledger import By
-from unpin.core.cluster.objects import Key, key_of
+from unpin.core.cluster.objects import Key, Kind, Pod, key_of
 from unpin.core.cluster.revisions import current_revision, find_revision, fingerprint, worker_class
 from unpin.core.cluster.view import View
 from unpin.core.conditions import MAX_MESSAGE, recorded
@@ -20,6 +20,7 @@ from unpin.core.pool.workers import Standing, Worker, start_deadline, workers_of
 
 _RETRY_REJECTED_AFTER = 10.0
 _MOST_STARTS_AT_ONCE = 20
+_CHECK_IDLE_PROGRAM_EVERY = 15.0
 
 
 def decide_for_pool(view: View, key: Key, now: float) -> Plan:
@@ -46,6 +47,7 @@ def decide_for_pool(view: View, key: Key, now: float) -> Plan:
     for pod in unsealed:
         changed_workers.remove(view, pod, seals.UNSEALED, now, plan)
     plan.add(*drains.deletions)
+    plan.add(*map(Delete, _workers_of_a_former_pool(view, pool)))
     _change_workers(view, pool, workers, now, plan)
     _wake_waiters(view, pool, workers, now, plan)
     plan.wakes += idling.yielding(view, pool, workers, now)
@@ -54,7 +56,36 @@ def decide_for_pool(view: View, key: Key, now: float) -> Plan:
     for worker in workers:
         if worker.standing is Standing.STARTING and (deadline := start_deadline(view, worker.pod)) > now:
             plan.look_again(deadline)
+    _check_the_idle_program(view, pool, workers, now, plan)
     return plan
+
+
+def _workers_of_a_former_pool(view: View, pool: WorkerPool) -> list[Pod]:
+    """Those of a deleted pool of the same name. Kubernetes can take many minutes to collect them."""
+    return [
+        pod
+        for pod in view.pods(By.WORKERS_OF_POOL, key_of(pool))
+        if not pod.going and (owner := pod.metadata.controller(Kind.POOL)) and owner.uid != pool.metadata.uid
+        if pod.metadata.creation_timestamp <= pool.metadata.creation_timestamp
+    ]
+
+
+def _check_the_idle_program(
+    view: View, pool: WorkerPool, workers: Sequence[Worker], now: float, plan: Plan
+) -> None:
+    """Put the program's ConfigMap back if a worker may be waiting for it. A pod's status does not show that."""
+    stalled = [each for each in workers if each.node.connected and not (each.pod.ready or each.pod.trouble)]
+    if not stalled:
+        return
+    since = max(
+        min(each.pod.unready_since for each in stalled), view.idle_program_checks.get(key_of(pool), 0)
+    )
+    if now < (due := since + _CHECK_IDLE_PROGRAM_EVERY):
+        plan.look_again(due)
+    else:
+        plan.add(ProvideIdleProgram(pool))
+        if any(each.standing is Standing.STARTING for each in stalled):
+            plan.look_again(now + _CHECK_IDLE_PROGRAM_EVERY)
 
 
 def _seal_as_they_stand(view: View, pool: WorkerPool, workers: Sequence[Worker], plan: Plan) -> None:

@@ -119,7 +119,9 @@ def plan_changes(view: View, pool: WorkerPool, workers: Sequence[Worker], now: f
     staying = []
     for worker in workers:
         idle, pod, special = not worker.actors, worker.pod, names.MADE_FOR_LABEL in worker.pod.labels
-        useless = idle and not worker.current and worker.standing is Standing.OVERDUE
+        # The ConfigMap of an earlier release's idle program cannot be put back.
+        is_old = not worker.current or pod.idle_digest != view.settings.idle_digest
+        useless = idle and is_old and worker.standing is Standing.OVERDUE
         if pod.finished or (idle and pod.metadata.uid in replaced) or (useless and not special):
             changes.remove.append(worker)
         else:
