@@ -1,5 +1,6 @@
 """The model's account of copies: when one may be deleted, and when a node may be let go."""
 
+from dataclasses import replace
 from math import inf
 
 from tests.sim.harness.api_server import ACTOR, NODE, POD, POOL, SNAPSHOT
@@ -254,8 +255,11 @@ class Safety:
             if (origin := self.contents[address].origin) and origin.actor_uid == actor.uid
         ]
         # It may have been made afterwards, as a clone of the pause that ended its run.
+        own = self.contents[address_of(snapshot)]
         later += [
-            address for address in addresses if address[1] == self.contents[address_of(snapshot)].history[-1]
+            a
+            for a, other in self.contents.items()
+            if other is not own and replace(other, digest=own.digest) == own
         ]
         if not any(
             self.holders(a, good=False) or self._world.store.whole(a) or self._recently_lost(a) for a in later

@@ -2,9 +2,10 @@
 
 from tests.unit.core.deciding import for_pool
 from tests.unit.core.news import BASE, NAMESPACE, NOW, POOL, Cluster, actor, condition, pool, silent, worker
-from tests.unit.core.plans import effects, table
+from tests.unit.core.plans import actions, effects, table
 from unpin.core.cluster.objects import Key, Kind
 from unpin.core.cluster.view import WorkerChanges
+from unpin.core.plan import ProvideIdleProgram
 from unpin.core.pool import seals
 from unpin.core.pool.changed_workers import decide_for_worker
 
@@ -94,3 +95,31 @@ def test_when_every_new_worker_is_changed(in_a_row, expected, reason):
 
     plan, status = for_pool(pool(), note)
     assert (effects(plan), status.reason("Ready")) == (expected, reason)
+
+
+def test_a_worker_of_a_deleted_pool_of_the_same_name_is_deleted():
+    def made_again(cluster):
+        old = cluster.view.pool(POOL)
+        cluster.observe(old.but(metadata=old.metadata.but(uid="another", resource_version=999_999)))
+
+    assert effects(for_pool(pool(), worker("w1"), made_again).plan) == ["delete w1", "create worker"]
+
+
+@table(
+    "news, checked_ago, expected",
+    {
+        "for a worker that is down with no cause": ([], 20, True),
+        "but not too often": ([], 5, False),
+        "nor while its node is silent": ([silent("a")], 20, False),
+    },
+)
+def test_the_idle_program_is_put_back(news, checked_ago, expected):
+    def note(cluster):
+        cluster.view.idle_program_checks[POOL] = NOW - checked_ago
+
+    def down(body):
+        body["status"] = {"phase": "Running"}
+
+    plan = for_pool(pool(replicas=1), worker("w1", age=60, edit=down), *news, note).plan
+    is_for_a_new_worker = "create worker" in effects(plan)
+    assert len(actions(plan, ProvideIdleProgram)) - is_for_a_new_worker == expected
