@@ -51,7 +51,7 @@ class NodeFacts:
     shutting_down: bool = False
     # Only a guard that runs holds every tool. Autoscalers overlook a failed one, and Karpenter ends a pending one.
     guarded: bool = False  # by a running guard that no drain has touched
-    guard_runs: bool = False  # even one that a drain has evicted
+    guard_runs: bool = False  # even one that a drain has evicted, but none that is about to be released
     has_guard: bool = False  # in any state, which is enough for kubectl drain
     guard_trouble: str = ""  # why no guard can run, and what to do
 
@@ -201,7 +201,7 @@ def describe(
         written_off=bool(written_off),
         shutting_down=bool(node and node.shutting_down),
         guarded=any(guard.running and is_live(guard) for guard in guards),
-        guard_runs=any(guard.running for guard in guards),
+        guard_runs=any(guard.running and mark_of(guard) != GuardMark.RETIRED for guard in guards),
         has_guard=bool(guards),
         guard_trouble="" if link is Link.SILENT else _guard_trouble(guards, guard_refusal, now),
     )
