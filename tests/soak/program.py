@@ -10,6 +10,7 @@ import os
 import random
 import socket
 import sys
+import time
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -38,7 +39,15 @@ class State:
         self.memory = mmap.mmap(-1, PAGE * PAGES, mmap.MAP_PRIVATE)
         self.ballast = [os.urandom(1 << 20) for _ in range(int(os.environ.get("BALLAST_MIB", "0")))]
         self.checksums = list(map(zlib.crc32, self.ballast))
-        self._write(range(PAGES), 0, FRESH)
+        while not self._began():  # an exit could be paused half way, and would then end every resume
+            time.sleep(0.2)
+
+    def _began(self):
+        """False if the disk is full."""
+        with suppress(OSError):
+            self._write(range(PAGES), 0, FRESH)
+            return True
+        return False
 
     def _write(self, indexes, count, mark):
         # In place, which takes no room; and first, so that a full disk cannot leave half a step.
