@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import os
+import shutil
 import signal
 import sys
 import uuid
@@ -93,6 +94,7 @@ async def test_the_next_agent_thaws_an_actor_whatever_line_of_a_checkpoint_was_t
         killed = await killed_at(point, "checkpoint", paths, actor.run.home, tmp_path / f"snapshot{point}")
         await actor.engine.thaw(actor.run)
         await actor.keeps_ticking(2)
+        shutil.rmtree(tmp_path / f"snapshot{point}", ignore_errors=True)  # they would add up to gigabytes
         if not killed:
             break
     assert point > 50

@@ -1,6 +1,6 @@
 """One seeded run: a random cluster, a time of work and faults, and then convergence."""
 
-from tests.sim.harness.api_server import ACTOR, SNAPSHOT
+from tests.sim.harness.api_server import ACTOR, SNAPSHOT, SNAPSHOT
 from tests.sim.harness.chaos import Chaos
 from tests.sim.harness.faults import STEP_FAULTS, Fate
 from tests.sim.harness.workload import Workload
@@ -60,6 +60,11 @@ def play(world):
     world.say("FAULTS STOP")
     chaos.stop()
     world.tenant.stop()
+    for snapshot in world.api.all(
+        SNAPSHOT
+    ):  # an adoption is tried for ever, so a person puts a lost directory back
+        if (source := snapshot.spec.get("source")) and not snapshot.status.get("digest"):
+            world.machines[source["node"]].disk.imports.add((snapshot.namespace, source["path"]))
     for _ in range(3):  # a person releases what waits for one; the snapshot to go back to may be lost too
         world.settle()
         if not (held := list(filter(_waits_for_a_person, world.api.all(ACTOR)))):
