@@ -1,6 +1,6 @@
 """One seeded run: a random cluster, a time of work and faults, and then convergence."""
 
-from tests.sim.harness.api_server import ACTOR, SNAPSHOT, SNAPSHOT
+from tests.sim.harness.api_server import ACTOR, SNAPSHOT
 from tests.sim.harness.chaos import Chaos
 from tests.sim.harness.faults import STEP_FAULTS, Fate
 from tests.sim.harness.workload import Workload
