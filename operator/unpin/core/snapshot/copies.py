@@ -132,12 +132,17 @@ def is_failing(copy: Copy) -> bool:
     return copy.transfer is not None and copy.transfer.attempt > _TRIES_BEFORE_ANOTHER_NODE
 
 
-def lay_out(view: View, snapshot: Snapshot, status: SnapshotStatus, copies: Mapping[str, Copy]) -> Layout:
+def lay_out(
+    view: View,
+    snapshot: Snapshot,
+    status: SnapshotStatus,
+    copies: Mapping[str, Copy],
+    loading: Collection[str] = (),
+) -> Layout:
     """Choose the nodes that should have a copy, and say how urgent each copy is."""
     wanted = wanted_copies(view, snapshot, status)
     pool_nodes: Collection[str] = view.pool_nodes(pool_of(snapshot.metadata.namespace, status))
-    loading = usage.loading_on(view, snapshot)
-    resuming = loading | {
+    resuming = {*loading} | {
         actor.status.run.node
         for actor in usage.users_of(view, snapshot)
         if actor.status.phase is ActorPhase.RESUMING

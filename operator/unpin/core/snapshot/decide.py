@@ -83,7 +83,8 @@ def _migrate(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) -
     namespace = snapshot.metadata.namespace
     evidence = view.evidence_for(namespace, id_)
     status = _identified(_recorded(view, snapshot, id_), evidence)
-    copies = assess(view, status, evidence, now, plan, usage.loading_on(view, snapshot))
+    loading = usage.loading_on(view, snapshot)
+    copies = assess(view, status, evidence, now, plan, loading)
     if not status.digest and restored.lost_its_record(view, snapshot):
         restored.set_aside(view, snapshot, now, plan)
         return
@@ -94,7 +95,7 @@ def _migrate(view: View, snapshot: Snapshot, id_: str, now: float, plan: Plan) -
     sources = usage.verified_on(view, snapshot, list(copies.values()))
     upload = object_store.upload(view, snapshot, status, sources, evidence, now, plan)
     status = status.but(object_store=upload.record, taking=None)
-    layout = lay_out(view, snapshot, status, copies)
+    layout = lay_out(view, snapshot, status, copies, loading)
     fetches = transfers.start(view, snapshot, status, copies, evidence, layout, now, plan)
     transfers.fail_those_without_a_source(view, status, copies, evidence)
     status = with_keeper(view, status, copies, layout)

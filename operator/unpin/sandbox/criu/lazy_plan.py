@@ -39,9 +39,9 @@ class ProcessPlan:
 
 def headroom(snapshot: Path, memory_limit: int | None) -> int | None:
     """Return the bytes that the limit leaves once all pages are in."""
-    total = sum(path.stat().st_size for path in snapshot.glob(PAGE_FILES))
     if memory_limit is None:
         return None
+    total = sum(path.stat().st_size for path in snapshot.glob(PAGE_FILES))
     return max(memory_limit - memory_limit // _SPARE_SHARE - total, 0) // PAGE * PAGE
 
 

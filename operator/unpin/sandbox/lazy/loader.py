@@ -34,7 +34,7 @@ class Loader:
         self._by_pid: dict[int, Space] = {}
         self._events = select.epoll()
         self._follower = Follower(headroom)
-        self._actor_may_run = self._lacks_chunks = False
+        self._lacks_chunks = False
         self._noted: tuple[int, ...] = ()
         self._noted_at = self._loaded_at = self._background_at = time.monotonic()
 
@@ -61,7 +61,7 @@ class Loader:
 
     def load_all(self, brake: Brake) -> None:
         """Return once no page is missing. Raise SandboxError if one cannot be had."""
-        self._follower.brake, self._actor_may_run, self._loaded_at = brake, True, time.monotonic()
+        self._follower.brake, self._loaded_at = brake, time.monotonic()
         while self._spaces:
             began = time.monotonic()
             try:
@@ -107,7 +107,7 @@ class Loader:
     def _answer(self, space: Space, address: int) -> bool:
         was_missing = space.chunk_of(address) is not None
         # Until the restore is over, other mappings may not be in their places.
-        if not space.load(address, alone=not self._actor_may_run):
+        if not space.load(address, alone=self._follower.brake is None):
             return False
         del space.waiting[address]
         if was_missing:

@@ -11,6 +11,7 @@ from typing import TypeGuard
 from blake3 import blake3
 
 from unpin.sandbox.engine import CHUNK, LazySnapshot, SandboxError, Unchecked
+from unpin.sandbox.linux import syscalls
 
 _HASH_BYTES = 32
 _FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOATIME
@@ -80,12 +81,8 @@ class PageFile:
 
     def _read_from(self, place: Path, chunk: int) -> bool:
         """Try a file that may have replaced the first, by a repair or by a new transfer."""
-        with suppress(OSError):
-            fd = os.open(place, _FLAGS)
-            try:
-                return not os.path.sameopenfile(fd, self.fd) and self._read_if_right(fd, chunk)
-            finally:
-                os.close(fd)
+        with suppress(OSError), syscalls.opened(place, _FLAGS) as fd:
+            return not os.path.sameopenfile(fd, self.fd) and self._read_if_right(fd, chunk)
         return False
 
     def _read_if_right(self, fd: int, chunk: int) -> bool:
