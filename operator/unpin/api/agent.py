@@ -19,6 +19,7 @@ Id = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][-a-z0-9]*$", max_lengt
 # An agent whose Node is deleted has paused or killed its actors within this time.
 SELF_FENCE_SECONDS = 60.0
 HANDOVER_IDLE_SECONDS = 60.0
+DRAFT_IDLE_SECONDS = 300.0
 
 
 class Xsave(Model):
@@ -105,6 +106,8 @@ class RunReport(Model):
     has_files: bool = False  # once Ended: a CheckpointRun can save its files, until the run is forgotten
     worker_refused: bool = False  # with WorkerUnusable: the container is not as unpin made it
     loading: bool = False  # it still takes pages from its snapshot, so this node must have or get a copy
+    # About what a pause would write, rounded up to a power of two. It is 0 unless a TakeDraft is worth while.
+    large_bytes: int = 0
     timings: dict[str, float] = Field(default_factory=dict)  # seconds: verify, restore or start, ready
 
     @property
@@ -147,6 +150,7 @@ class JobKind(StrEnum):
     TAKE = "Take"  # CheckpointRun, CloneCopy or AdoptDirectory
     UPLOAD = "Upload"
     PURGE = "Purge"
+    DRAFT = "Draft"  # TakeDraft or FetchDraft
 
 
 class JobState(StrEnum):
@@ -168,6 +172,9 @@ class JobReport(Model):
     attempt: int
     state: JobState
     priority: Priority | None = None  # of an upload
+    digest: str = ""  # of a TakeDraft that is Done
+    new_bytes: int = 0  # of a draft: what this node did not have already, as soon as that is known
+    done_bytes: int = 0  # of new_bytes, in a FetchDraft; updated at most once a second
     message: str = ""
 
 
@@ -318,8 +325,30 @@ class PurgeStored(Job):
     store: StoreAccess
 
 
+class TakeDraft(Job):
+    """Make draft `id` from a running actor, which is not stopped for it.
+
+    A *draft* is the actor's memory and files, read over some time. It can never be restored, and only serves as a
+    base: for the run's next draft or pause, and for their transfers. It is reported as a Cached copy, so nothing
+    relies on it. The cache keeps it until the actor's next copy is on the node, for DRAFT_IDLE_SECONDS after its
+    last use, or until the disk needs the room. DeleteCopy ends the job and removes the draft.
+    """
+
+    kind: Literal["TakeDraft"] = "TakeDraft"
+    run: Id
+
+
+class FetchDraft(Job):
+    """Get a draft from the agent that took it, at the priority of a drain. It is kept as it is there."""
+
+    kind: Literal["FetchDraft"] = "FetchDraft"
+    digest: str
+    source: str  # an agent, as host:port
+    resembles: tuple[Id, ...] = ()  # as for FetchCopy
+
+
 type RunCommand = StartRun | PauseRun | FinishHandover | CancelRun | StopRun | ForgetRun
-type JobCommand = CheckpointRun | CloneCopy | AdoptDirectory | UploadCopy | PurgeStored
+type JobCommand = CheckpointRun | CloneCopy | AdoptDirectory | UploadCopy | PurgeStored | TakeDraft | FetchDraft
 type Command = RunCommand | FetchCopy | DeleteCopy | JobCommand
 
 

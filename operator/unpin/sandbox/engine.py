@@ -124,6 +124,20 @@ class Loading:
 
 
 @dataclass(frozen=True)
+class Reuse:
+    """How a snapshot may share pages with an earlier one."""
+
+    base: Path | None  # the files of a copy or a draft, unchecked. They may vanish at any time
+    least_bytes: int  # less memory than this, or a smaller layer, is written whole
+
+
+type Unconfirmed = dict[str, list[tuple[int, int]]]
+"""For each file that is a hard link to the base's, by its path: the starts and ends of the bytes that were not found
+to equal the actor's. They are in order, and are whole pages. The snapshot does not use them, and they may be damaged.
+"""
+
+
+@dataclass(frozen=True)
 class Ending:
     worker_lost: bool  # the container or the node went down under the actor
     status: int | None  # the exit status, or minus the signal; None if unknown
@@ -285,3 +299,22 @@ class LazyEngine(Protocol):
 
     async def loading(self, home: Path) -> Loading | None:
         """How far the load is, from the start of the restore on. None before that, and once all is in."""
+
+
+@runtime_checkable
+class IncrementalEngine(Protocol):
+    """What an `Engine` has besides, if a snapshot can share files with an earlier one.
+
+    The files that can be shared are in the directory `data`, which sorts before all else in a snapshot. Each is a
+    whole number of chunks long, keeps its name in every snapshot that has it, and is never written again.
+    """
+
+    async def checkpoint_changes(self, run: Run, into: Path, reuse: Reuse) -> Unconfirmed:
+        """Do as `Engine.checkpoint` does, but write only the pages that the base lacks."""
+
+    async def draft(self, run: Run, into: Path, reuse: Reuse) -> Unconfirmed:
+        """Write a base for a later call to `into`, while the actor runs on. It can never be restored.
+
+        It may overlap with anything, and can be cancelled: the caller then removes `into`. It waits for the last
+        page of a lazy restore. Raises CheckpointFailed, or NoRoom.
+        """
