@@ -6,7 +6,7 @@ import json
 import os
 from pathlib import Path
 
-from unpin.sandbox.engine import Launch
+from unpin.sandbox.engine import Launch, Reuse
 from unpin.sandbox.layer import layer
 
 PORT = 8080
@@ -45,6 +45,8 @@ class Actor:
     def __init__(self, engine, directory, name="alice", **settings):
         self.engine, self.directory, self.name = engine, directory, name
         self.settings = {"slot": 0, "port": PORT} | settings  # fields of its next Launch
+        self.incremental_from = int(os.environ.get("UNPIN_TEST_INCREMENTAL_FROM", "0"))
+        self.base = None  # of its next snapshot
 
     def launch(self, worker, argv=()):
         run_id = f"run-{next(_numbers)}"
@@ -57,10 +59,21 @@ class Actor:
 
     async def pause(self):
         snapshot = self.directory / f"snapshot-{next(_numbers)}"
-        await self.engine.checkpoint(self.run, snapshot)
+        if self.incremental_from:
+            await self._write(self.engine.checkpoint_changes, snapshot)
+        else:
+            await self.engine.checkpoint(self.run, snapshot)
         await self.engine.kill(self.run)
         await self.engine.discard(self.run.home)
         return snapshot
+
+    async def draft(self):
+        return await self._write(self.engine.draft, self.directory / f"draft-{next(_numbers)}")
+
+    async def _write(self, method, into):
+        self.unconfirmed = await method(self.run, into, Reuse(self.base, self.incremental_from))
+        self.base = into
+        return into
 
     async def resume(self, worker, snapshot):
         self.run = await self.engine.restore(

@@ -12,6 +12,7 @@ import pytest
 
 from tests.sandbox.actors import Actor, let_go_of_layers
 from tests.sandbox.containers import Container
+from tests.sandbox.lazy.snapshots import Held
 from tests.sandbox.outside import Outside
 from unpin.sandbox.criu.engine import CriuEngine
 from unpin.sandbox.criu.program import CriuPaths
@@ -112,3 +113,17 @@ def outside():
     yield lambda pod: made.append(Outside(pod)) or made[-1]
     for each in made:
         each.remove()
+
+
+@pytest.fixture
+async def held():
+    """Pause an actor, and return a copy of its snapshot whose pages are held back."""
+    made = []
+
+    async def pause(actor, snapshot=None):
+        made.append(Held(actor, snapshot or await actor.pause()))
+        return made[-1]
+
+    yield pause
+    for each in made:
+        each.stop_feeding()

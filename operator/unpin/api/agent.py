@@ -348,7 +348,9 @@ class FetchDraft(Job):
 
 
 type RunCommand = StartRun | PauseRun | FinishHandover | CancelRun | StopRun | ForgetRun
-type JobCommand = CheckpointRun | CloneCopy | AdoptDirectory | UploadCopy | PurgeStored | TakeDraft | FetchDraft
+type JobCommand = (
+    CheckpointRun | CloneCopy | AdoptDirectory | UploadCopy | PurgeStored | TakeDraft | FetchDraft
+)
 type Command = RunCommand | FetchCopy | DeleteCopy | JobCommand
 
 

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from unpin.api.agent import Machine
 from unpin.sandbox import machine
+from unpin.sandbox.changes import maps
 from unpin.sandbox.engine import (
     DEFAULT_STORAGE_LIMIT,
     CheckpointFailed,
@@ -21,9 +22,11 @@ from unpin.sandbox.engine import (
     LaunchFailed,
     LazySnapshot,
     Loading,
+    Reuse,
     Run,
     SandboxError,
     Session,
+    Unconfirmed,
 )
 from unpin.sandbox.forkserver.client import ForkServer
 from unpin.sandbox.forkserver.server import Descriptor
@@ -31,8 +34,8 @@ from unpin.sandbox.layer import layer
 from unpin.sandbox.linux import files, userfaultfd
 from unpin.sandbox.linux.process import Identity, Process
 from unpin.sandbox.paths import NodePaths
-from unpin.sandbox.run import checkpoint, commands, ending, launch, lifecycle, loading, log, restore
-from unpin.sandbox.run.checkpointer import Checkpointer, LazyCheckpointer
+from unpin.sandbox.run import checkpoint, commands, draft, ending, launch, lifecycle, loading, log, restore
+from unpin.sandbox.run.checkpointer import Checkpointer, IncrementalCheckpointer, LazyCheckpointer
 from unpin.sandbox.run.connect import socket_inside
 from unpin.sandbox.run.records import RunRecord
 from unpin.sandbox.run.session import CommandSession, Streams
@@ -53,18 +56,18 @@ def _storage_limit(home: Path) -> int:
 
 
 class BaseEngine:
-    """Implements `Engine` and `LazyEngine`, where the methods are documented, around a tool that dumps and restores."""
+    """Implements `Engine` and the protocols beside it, which document the methods, around a checkpoint tool."""
 
     def __init__(self, paths: NodePaths, checkpointer: Checkpointer) -> None:
         self._paths, self._checkpointer = paths, checkpointer
         self._filter = checkpointer.seccomp_filter
-        operations = (checkpoint, commands, launch, lifecycle, restore, round_trip)
+        operations = (checkpoint, commands, draft, launch, lifecycle, restore, round_trip)
         self._server = ForkServer(
             [*(module.__name__ for module in operations), type(checkpointer).__module__]
         )
         self._machine = machine.describe(
             os.uname().machine, Path("/proc/cpuinfo").read_text(), machine.read_xsave(self._paths.xsave)
-        ).but(snapshot_format=layer.FORMAT)
+        ).but(snapshot_format=maps.FORMAT)
         self._workers: dict[str, Identity] = {}  # by container id, to save a search of /proc
         self._commands: dict[asyncio.Task[Any], Run] = {}
         self._stopped: set[Path] = set()  # the homes of runs in or after a checkpoint
@@ -170,6 +173,25 @@ class BaseEngine:
         return size + (reading.files + reading.shared_memory if reading else 0)
 
     async def checkpoint(self, run: Run, into: Path) -> None:
+        await self._checkpoint(run, into, None)
+
+    async def checkpoint_changes(self, run: Run, into: Path, reuse: Reuse) -> Unconfirmed:
+        return await self._checkpoint(run, into, reuse)
+
+    async def draft(self, run: Run, into: Path, reuse: Reuse) -> Unconfirmed:
+        if not isinstance(self._checkpointer, IncrementalCheckpointer):
+            raise CheckpointFailed(f"{self._checkpointer.name} cannot build on a draft")
+        if failure := await self._until_loaded(run):
+            raise CheckpointFailed(failure)
+        try:
+            return await self._server.call(draft.draft, self._paths, run.home, into, reuse)
+        except CheckpointFailed:
+            raise
+        except SandboxError as error:  # the operation died before it could clean up
+            await self._server.call(lifecycle.thaw_layer, run.home)
+            raise CheckpointFailed(str(error)) from None
+
+    async def _checkpoint(self, run: Run, into: Path, reuse: Reuse | None) -> Unconfirmed:
         await self._until_loaded(run)
         self._stopped.add(run.home)
         if tasks := [task for task, owner in self._commands.items() if owner == run]:
@@ -178,7 +200,9 @@ class BaseEngine:
                     task.cancel()
             await asyncio.wait(tasks)
         try:
-            await self._server.call(checkpoint.checkpoint, self._paths, self._checkpointer, run.home, into)
+            return await self._server.call(
+                checkpoint.checkpoint, self._paths, self._checkpointer, run.home, into, reuse
+            )
         except CheckpointFailed:
             self._stopped.discard(run.home)
             raise

@@ -20,6 +20,10 @@ class NodePaths:
         return self.init.with_name("unpin-idle")
 
     @property
+    def pages(self) -> Path:
+        return self.init.with_name("unpin-pages")
+
+    @property
     def trial(self) -> Path:
         return self.init.with_name("unpin-trial")
 

@@ -40,6 +40,16 @@ async def until_frozen(actor):
 
 
 @pytest.fixture
+def actor(request, actor):
+    """Its memory goes to shared files, as a large actor's does, unless the parameter says otherwise."""
+    actor.incremental_from = getattr(request, "param", 16 * MIB)
+    return actor
+
+
+IN_BOTH_FORMATS = pytest.mark.parametrize("actor", [16 * MIB, 0], indirect=True, ids=["shared", "whole"])
+
+
+@pytest.fixture
 async def large(actor, worker):
     actor.pod = worker()
     await actor.start(actor.pod)
@@ -47,6 +57,7 @@ async def large(actor, worker):
     return actor
 
 
+@IN_BOTH_FORMATS
 async def test_an_actor_answers_before_its_memory_is_in_and_then_gets_all_of_it(large, held):
     copy = await (await held(large)).resume(large.pod)
     assert await large.ask("6 * 7") == 42
@@ -242,6 +253,7 @@ async def test_with_no_right_page_anywhere_the_actor_is_ended_and_keeps_its_file
     assert ending.has_files
 
 
+@IN_BOTH_FORMATS
 async def test_damage_in_what_criu_reads_fails_the_restore(large, held):
     copy = await held(large)
     copy.give_all()

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from unpin.sandbox.changes.saver import Saver
 from unpin.sandbox.criu import dump, hidden_features, lazy_plan, remedies, restore
 from unpin.sandbox.criu.program import CriuPaths
 from unpin.sandbox.engine import LazySnapshot
@@ -15,7 +16,7 @@ from unpin.sandbox.run.records import RunRecord
 
 @dataclass(frozen=True)
 class Criu:
-    """Implements `Checkpointer` and `LazyCheckpointer`, where its methods are documented."""
+    """Implements `Checkpointer` and the protocols beside it, where its methods are documented."""
 
     paths: CriuPaths
     version: str
@@ -28,6 +29,9 @@ class Criu:
 
     def dump(self, home: Path, record: RunRecord, init: Process, into: Path) -> None:
         dump.dump(self.paths, home, record, init, into)
+
+    def dump_changes(self, home: Path, record: RunRecord, init: Process, into: Path, saver: Saver) -> None:
+        dump.dump(self.paths, home, record, init, into, saver)
 
     def restore(
         self,

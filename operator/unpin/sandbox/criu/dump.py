@@ -4,10 +4,13 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from unpin.sandbox.changes import maps
+from unpin.sandbox.changes.saver import Saver
 from unpin.sandbox.criu import external_files, images, program, trial
 from unpin.sandbox.criu.deadlock import DeadlockWatch
 from unpin.sandbox.criu.external_files import ExternalFile
 from unpin.sandbox.criu.images import Image
+from unpin.sandbox.criu.left_pages import LeftPages
 from unpin.sandbox.criu.messages import FileEntry
 from unpin.sandbox.criu.program import CriuPaths
 from unpin.sandbox.criu.record import SnapshotRecord
@@ -39,15 +42,19 @@ def _namespaces_of(init: Process) -> Namespaces:
     return found
 
 
-def dump(paths: CriuPaths, home: Path, record: RunRecord, init: Process, into: Path) -> None:
+def dump(
+    paths: CriuPaths, home: Path, record: RunRecord, init: Process, into: Path, saver: Saver | None = None
+) -> None:
     """Write CRIU's images, the external files, the layer and the record, try them, and leave the actor frozen."""
     inside = _namespaces_of(init)
     mounts = [mount.path for mount in borrowed(inside.mounts)]
     log, status = (external_files.external_key(init.proc / "fd" / fd) for fd in "34")
+    left = LeftPages(init, saver)
     options = [
         f"--tree={init.pid}",
         "--leave-running",  # but frozen
         *program.DUMP,
+        *left.options(),
         *(f"--irmap-scan-path={path}" for path in _watchable(init)),
         *(f"--external=mnt[{path}]:{program.mount_key(path)}" for path in mounts),
         *(f"--external={key}" for key in (log, status)),
@@ -61,9 +68,11 @@ def dump(paths: CriuPaths, home: Path, record: RunRecord, init: Process, into: P
         external_files.save(external, into / "held")
         _make_portable(into / "images/files.img")
         saved = SnapshotRecord(record.confinement, mounts, list(external), output, log, status, used)
-        saved.write(into, layer.FORMAT if layer.is_image(home) else 1)
+        saved.write(into, maps.FORMAT if saver else layer.FORMAT if layer.is_image(home) else 1)
+        left.prepare(into)
         with forking.meanwhile(lambda: trial.try_restore(paths, home, init, inside, into)):
-            layer.save(home, into)
+            layer.save(home, into, saver)
+            left.save(into)
 
     into.mkdir(mode=0o700, parents=True, exist_ok=True)
     _run_criu(paths, record, init, inside, into / "images", options, save_files)

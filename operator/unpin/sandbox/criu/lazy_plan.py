@@ -10,14 +10,17 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from unpin.sandbox.changes import maps
 from unpin.sandbox.criu.images import Image
+from unpin.sandbox.criu.left_pages import LEFT, span_of
 from unpin.sandbox.criu.messages import MemoryEntry, PagemapEntry
-from unpin.sandbox.lazy.missing import Extent
+from unpin.sandbox.lazy.missing import Extent, Missing
 from unpin.sandbox.linux.userfaultfd import PAGE
 
-PAGE_FILES = "images/pages-*.img"
+PAGE_FILES = "[di]*/pages-*.img"  # in data and in images
+_CRIUS_FILES = "images/pages-*.img"
 
-_LAZY, _PRESENT = 2, 4  # flags of a pagemap's entry
+_LAZY = 2  # a flag of a pagemap's entry
 _PLAIN, _HEAP = 1 | 1 << 9, 1 << 5  # a mapping's status: regular and anonymous
 _MAP_GROWSDOWN, _MAP_LOCKED, _MAP_HUGETLB = 0x100, 0x2000, 0x40000
 _NOT_FOR_FORKS = 1 << mmap.MADV_DONTFORK | 1 << 18  # and MADV_WIPEONFORK
@@ -31,17 +34,33 @@ type Range = tuple[int, int]
 class ProcessPlan:
     """What one process gets later."""
 
-    file: str  # of its pages, in the snapshot
-    pagemap: Image  # with only these pages marked as lazy
-    mappings: list[Range]
-    extents: list[Extent] = field(default_factory=list)
+    file: str  # of the pages that CRIU wrote, in the snapshot
+    left: list[maps.Map]  # of those that it left out of the dump
+    pagemap: Image  # with only the pages that come later marked as lazy
+    mappings: list[Range] = field(default_factory=list)
+    extents: list[Extent] = field(default_factory=list)  # that come later, of `file`
+    lazy_left: list[Range] = field(default_factory=list)
+    eager_left: list[Range] = field(default_factory=list)
+
+    @property
+    def files(self) -> list[str]:
+        """Those that the loader needs, by `Extent.file`."""
+        return [self.file, *(each.file for each in self.left)] if self.extents or self.lazy_left else []
+
+    def missing(self) -> Missing:
+        extents = list(self.extents)
+        for number, each in enumerate(self.left, 1):
+            for start, end in self.lazy_left:
+                extents += [Extent(*found, number) for found in each.extents(start, end)]
+        return Missing(sorted(extents))
 
 
 def headroom(snapshot: Path, memory_limit: int | None) -> int | None:
     """Return the bytes that the limit leaves once all pages are in."""
     if memory_limit is None:
         return None
-    total = sum(path.stat().st_size for path in snapshot.glob(PAGE_FILES))
+    total = sum(path.stat().st_size for path in snapshot.glob(_CRIUS_FILES))
+    total += sum(each.size for each in maps.read(snapshot, maps.memory_of("*")))
     return max(memory_limit - memory_limit // _SPARE_SHARE - total, 0) // PAGE * PAGE
 
 
@@ -60,15 +79,14 @@ def plan(images: Path, headroom: int | None) -> dict[int, ProcessPlan]:
     plans = {}
     for pid, found in sorted(mappings.items()):
         pagemap = Image.parse((images / f"pagemap-{pid}.img").read_bytes(), PagemapEntry)
-        file = PAGE_FILES.replace(
-            "*", str(pagemap.entries[0].address)
-        )  # the head has the file's number there
-        is_large = (images.parent / file).stat().st_size >= _LEAST_FOR_A_PROCESS
+        number = pagemap.entries[0].address  # the head has the file's number there
+        file, left = _CRIUS_FILES.replace("*", str(number)), maps.read(images.parent, maps.memory_of(pid))
+        is_large = left or (images.parent / file).stat().st_size >= _LEAST_FOR_A_PROCESS
         # CRIU lets a parent and its child share again the pages of a mapping that both have.
         ranges = [
             (m.start, m.end) for m in found if is_large and _can_wait(m) and owners[m.start, m.end] == 1
         ]
-        plans[pid] = ProcessPlan(file, pagemap, ranges)
+        plans[pid] = ProcessPlan(file, left, pagemap, ranges)
         allowance -= _mark(plans[pid], allowance)
     return plans
 
@@ -85,15 +103,20 @@ def _mark(process: ProcessPlan, allowance: int) -> int:
     process.pagemap.entries, extents = [head], process.extents
     offset = spent = 0
     for entry in entries:
-        start, end = entry.address, entry.address + (entry.pages or entry.few_pages) * PAGE
+        start, end = span_of(entry)
         lazy = []
         for first, last in _overlaps(process.mappings, start, end) if entry.flags & _LAZY else ():
             if size := min(last - first, allowance - spent):
                 lazy.append((first, first + size))
                 spent += size
-                extents.append(Extent(first, first + size, offset + first - start))
-        process.pagemap.entries += [entry] if lazy == [(start, end)] else _split(start, end, lazy)
-        offset += end - start
+        parts = [entry] if lazy == [(start, end)] else list(_split(start, end, lazy, entry.flags & ~_LAZY))
+        process.pagemap.entries += parts
+        if entry.flags & LEFT:
+            process.lazy_left += lazy
+            process.eager_left += (span_of(part) for part in parts if not part.flags & _LAZY)
+        else:
+            extents += (Extent(first, last, offset + first - start) for first, last in lazy)
+            offset += end - start
     return spent
 
 
@@ -104,11 +127,11 @@ def _overlaps(ranges: list[Range], start: int, end: int) -> Iterator[Range]:
         yield max(start, ranges[index][0]), min(end, ranges[index][1])
 
 
-def _split(start: int, end: int, lazy: list[Range]) -> Iterator[Any]:
+def _split(start: int, end: int, lazy: list[Range], flags: int) -> Iterator[Any]:
     edges = [start, *(edge for each in lazy for edge in each), end]
     for index, (first, last) in enumerate(pairwise(edges)):
         if pages := (last - first) // PAGE:
             entry: Any = PagemapEntry()
             entry.address, entry.pages, entry.few_pages = first, pages, pages
-            entry.flags = _PRESENT | (_LAZY if index % 2 else 0)
+            entry.flags = flags | (_LAZY if index % 2 else 0)
             yield entry

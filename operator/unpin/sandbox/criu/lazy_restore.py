@@ -4,13 +4,14 @@ import os
 import socket
 import struct
 import time
+from collections.abc import Iterator
+from itertools import starmap
 from pathlib import Path
 
 from unpin.sandbox.criu import lazy_plan
 from unpin.sandbox.engine import CopyDamaged, LaunchFailed, LazySnapshot, Loading
 from unpin.sandbox.lazy import keeper
 from unpin.sandbox.lazy.loader import Loader
-from unpin.sandbox.lazy.missing import Missing
 from unpin.sandbox.lazy.page_file import PageFile
 from unpin.sandbox.lazy.space import Space
 from unpin.sandbox.linux import forking, syscalls
@@ -48,14 +49,23 @@ class LazyRestore:
         self._plans = lazy_plan.plan(directory / "images", self._headroom)
         self._first = first_pages.read(directory)
         self._note = LoadingNote(home)
-        lazy = {plan.file: plan.extents for plan in self._plans.values() if plan.extents}
-        self._files = {name: PageFile(directory, name, snapshot) for name in {*lazy, *snapshot.unchecked}}
-        needed = []
-        for name, file in self._files.items():
-            spans = ((extent.offset, extent.offset + extent.size) for extent in lazy.get(name, ()))
-            needed += [(file, chunk) for chunk in file.unchecked_outside(spans)]
-        self._check(needed, snapshot.is_arriving)
+        names = {*snapshot.unchecked, *(name for plan in self._plans.values() for name in plan.files)}
+        self._files = {name: PageFile(directory, name, snapshot) for name in names}
+        self._check(list(self._chunks_that_criu_reads()), snapshot.is_arriving)
         first_pages.write(home, self._first)
+
+    def _chunks_that_criu_reads(self) -> Iterator[tuple[PageFile, int]]:
+        lazy = {plan.file: plan.extents for plan in self._plans.values()}
+        left = {each.file: (each, plan.eager_left) for plan in self._plans.values() for each in plan.left}
+        for name, file in self._files.items():
+            if name in left:
+                found, eager = left[name]
+                chunks = file.unchecked_within(filter(None, starmap(found.span, eager)))
+            else:
+                chunks = file.unchecked_outside(
+                    (each.offset, each.offset + each.size) for each in lazy.get(name, ())
+                )
+            yield from ((file, chunk) for chunk in chunks)
 
     def _check(self, needed: list[tuple[PageFile, int]], is_arriving: bool) -> None:
         arrived_at = time.monotonic()
@@ -116,6 +126,7 @@ class LazyRestore:
             if wanted.fileno() not in loader.serve_restore([wanted.fileno(), channel.fileno()]):
                 raise LaunchFailed("the restore was called off")
 
+        missing = {pid: plan.missing() for pid, plan in self._plans.items()}  # while CRIU starts
         wait_for(listener)
         spaces = {}
         with listener.accept()[0] as criu:
@@ -126,12 +137,13 @@ class LazyRestore:
                     break
                 if pid > 0:  # a zombie's is negative, and comes with no descriptor
                     (fd,) = socket.recv_fds(criu, 1, 1)[1]
-                    if (plan := self._plans[pid]).extents:
-                        spaces[pid] = Space(Faults(fd), Missing(plan.extents), self._files[plan.file], pid)
+                    if missing[pid].size:
+                        files = [self._files[name] for name in self._plans[pid].files]
+                        spaces[pid] = Space(Faults(fd), missing[pid], files, pid)
                         loader.add(spaces[pid])
                     else:
                         os.close(fd)
         for pid, plan in self._plans.items():
             # CRIU does not register a mapping that it happened to prepare at its final address.
-            for start, end in plan.mappings if plan.extents and spaces[pid].missing.size else ():
+            for start, end in plan.mappings if missing[pid].size else ():
                 spaces[pid].faults.register(start, end)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from unpin.sandbox.changes import maps
 from unpin.sandbox.criu.external_files import ExternalFile
-from unpin.sandbox.layer import layer
 from unpin.sandbox.record_files import read_record, write_record
 from unpin.sandbox.worker.confinement import Confinement
 
@@ -27,4 +27,4 @@ class SnapshotRecord:
 
     @classmethod
     def read(cls, snapshot: Path) -> Self:
-        return read_record(snapshot / "sandbox.json", cls, layer.FORMAT)
+        return read_record(snapshot / "sandbox.json", cls, maps.FORMAT)

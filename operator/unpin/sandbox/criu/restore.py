@@ -10,7 +10,7 @@ from pathlib import Path
 
 from google.protobuf.message import Message
 
-from unpin.sandbox.criu import external_files, images, lazy_restore, program, restored
+from unpin.sandbox.criu import external_files, images, lazy_restore, left_pages, program, restored
 from unpin.sandbox.criu.images import Image
 from unpin.sandbox.criu.lazy_restore import LazyRestore
 from unpin.sandbox.criu.messages import FileEntry, MountEntry
@@ -32,6 +32,9 @@ def _fit_images(
     view = staged.directory / "images"
     view.mkdir()
     mounting.bind(snapshot / "images", view, Flag.RDONLY | Flag.INERT)
+    for name in left_pages.DIRECTORIES:
+        if (view / name).exists():
+            mounting.bind(snapshot / name, view / name, Flag.RDONLY | Flag.INERT)
 
     def replace(name: str, content: bytes) -> None:
         (staged.directory / name).write_bytes(content)

@@ -74,6 +74,11 @@ def _control(mount: int, request: int, argument: bytes = b"") -> None:
         fcntl.ioctl(root, request, bytearray(argument or bytes(4)))
 
 
+def flush(mount: int) -> None:
+    with syscalls.opened(".", os.O_RDONLY, dir_fd=mount) as root:
+        syscalls.call("syncfs", root)
+
+
 @contextmanager
 def frozen(mount: int) -> Iterator[None]:
     """Write everything out to the image, and keep it unchanged during the block."""

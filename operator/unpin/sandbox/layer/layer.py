@@ -10,8 +10,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from unpin.sandbox.changes.saver import Saver
 from unpin.sandbox.engine import FilesDamaged, SandboxError
 from unpin.sandbox.layer import backing, ext4, packing
+from unpin.sandbox.layer.geometry import Span
 from unpin.sandbox.linux import files, loop, mounting
 from unpin.sandbox.linux.loop import Device
 
@@ -84,11 +86,33 @@ def size_of_tree(home: Path) -> int:
     return int(du.stdout.split()[0] if du.stdout else 0)
 
 
-def save(home: Path, snapshot: Path) -> None:
+def save(home: Path, snapshot: Path, saver: Saver | None = None) -> None:
     """Write the layer to a snapshot, as it is at one moment. Whoever writes to an image waits meanwhile."""
     if not is_image(home):
         files.copy_live(home / _TREE_IN_HOME, snapshot / _TREE_IN_SNAPSHOT)
         return
+    with _unchanging(home):
+        packing.pack(home / _IMAGE, snapshot, saver)
+
+
+def spans_in_use(home: Path) -> list[Span]:
+    """Return the parts of an image that `save` would write just now. Writers wait only while it is flushed."""
+    if not is_image(home):
+        return []
+    with _of_a_live_actor(home) as (_, mount):
+        ext4.flush(mount)  # which leaves less for the time in which they wait
+    with _unchanging(home):
+        return packing.spans_in_use(home / _IMAGE)
+
+
+def save_draft(home: Path, draft: Path, spans: list[Span], saver: Saver) -> None:
+    """Write these parts of an image as `save` would, though they may change meanwhile."""
+    if spans:
+        packing.write_blocks(home / _IMAGE, spans, draft, saver)
+
+
+@contextmanager
+def _unchanging(home: Path) -> Iterator[None]:
     with in_use(home) as found, ExitStack() as stack:
         if found:
             try:
@@ -99,7 +123,7 @@ def save(home: Path, snapshot: Path) -> None:
                 ):  # ext4 counts the failure only at the next change, and `tend` goes by that
                     os.utime(".", dir_fd=found[1])
                 raise FilesDamaged(f"{packing.DAMAGED}: {error.strerror}") from None
-        packing.pack(home / _IMAGE, snapshot)
+        yield
 
 
 def thaw(home: Path) -> None:

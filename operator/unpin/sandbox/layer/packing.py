@@ -4,10 +4,13 @@ A snapshot is then as large as its files, whatever their limit, and has none of 
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 
+from unpin.sandbox.changes import maps
+from unpin.sandbox.changes.saver import Saver
 from unpin.sandbox.engine import FilesDamaged, SandboxError
 from unpin.sandbox.layer.ext4 import BLOCK
 from unpin.sandbox.layer.geometry import Geometry, Span, written_spans
@@ -44,26 +47,54 @@ def _copy(source: int, start: int, size: int, target: int) -> None:
         start, size = start + sent, size - sent
 
 
-def pack(image: Path, snapshot: Path) -> None:
+def spans_in_use(image: Path) -> list[Span]:
+    with syscalls.opened(image, os.O_RDONLY) as fd:
+        return list(_spans_in_use(fd))
+
+
+def write_blocks(image: Path, spans: list[Span], snapshot: Path, saver: Saver | None) -> None:
+    """Write these parts of an image to BLOCKS, or give them to the saver if they are large."""
+    if saver and sum(end - start for start, end in spans) >= saver.least_bytes:
+        saver.save_layer(image, spans)
+        return
     with (
         syscalls.opened(image, os.O_RDONLY) as source,
         syscalls.opened(snapshot / BLOCKS, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as target,
     ):
-        size = os.fstat(source).st_size
-        spans = list(_spans_in_use(source))
         for start, end in spans:
             _copy(source, start, end - start, target)
-    write_record(snapshot / MAP, LayerRecord(size, spans))
+
+
+def pack(image: Path, snapshot: Path, saver: Saver | None = None) -> None:
+    write_blocks(image, spans := spans_in_use(image), snapshot, saver)
+    write_record(snapshot / MAP, LayerRecord(image.stat().st_size, spans))
 
 
 def unpack(snapshot: Path, image: Path) -> None:
-    record, at = read_record(snapshot / MAP, LayerRecord), 0
-    with (
-        syscalls.opened(snapshot / BLOCKS, os.O_RDONLY) as source,
-        syscalls.opened(image, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as target,
-    ):
+    record = read_record(snapshot / MAP, LayerRecord)
+    with syscalls.opened(image, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as target:
         os.ftruncate(target, record.size)
-        for start, end in record.spans:
-            os.lseek(target, start, os.SEEK_SET)
-            _copy(source, at, end - start, target)
-            at += end - start
+        if not (found := maps.read(snapshot, maps.LAYER)):
+            offsets = accumulate((end - start for start, end in record.spans), initial=0)
+            _place(snapshot / BLOCKS, ((*span, next(offsets)) for span in record.spans), target)
+            return
+        for each in found:
+            _place(snapshot / each.file, each.extents(), target)
+        _fill_holes(target, record.spans)
+
+
+def _place(file: Path, extents: Iterable[tuple[int, int, int]], image: int) -> None:
+    with syscalls.opened(file, os.O_RDONLY) as source:
+        for start, end, offset in extents:
+            os.lseek(image, start, os.SEEK_SET)
+            _copy(source, offset, end - start, image)
+
+
+def _fill_holes(image: int, spans: list[Span]) -> None:
+    """Write the blocks of zeros, which no map has. Room on the node is set aside by what the image has written."""
+    zeros = memoryview(bytes(1 << 20))
+    for start, end in spans:
+        for first, last in [*written_spans(image, start, end), (end, end)]:
+            while start < first:
+                start += os.pwrite(image, zeros[: first - start], start)
+            start = last

@@ -173,7 +173,7 @@ class Loader:
             pages += filter(None, map(self._if_missing, self._first))
             if time.monotonic() - self._loaded_at > _ASK_FOR_THE_NEXT_AFTER:
                 pages += [(space, space.missing.first()) for space in self._spaces.values()]
-        chunks = ((space.file, space.chunk_of(address)) for space, address in pages)
+        chunks = filter(None, (space.chunk_of(address) for space, address in pages))
         return tuple(
             dict.fromkeys(file.number_in_snapshot(each) for file, each in chunks if file.is_unchecked(each))
         )

@@ -1,4 +1,4 @@
-"""The pages that an address space still lacks, and where each is in its file."""
+"""The pages that an address space still lacks, and where each is in its files."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
@@ -14,6 +14,7 @@ class Extent(NamedTuple):
     start: int
     end: int
     offset: int
+    file: int = 0  # its number among the files of its address space
 
     @property
     def size(self) -> int:
@@ -21,7 +22,7 @@ class Extent(NamedTuple):
 
     def within(self, start: int, end: int) -> "Extent":
         start, end = max(start, self.start), min(end, self.end)
-        return Extent(start, end, self.offset + start - self.start)
+        return Extent(start, end, self.offset + start - self.start, self.file)
 
     def from_file(self, first: int, last: int) -> "Extent":
         """Return the part that lies between these offsets. Its size is not positive if there is none."""
@@ -42,22 +43,24 @@ class Missing:
     def first(self) -> int:
         return self._extents[0].start
 
-    def offset_of(self, address: int) -> int | None:
+    def at(self, address: int) -> Extent | None:
         index = bisect_right(self._extents, address, key=_END)
         if index < len(self._extents) and (extent := self._extents[index]).start <= address:
-            return extent.offset + address - extent.start
+            return extent
         return None
 
     def has_any(self, start: int, end: int) -> bool:
         return bisect_right(self._extents, start, key=_END) < bisect_left(self._extents, end, key=_START)
 
     def around(self, address: int, first: int, last: int) -> list[Extent]:
-        """Return what comes from between these offsets, at a missing address and next to it."""
+        """Return what comes from between these offsets in the file of a missing address, at it and next to it."""
         middle = bisect_right(self._extents, address, key=_END)
-        found = []
+        found, file = [], self._extents[middle].file
         for indexes in (range(middle, len(self._extents)), range(middle - 1, -1, -1)):
             for index in indexes:
-                if (part := self._extents[index].from_file(first, last)).size <= 0:
+                if (extent := self._extents[index]).file != file:
+                    continue
+                if (part := extent.from_file(first, last)).size <= 0:
                     break
                 found.append(part)
         return found
@@ -75,8 +78,8 @@ class Missing:
 
     def put(self, extents: Iterable[Extent], shift: int) -> None:
         """Add extents at addresses that are so much higher, in place of what was missing there."""
-        for start, end, offset in extents:
+        for start, end, offset, file in extents:
             self.take(start + shift, end + shift)
             index = bisect_left(self._extents, start + shift, key=_START)
-            self._extents.insert(index, Extent(start + shift, end + shift, offset))
+            self._extents.insert(index, Extent(start + shift, end + shift, offset, file))
             self.size += end - start

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import TypeGuard
 
@@ -50,17 +51,20 @@ class PageFile:
     def number_in_snapshot(self, chunk: int) -> int:
         return self._unchecked.first + chunk
 
+    def unchecked_within(self, spans: Iterable[tuple[int, int]]) -> list[int]:
+        """Return the unchecked chunks that have a byte in these spans."""
+        chunks: set[int] = set()
+        for start, end in spans:
+            if start < end:
+                chunks.update(
+                    range(max(self.chunk_at(start), 0), min(self.chunk_at(end - 1) + 1, self._count))
+                )
+        return sorted(chunks)
+
     def unchecked_outside(self, spans: Iterable[tuple[int, int]]) -> list[int]:
         """Return the unchecked chunks that have a byte outside these spans, which are in order."""
-        chunks: set[int] = set()
-        at = 0
-        for start, end in [*spans, (self.size, self.size)]:
-            if at < start:
-                chunks.update(
-                    range(max(self.chunk_at(at), 0), min(self.chunk_at(start - 1) + 1, self._count))
-                )
-            at = end
-        return sorted(chunks)
+        edges = iter([0, *chain.from_iterable(spans), self.size])
+        return self.unchecked_within(zip(edges, edges, strict=True))
 
     def is_right(self, chunk: int) -> bool:
         """Say whether an unchecked chunk is right in the file that was opened at first."""

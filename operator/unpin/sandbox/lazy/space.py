@@ -20,8 +20,8 @@ def _may_have_returned(first: Event, events: list[Event]) -> bool:
 class Space:
     """`pid` is the process's in the snapshot, or None for one that was forked since."""
 
-    def __init__(self, faults: Faults, missing: Missing, file: PageFile, pid: int | None) -> None:
-        self.faults, self.missing, self.file, self.pid = faults, missing, file, pid
+    def __init__(self, faults: Faults, missing: Missing, files: list[PageFile], pid: int | None) -> None:
+        self.faults, self.missing, self.files, self.pid = faults, missing, files, pid
         self.own_copy = (
             0  # of a fork: the bytes that it would have shared with its parent after an eager restore
         )
@@ -57,7 +57,7 @@ class Space:
         if len(events) > 1 and _may_have_returned(events[0], events):
             return self.apply(events[:1]) + self.apply(events[1:])
         children = [
-            Space(Faults(event.target), self.missing.copy(), self.file, None)
+            Space(Faults(event.target), self.missing.copy(), self.files, None)
             for event in events
             if event.kind is Kind.FORK
         ]
@@ -76,19 +76,22 @@ class Space:
                 space.missing.put(extents, shift)
         return children
 
-    def chunk_of(self, address: int) -> int | None:
-        """Return the chunk of the file that has this page, or None if the page is not missing."""
-        offset = self.missing.offset_of(address)
-        return None if offset is None else self.file.chunk_at(offset)
+    def chunk_of(self, address: int) -> tuple[PageFile, int] | None:
+        """Return the file that has this page and the chunk of it, or None if the page is not missing."""
+        if not (extent := self.missing.at(address)):
+            return None
+        file = self.files[extent.file]
+        return file, file.chunk_at(extent.offset + address - extent.start)
 
     def load(self, address: int, *, alone: bool = False) -> bool:
         """Fill a page, and with it those from the same chunk. False if the chunk cannot be had just now."""
-        if (chunk := self.chunk_of(address)) is None:
+        if not (place := self.chunk_of(address)):
             self.faults.fill_with_zeros(address)
             return True
-        if (source := self.file.read(chunk)) is None:
+        file, chunk = place
+        if (source := file.read(chunk)) is None:
             return False
-        first, last = self.file.span(chunk)
+        first, last = file.span(chunk)
         extents = self.missing.around(address, first, last)
         for extent in [extents[0].within(address, address + PAGE)] if alone else extents:
             self._fill(extent, source + extent.offset - first)

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from unpin.sandbox.engine import CheckpointFailed, FilesDamaged, NoRoom, SandboxError
+from unpin.sandbox.changes.saver import Saver
+from unpin.sandbox.engine import CheckpointFailed, FilesDamaged, NoRoom, Reuse, SandboxError, Unconfirmed
 from unpin.sandbox.layer import layer
 from unpin.sandbox.linux import cgroups, files, syscalls
 from unpin.sandbox.linux.process import Process
 from unpin.sandbox.paths import NodePaths
 from unpin.sandbox.run import first_pages, freezer, loading
-from unpin.sandbox.run.checkpointer import Checkpointer
+from unpin.sandbox.run.checkpointer import Checkpointer, IncrementalCheckpointer
 from unpin.sandbox.run.engine_record import EngineRecord
 from unpin.sandbox.run.records import RunRecord
 from unpin.sandbox.usage import storage
@@ -19,18 +20,24 @@ from unpin.sandbox.usage.unnamed import UnnamedFiles
 from unpin.sandbox.worker.container import cgroups_of
 
 
-def checkpoint(paths: NodePaths, checkpointer: Checkpointer, home: Path, into: Path) -> None:
+def checkpoint(
+    paths: NodePaths, checkpointer: Checkpointer, home: Path, into: Path, reuse: Reuse | None = None
+) -> Unconfirmed:
     """Write a snapshot and leave the actor frozen. On a failure, thaw the actor and remove the snapshot."""
-    with _outliving_the_agent(paths, home):
+    saver = reuse and Saver(paths, into, reuse)
+    with outliving_the_agent(paths, home):
         record = RunRecord.read(home)
         if not record or not (init := Process.find(record.init)):
             raise CheckpointFailed("the actor has ended")
         if unloaded := loading.read(home):  # a dump would take the missing pages for zeros
             raise CheckpointFailed(unloaded.failure or "the actor's memory is still being loaded")
         try:
-            with _writing(into):
+            with writing(into):
                 freezer.thaw(init, paths)  # a frozen process cannot be dumped
-                checkpointer.dump(home, record, init, into)
+                if saver and isinstance(checkpointer, IncrementalCheckpointer):
+                    checkpointer.dump_changes(home, record, init, into, saver)
+                else:
+                    checkpointer.dump(home, record, init, into)
                 EngineRecord(checkpointer.name, checkpointer.version).write(into)
                 first_pages.save(home, into)
         except BaseException as error:
@@ -38,17 +45,18 @@ def checkpoint(paths: NodePaths, checkpointer: Checkpointer, home: Path, into: P
             if isinstance(error, CheckpointFailed) and (init.ended() or init.dying()):
                 raise CheckpointFailed("the actor has ended") from None
             raise
+    return saver.unconfirmed if saver else {}
 
 
 def save_files(paths: NodePaths, home: Path, into: Path) -> None:
     """Write a snapshot that has only the layer."""
-    with _outliving_the_agent(paths, home), _writing(into):
+    with outliving_the_agent(paths, home), writing(into):
         into.mkdir(mode=0o700, parents=True, exist_ok=True)
         layer.save(home, into)
 
 
 @contextmanager
-def _outliving_the_agent(paths: NodePaths, home: Path) -> Iterator[None]:
+def outliving_the_agent(paths: NodePaths, home: Path) -> Iterator[None]:
     """Leave the agent's pod, since a dump that is killed can take the actor with it. The next agent waits for the
     lock.
     """
@@ -58,7 +66,7 @@ def _outliving_the_agent(paths: NodePaths, home: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _writing(into: Path) -> Iterator[None]:
+def writing(into: Path) -> Iterator[None]:
     """If the block fails, remove the snapshot and raise CheckpointFailed."""
     try:
         yield

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
+from unpin.sandbox.changes.saver import Saver
 from unpin.sandbox.engine import LazySnapshot
 from unpin.sandbox.linux.process import Process
 from unpin.sandbox.run.launch import Attempt
@@ -69,3 +70,11 @@ class LazyCheckpointer(Protocol):
         wait_for_permission: Callable[[], object],
     ) -> None:
         """Do as `Checkpointer.restore` does, and use no unchecked byte of the snapshot without checking it."""
+
+
+@runtime_checkable
+class IncrementalCheckpointer(Protocol):
+    """What a `Checkpointer` has besides, if its tool can restore memory from the files of a `Saver`."""
+
+    def dump_changes(self, home: Path, record: RunRecord, init: Process, into: Path, saver: Saver) -> None:
+        """Do as `Checkpointer.dump` does, but have the saver write large processes and a large layer."""

@@ -9,7 +9,7 @@ from unpin.sandbox.linux.userfaultfd import Event, Kind
 
 
 def by_address(missing):
-    return {at: offset for at in range(400) if (offset := missing.offset_of(at)) is not None}
+    return {at: extent.offset + at - extent.start for at in range(400) if (extent := missing.at(at))}
 
 
 @pytest.mark.parametrize("seed", range(20))
