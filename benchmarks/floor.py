@@ -13,6 +13,7 @@ import os
 import secrets
 import shutil
 import ssl
+import subprocess
 import sys
 import time
 from contextlib import asynccontextmanager, suppress
@@ -58,6 +59,25 @@ def _peak_of_agent():
     return max(peaks)
 
 
+def _bare_dump(mib):
+    program = f"import os, time; heap = os.urandom({mib} << 20); os.close(1); time.sleep(600)"
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with (
+        TemporaryDirectory(prefix="floor-", dir=ROOT) as images,
+        subprocess.Popen([sys.executable, "-c", program], start_new_session=True, **streams) as process,
+    ):
+        try:
+            process.stdout.read()
+            os.sync()
+            began = time.perf_counter()
+            options = f"--tree={process.pid}", f"--images-dir={images}", "--manage-cgroups=ignore"
+            subprocess.run(["criu", "dump", "--leave-stopped", *options], check=True, stdout=sys.stderr)
+            subprocess.run(["sync", "--file-system", images], check=True)
+            return time.perf_counter() - began
+        finally:
+            process.kill()
+
+
 class Floor:
     def __init__(self, engine, identity):
         self._engine, self._identity = engine, identity
@@ -93,6 +113,10 @@ class Floor:
         finally:
             await self._engine.discard(launch.home)
             shutil.rmtree(snapshot, ignore_errors=True)
+
+    async def dump(self, mib):
+        """The seconds for CRIU to dump a plain process with so many random bytes, and for the sync of the images."""
+        return await asyncio.to_thread(_bare_dump, mib)
 
     async def peak_of_agent(self):
         """The most bytes that the agent beside this program has had resident."""

@@ -6,6 +6,7 @@ import os
 import ssl
 import time
 from contextlib import asynccontextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 
 import aiohttp
@@ -58,8 +59,34 @@ class Caller:
             return int(await response.text())
 
     async def pause(self, name):
+        began = time.perf_counter()
         await self._patch(f"{ACTORS}/{name}", {"spec": {"state": "Paused"}})
-        return await self.until(name, "Paused")
+        return await self.until(name, "Paused") | {"seconds": time.perf_counter() - began}
+
+    async def begin_to_poll(self, name):
+        """Ask the actor for its count every 20 ms, at the address in its status, without waiting for answers."""
+        self._answered = []
+
+        async def ask():
+            with suppress(aiohttp.ClientError, TimeoutError, KeyError):
+                async with (
+                    asyncio.timeout(2),
+                    self._http.get(f"http://{self._actors[name]['status']['address']}"),
+                ):
+                    self._answered.append(time.perf_counter())
+
+        async def poll():
+            async with asyncio.TaskGroup() as group:
+                while True:
+                    group.create_task(ask())
+                    await asyncio.sleep(0.02)
+
+        self._polling = asyncio.create_task(poll())
+
+    async def longest_standstill(self):
+        """End the polling, and return the longest time without an answer."""
+        self._polling.cancel()
+        return max(later - earlier for earlier, later in pairwise([*self._answered, time.perf_counter()]))
 
     async def resume(self, name, drained_worker=None):
         """From the patch to the first answer. The result also has the actor's status."""
@@ -137,7 +164,7 @@ async def service():
     token = {"Authorization": f"Bearer {(ACCOUNT / 'token').read_text()}"}
     async with (
         session(aiohttp.TCPConnector(ssl=tls, ttl_dns_cache=None, keepalive_timeout=60), token) as api,
-        session(aiohttp.TCPConnector(ttl_dns_cache=None)) as http,
+        session(aiohttp.TCPConnector(ttl_dns_cache=None, limit=0)) as http,
         asyncio.TaskGroup() as group,
     ):
         caller = Caller(api, http)

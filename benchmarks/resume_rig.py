@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -45,8 +45,14 @@ class Remote:
         self._process = stack.enter_context(
             subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         )
-        stack.callback(self._process.stdin.close)
+        stack.callback(self._end)
         self._answer()
+
+    def _end(self):
+        self._process.stdin.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        self._process.kill()  # kubectl can outlive a long session by minutes
 
     def __getattr__(self, method):
         return partial(self._call, method)

@@ -9,7 +9,7 @@ CRAWL = "40mbit"  # a copy takes 20 s, so it ends when the test lifts the limit
 LOADING = "Its memory is still being loaded."
 
 DAMAGE = """
-file=$(ls -S "$1"/images/pages-*.img | head -n 1)
+file=$(ls -S "$1"/data/pages-*.img | head -n 1)
 printf damage | dd of="$file" bs=1M seek=48 conv=notrunc
 """
 

@@ -28,6 +28,11 @@ def counter(*arguments, **env):
     return pod(PYTHON_IMAGE, "python", "-c", program("counter.py"), *arguments, env=env)
 
 
+def writer(mib, pages_a_second=0):
+    env = {"BALLAST_MIB": mib, "PAGES_A_SECOND": pages_a_second}
+    return pod(PYTHON_IMAGE, "python", "-c", program("writer.py"), env=env)
+
+
 def restricted(spec):
     """The same, as Pod Security `restricted` wants it."""
     context = {
