@@ -2,6 +2,7 @@
 
 from tests.soak import faults, storage_faults, tenant_faults
 from tests.soak.faults import ClusterFaults
+from tests.soak.move_faults import MoveFaults
 from tests.soak.saboteur import Lane
 from tests.soak.storage_faults import StorageFaults
 from tests.soak.tenant_faults import TenantFaults
@@ -25,6 +26,7 @@ LANES = (
     Lane("drains", ClusterFaults, (8, 22), _DRAINS),
     Lane("system", ClusterFaults, (8, 24), _SYSTEM),
     Lane("workers", ClusterFaults, (4, 14), _WORKERS),
+    Lane("moves", MoveFaults, (8, 20), ("strike_in_mid_round", "strike_in_mid_load")),
     Lane("disks", StorageFaults, (15, 35), ("fill_disk",)),
     Lane("store", StorageFaults, (15, 35), ("stop_store", "freeze_store", "refuse_keys")),
     Lane("tenant", TenantFaults, (3, 11), _TENANT),

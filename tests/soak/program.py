@@ -37,7 +37,9 @@ class State:
     def __init__(self, name, file):
         self.name, self.file = name, file
         self.memory = mmap.mmap(-1, PAGE * PAGES, mmap.MAP_PRIVATE)
-        self.ballast = [os.urandom(1 << 20) for _ in range(int(os.environ.get("BALLAST_MIB", "0")))]
+        self.ballast = [
+            bytearray(os.urandom(1 << 20)) for _ in range(int(os.environ.get("BALLAST_MIB", "0")))
+        ]
         self.checksums = list(map(zlib.crc32, self.ballast))
         while not self._began():  # an exit could be paused half way, and would then end every resume
             time.sleep(0.2)
@@ -62,6 +64,10 @@ class State:
         if old == self.mark:
             count = self.count + 1
             self._write(range(count % STRIDE, PAGES, STRIDE), count, new)
+            if self.ballast:  # or every node would soon have all of it, and no load or round would last
+                index = random.randrange(len(self.ballast))
+                self.ballast[index][:] = os.urandom(1 << 20)
+                self.checksums[index] = zlib.crc32(self.ballast[index])
 
     def describe(self):
         digest = sum(zlib.crc32(self.memory[i * PAGE : (i + 1) * PAGE], i) for i in range(PAGES))

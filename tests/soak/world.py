@@ -23,7 +23,7 @@ class Pool(NamedTuple):
     forks: int = 0
     stored: bool = False  # in the object store too
     auto: bool = False  # its actors are called through the gateway
-    ballast_mib: int = 0  # enough makes its restores lazy
+    ballast_mib: int = 0  # enough makes its restores lazy, its pauses incremental and its drains live
 
 
 POOLS = (
@@ -32,7 +32,7 @@ POOLS = (
     Pool("shared", copies=2, actors_per_worker=3, actors=6, workers=3, forks=1),
     Pool("stored", copies=1, actors_per_worker=1, actors=2, workers=2, stored=True),
     Pool("auto", copies=2, actors_per_worker=1, actors=2, workers=2, auto=True),
-    Pool("large", copies=1, actors_per_worker=1, actors=1, workers=2, ballast_mib=72),
+    Pool("large", copies=1, actors_per_worker=1, actors=1, workers=3, ballast_mib=72),
 )
 
 
