@@ -1,4 +1,4 @@
-"""Jobs take a snapshot without a pause, upload one, or purge one. Each snapshot has one job at a time."""
+"""Jobs take a snapshot or a draft, fetch a draft, and upload or purge. Each snapshot has one at a time."""
 
 import asyncio
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 import structlog
 
 from unpin.agent.copies.copies import Copies
+from unpin.agent.copies.drafts import Drafts
 from unpin.agent.inventory import Inventory, Key
 from unpin.agent.runs.runs import Runs
 from unpin.agent.scheduling.queue import Ticket
@@ -15,12 +16,14 @@ from unpin.api.agent import (
     AdoptDirectory,
     CheckpointRun,
     CloneCopy,
+    FetchDraft,
     JobCommand,
     JobKind,
     JobReport,
     JobState,
     Priority,
     PurgeStored,
+    TakeDraft,
     UploadCopy,
 )
 from unpin.store.tree import explained
@@ -55,8 +58,8 @@ class _Job:
 class Jobs:
     """Runs the node's jobs and reports them. The caller gives it one command at a time for each snapshot."""
 
-    def __init__(self, inventory: Inventory, runs: Runs, copies: Copies) -> None:
-        self._inventory, self._runs, self._copies = inventory, runs, copies
+    def __init__(self, inventory: Inventory, runs: Runs, copies: Copies, drafts: Drafts) -> None:
+        self._inventory, self._runs, self._copies, self._drafts = inventory, runs, copies, drafts
         self._jobs: dict[Key, _Job] = {}
         self._cloning = asyncio.Semaphore(CONCURRENT_CLONES)
         self._adopting = asyncio.Semaphore(CONCURRENT_ADOPTIONS)
@@ -79,7 +82,8 @@ class Jobs:
             state=JobState.WORKING,
             priority=priority,
         )
-        job = self._jobs[key] = _Job(report, Ticket(Priority.BACKGROUND if priority is None else priority))
+        usual = Priority.DRAIN if kind is JobKind.DRAFT else Priority.BACKGROUND
+        job = self._jobs[key] = _Job(report, Ticket(usual if priority is None else priority))
         job.task = asyncio.create_task(self._run(key, job, command))
         return self._inventory.set_job(key, report)
 
@@ -90,7 +94,7 @@ class Jobs:
             return
         if job.report.state is JobState.WORKING:
             await self._abort(key, job, "the copy was deleted")
-        if (job.report.kind, job.report.state) == (JobKind.TAKE, JobState.DONE):
+        if job.report.kind in (JobKind.TAKE, JobKind.DRAFT) and job.report.state is JobState.DONE:
             self._forget(key, job)
 
     async def close(self) -> None:
@@ -131,6 +135,11 @@ class Jobs:
         match command:
             case CheckpointRun():
                 await copies.take(key, partial(self._runs.checkpoint, command))
+            case TakeDraft():
+                taken = await self._runs.draft(command, self._drafts)
+                job.report = job.report.but(digest=taken.digest, new_bytes=taken.new_bytes)
+            case FetchDraft():
+                await self._drafts.fetch(command, job.ticket, partial(self._report_progress, key, job))
             case CloneCopy():
                 with copies.in_use((command.namespace, command.original)):
                     async with self._cloning:
@@ -145,6 +154,10 @@ class Jobs:
 
                 async with self._purging.setdefault(command.store.url, asyncio.Semaphore(CONCURRENT_PURGES)):
                     await purge(command.store, *key)
+
+    def _report_progress(self, key: Key, job: _Job, new_bytes: int, done_bytes: int) -> None:
+        job.report = job.report.but(new_bytes=new_bytes, done_bytes=done_bytes)
+        self._inventory.set_job(key, job.report)
 
     def _finish(self, key: Key, job: _Job, state: JobState, message: str = "") -> None:
         job.report = job.report.but(state=state, message=message)
@@ -163,5 +176,7 @@ def _kind(command: JobCommand) -> JobKind:
             return JobKind.UPLOAD
         case PurgeStored():
             return JobKind.PURGE
+        case TakeDraft() | FetchDraft():
+            return JobKind.DRAFT
         case _:
             return JobKind.TAKE

@@ -31,3 +31,4 @@ class Limits:
     scrub_rate: int = 8 * MIB
     scrub_interval: float = 24 * 3600
     lazy_restore_from: int = 64 * MIB  # of memory; 0 is never
+    incremental_from: int = 64 * MIB  # 0 is never

@@ -40,6 +40,16 @@ class Metrics:
             "Lazy restores that failed, before the actor ran or while its memory was loaded.",
             registry=registry,
         )
+        self.reused = Counter(
+            "unpin_checkpoint_reused_bytes",
+            "Bytes that pauses and checkpoints did not write, since an earlier snapshot or a draft had them.",
+            registry=registry,
+        )
+        drafts = Counter("unpin_drafts", "Drafts that were taken or fetched.", ["outcome"], registry=registry)
+        self.drafts_done, self.drafts_failed = drafts.labels("done"), drafts.labels("failed")
+        self.draft_bytes = Counter(
+            "unpin_draft_bytes", "Bytes of those drafts that this node did not have.", registry=registry
+        )
         self.checkpoint_seconds = Histogram(
             "unpin_checkpoint_seconds",
             "How long the engine took to write an actor's state, for a pause or a checkpoint.",

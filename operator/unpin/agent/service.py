@@ -16,6 +16,7 @@ from aiohttp import web
 from unpin import transfer
 from unpin.agent.cluster.takeover import Takeover
 from unpin.agent.copies.copies import Copies
+from unpin.agent.copies.drafts import Drafts
 from unpin.agent.copies.readers import StoreWithReaders
 from unpin.agent.disk.reserve import Reserve
 from unpin.agent.disk.room import Room
@@ -36,7 +37,7 @@ from unpin.agent.upkeep import SPACE_CHECK_SECONDS, attempt, keep_up
 from unpin.api.names import AGENT_PORT, TRANSFER_PORT
 from unpin.core.settings import backoff
 from unpin.pki.tls import AgentIdentity
-from unpin.sandbox.engine import Engine, LazyEngine
+from unpin.sandbox.engine import Engine, IncrementalEngine, LazyEngine
 from unpin.store import Copy, Store
 from unpin.store.deferring import Deferring
 from unpin.store.manifest import key_id_of
@@ -127,7 +128,7 @@ class Agent:
         def publish(copy: Copy) -> None:
             loop.call_soon_threadsafe(copies.publish, (copy.namespace, copy.id))
 
-        store.on_evicted = publish
+        store.on_evicted = store.on_marked = publish
         self._transfers = transfer.TransferServer(
             store, self.identity.server, on_damaged=publish, meter=metrics.count_served
         )
@@ -150,9 +151,11 @@ class Agent:
                 room=room,
                 handovers=Handovers(memory, dumping, [key], copies, self._transfers),
                 key_id=key_id_of(key),
+                incremental=self._incremental(),
             )
         )
-        self._jobs = Jobs(inventory, self.runs, copies)
+        drafts = Drafts(store, copies, lambda: self.identity.client, scheduler, metrics)
+        self._jobs = Jobs(inventory, self.runs, copies, drafts)
 
         inventory.set_unfit("the self-test has not finished")
         tested = asyncio.Event()
@@ -188,6 +191,10 @@ class Agent:
         files = self._engine.lazy_files() if isinstance(self._engine, LazyEngine) else None
         least_bytes = self._settings.limits.lazy_restore_from
         return Deferring(files, least_bytes) if files and least_bytes else None
+
+    def _incremental(self) -> IncrementalEngine | None:
+        is_wanted = self._settings.limits.incremental_from
+        return self._engine if is_wanted and isinstance(self._engine, IncrementalEngine) else None
 
     async def _wind_down(self, server: Server) -> None:
         server.closing = True

@@ -18,6 +18,8 @@ log = structlog.get_logger(__name__)
 
 SPACE_CHECK_SECONDS = 1.0
 FOOTPRINT_SECONDS = 10.0
+YOUNG_FOOTPRINT_SECONDS = 0.5
+DRAFTS_SECONDS = 5.0
 RESERVE_SECONDS = 2.0
 SETTLE_SECONDS = 0.2  # after a launch or a pause, whose caller should have the processor first
 LONGEST_RETRY_SECONDS = 30.0
@@ -34,6 +36,10 @@ async def keep_up(store: Store, copies: Copies, room: Room, records: Records, li
     async def measure_new() -> None:
         await room.measure(everything=False)
 
+    async def expire_drafts() -> None:
+        if any(copy.is_draft for copy in store.copies()):
+            await copies.trim_cache()
+
     async def scrub() -> None:
         await _scrub(store, copies, limits.scrub_rate)
 
@@ -41,6 +47,8 @@ async def keep_up(store: Store, copies: Copies, room: Room, records: Records, li
         chores.create_task(_repeat(copies.tidy, 0, TIDY_SECONDS))
         chores.create_task(_repeat(room.refresh, SPACE_CHECK_SECONDS, SPACE_CHECK_SECONDS))
         chores.create_task(_repeat(measure_all, FOOTPRINT_SECONDS, FOOTPRINT_SECONDS))
+        chores.create_task(_repeat(measure_new, YOUNG_FOOTPRINT_SECONDS, YOUNG_FOOTPRINT_SECONDS))
+        chores.create_task(_repeat(expire_drafts, DRAFTS_SECONDS, DRAFTS_SECONDS))
         chores.create_task(_repeat(records.keep_reserve, RESERVE_SECONDS, RESERVE_SECONDS))
         chores.create_task(_after_each(room.launched, measure_new))
         chores.create_task(_after_each(room.changed, room.refresh))

@@ -77,6 +77,11 @@ def _chosen(flags: dict[str, Any]) -> Limits:
 @_limit("scrub-rate", size, "Bytes a second that the scrub reads; 0 turns it off.")
 @_limit("scrub-interval", click.FloatRange(1), "Seconds between two passes of the scrub.")
 @_limit("lazy-restore-from", size, "An actor with this much memory runs before all of it is in; 0 is never.")
+@_limit(
+    "incremental-from",
+    size,
+    "An actor of this size is paused by writing what changed, and drained while it runs; 0 is never.",
+)
 def agent(node: str, root: Path, **limits: Any) -> None:
     """Run a node's agent. It belongs in the unpin-agent DaemonSet."""
     import asyncio

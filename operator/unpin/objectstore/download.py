@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from typing import NamedTuple
 
 from unpin.api.agent import Holding
 from unpin.api.object_store import StoreAccess
@@ -52,16 +53,24 @@ async def download(
         return await job.run(await Bucket.open(access, namespace), progress, arrival)
 
 
-async def _fetch_memory_last(
-    arrival: Arrival,
-    partial: Partial,
-    wanted: dict[int, tuple[int, ...]],
-    fetch: Callable[[int], Awaitable[None]],
-) -> None:
+class _Packing(NamedTuple):
+    partial: Partial
+    plan: list[tuple[int, ...]]
+    fetch: Callable[[int], Awaitable[None]]
+
+    def wanted(self) -> dict[int, tuple[int, ...]]:
+        """Return by their numbers the packs that have a missing chunk."""
+        missing = set(self.partial.missing())
+        return {number: chunks for number, chunks in enumerate(self.plan) if not missing.isdisjoint(chunks)}
+
+
+async def _fetch_memory_last(arrival: Arrival, partial: Partial, packing: _Packing) -> None:
     """Fetch the packs that a restore needs, and then the others, with those first that the actor waits for."""
     if not (deferred := arrival.deferring.parts_of(partial.manifest)):
-        return await each(wanted, fetch)
-    needed = set(filter(partial.lacks, chunks_outside(partial.manifest, deferred)))
+        return await each(packing.wanted(), packing.fetch)
+    outside, fetch = chunks_outside(partial.manifest, deferred), packing.fetch
+    await on_thread(lambda check: partial.check_links(check, outside))
+    needed, wanted = set(filter(partial.lacks, outside)), packing.wanted()
     left = {number: None for number, chunks in wanted.items() if needed.isdisjoint(chunks)}
     pack_of = {chunk: number for number in left for chunk in wanted[number]}
     await each([number for number in wanted if number not in left], fetch)
@@ -107,20 +116,23 @@ class _Download:
         async def fetch(number: int) -> None:
             nonlocal reported
             pack = await bucket.get(self._location.pack(number), packs.MAX_PACK_BYTES)
-            await on_thread(lambda check: self._unpack(partial, pack, wanted[number], missing, check))
+            await on_thread(lambda check: self._unpack(partial, pack, plan[number], check))
             if progress and time.monotonic() - reported >= PROGRESS_SECONDS:
                 reported = time.monotonic()
                 progress(partial.done_bytes())
 
         with ExitStack() as stack:
             partial = await on_thread(lambda check: self._begin(encoded, stack, check))
-            missing = set(partial.missing())
             plan = await asyncio.to_thread(packs.plan, partial.manifest)
-            wanted = {number: chunks for number, chunks in enumerate(plan) if not missing.isdisjoint(chunks)}
+            packing, gently = _Packing(partial, plan, fetch), bool(arrival and arrival.is_awaited)
             try:
                 await (
-                    _fetch_memory_last(arrival, partial, wanted, fetch) if arrival else each(wanted, fetch)
+                    _fetch_memory_last(arrival, partial, packing)
+                    if arrival
+                    else each(packing.wanted(), fetch)
                 )
+                await on_thread(lambda check: partial.check_links(check, gently=gently))
+                await each(packing.wanted(), fetch)
             except (DamagedError, OSError):
                 await on_thread(lambda _: self._discard())  # a full disk needs the room
                 raise
@@ -157,13 +169,11 @@ class _Download:
                     data, _ = source.read_chunk(found)
                     partial.accept(files, chunk, data, hints_of(data))
 
-    def _unpack(
-        self, partial: Partial, pack: bytes, chunks: Sequence[int], missing: set[int], check: Check
-    ) -> None:
+    def _unpack(self, partial: Partial, pack: bytes, chunks: Sequence[int], check: Check) -> None:
         with partial.open_files() as files:
             for chunk, data in packs.decode(pack, partial.manifest, chunks):
                 check()
-                if chunk in missing and not partial.accept(files, chunk, data, hints_of(data)):
+                if partial.lacks(chunk) and not partial.accept(files, chunk, data, hints_of(data)):
                     raise packs.mismatch(partial.manifest, chunk)
         pace(self._throttle, len(pack), check)
 

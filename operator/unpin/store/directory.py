@@ -1,4 +1,4 @@
-"""One copy's directory: sealing what is in it, and checking it."""
+"""One copy's directory: its parts, and checking them."""
 
 import os
 from collections import deque
@@ -12,22 +12,18 @@ import numpy as np
 from unpin.store import disk, tree
 from unpin.store.deferring import Deferred, chunks_outside
 from unpin.store.errors import DamagedError
-from unpin.store.manifest import MAX_MANIFEST_BYTES, Contents, Manifest
+from unpin.store.manifest import MAX_MANIFEST_BYTES, Manifest
 from unpin.store.pages import (
     CHUNK_PAGES,
     HINT,
-    PAGE,
-    ZERO_CHUNK_HASH,
     Hints,
     PageFiles,
-    PageMap,
-    hints_of,
 )
 
 _THREADS = min(8, len(os.sched_getaffinity(0)))
 
 
-def share_chunks(count: int, work: Callable[[Iterator[int]], None]) -> None:
+def share_chunks(count: int, work: Callable[[Iterator[int]], None], most_threads: int | None = None) -> None:
     """Run `work` on several threads, which draw from one iterator. The first error stops them all."""
     chunks = iter(range(count))
 
@@ -38,7 +34,7 @@ def share_chunks(count: int, work: Callable[[Iterator[int]], None]) -> None:
             deque(chunks, maxlen=0)
 
     with ThreadPoolExecutor(_THREADS, "unpin-hash") as pool:
-        for future in [pool.submit(run) for _ in range(min(_THREADS, count))]:
+        for future in [pool.submit(run) for _ in range(min(most_threads or _THREADS, count))]:
             future.result()
 
 
@@ -65,32 +61,10 @@ class CopyDirectory:
         with disk.opened(self.hints, os.O_WRONLY) as fd:
             os.pwrite(fd, hints.data, chunk * CHUNK_PAGES * HINT.itemsize)
 
-    def seal(self, *, outside_links: bool) -> Contents:
-        """Hash the files while they are synced to disk."""
-        entries = tree.scan(self.root, outside_links=outside_links)
-        pages = PageMap(entries)
-        hashes = [ZERO_CHUNK_HASH] * pages.chunk_count
-        used_pages = [0] * pages.chunk_count
-        self.hints.write_bytes(b"")
-
-        def hash_chunks(chunks: Iterator[int]) -> None:
-            with PageFiles(self.root, pages) as files:
-                for chunk in chunks:
-                    data, found = files.read_chunk(chunk)
-                    if found != ZERO_CHUNK_HASH:
-                        hints = hints_of(data)
-                        self.write_hints(chunk, hints)
-                        hashes[chunk], used_pages[chunk] = found, int(np.count_nonzero(hints))
-
-        with ThreadPoolExecutor(1, "unpin-sync") as pool:
-            synced = pool.submit(disk.sync_tree, self.root, entries)
-            share_chunks(pages.chunk_count, hash_chunks)
-            synced.result()
-        disk.sync(self.hints)
-        return Contents(entries, b"".join(hashes), sum(used_pages) * PAGE)
-
-    def verify(self, manifest: Manifest, deferred: Iterable[Deferred] = ()) -> None:
-        """Check the tree, and every chunk that is not deferred."""
+    def verify(
+        self, manifest: Manifest, deferred: Iterable[Deferred] = (), *, is_fresh: bool = False
+    ) -> None:
+        """Check the tree, and every chunk that is not deferred. A fresh copy's are read only if a file has changed."""
         chunks = chunks_outside(manifest, deferred)
 
         def check_chunks(indexes: Iterator[int]) -> None:
@@ -100,7 +74,8 @@ class CopyDirectory:
 
         # First, so that only regular files under real directories are opened.
         tree.compare(self.root, manifest.entries)
-        share_chunks(len(chunks), check_chunks)
+        if not (is_fresh and tree.is_unwritten(self.root, manifest.entries)):
+            share_chunks(len(chunks), check_chunks)
 
 
 def read_verified(files: PageFiles, manifest: Manifest, chunk: int) -> memoryview:

@@ -4,9 +4,10 @@ import ctypes
 import os
 import stat
 import subprocess
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from unpin.store.tree import Entry
@@ -39,7 +40,12 @@ def sync_file_system(path: bytes) -> None:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-def sync_tree(root: bytes, entries: Sequence[Entry]) -> None:
+def sync_each(paths: Iterable[Path | bytes]) -> None:
+    with ThreadPoolExecutor(_SYNC_THREADS, "unpin-sync") as pool:
+        list(pool.map(sync, paths))
+
+
+def sync_tree(root: bytes, entries: Sequence[Entry], also: Sequence[Path] = ()) -> None:
     """Sync a tree's files and directories, or the whole file system if there are many."""
     if len(entries) > MAX_SINGLE_SYNCS:
         sync_file_system(root)
@@ -48,8 +54,22 @@ def sync_tree(root: bytes, entries: Sequence[Entry]) -> None:
     paths = [
         root + b"/" + each.path for each in entries if stat.S_ISREG(each.mode) or stat.S_ISDIR(each.mode)
     ]
-    with ThreadPoolExecutor(_SYNC_THREADS, "unpin-sync") as pool:
-        list(pool.map(sync, paths))
+    sync_each([*paths, *also])
+
+
+def start_writeback_of_tree(root: bytes, entries: Sequence[Entry]) -> None:
+    """Have a tree's files written to disk, and return at once: even starting that waits for a busy disk."""
+
+    def start() -> None:
+        with suppress(OSError):  # the tree has been removed
+            for entry in entries:
+                if entry.size:
+                    with opened(entry.path, dir_fd=top) as fd:
+                        start_writeback(fd)
+        os.close(top)
+
+    top = os.open(root, os.O_RDONLY)  # which follows the tree when that is renamed
+    threading.Thread(target=start, name="unpin-writeback", daemon=True).start()
 
 
 def start_writeback(fd: int) -> None:
@@ -71,12 +91,16 @@ def usage(path: Path) -> int:
     return sum((top / name).lstat().st_blocks * 512 for top, _, names in path.walk() for name in names)
 
 
-def usage_with_directories(path: Path) -> int:
-    """Return the most bytes that removing a tree can free."""
-    return usage(path) + sum(top.lstat().st_blocks * 512 for top, _, _ in path.walk())
+def freed_by_removing(trees: Iterable[Path], kept_inodes: set[int]) -> int:
+    """Return the most bytes that removing some trees can free, if these inodes have names elsewhere."""
+    paths = (top / name for tree in trees for top, _, names in tree.walk() for name in (".", *names))
+    blocks = {status.st_ino: status.st_blocks for status in map(os.lstat, paths)}
+    return sum(count * 512 for inode, count in blocks.items() if inode not in kept_inodes)
 
 
 def remove(path: Path) -> None:
+    if not os.path.lexists(path):
+        return
     # Unlike shutil, rm takes any depth and stops at a mount.
     result = subprocess.run(["rm", "-rf", "--one-file-system", "--", path], capture_output=True)
     if result.returncode:

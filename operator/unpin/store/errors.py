@@ -2,6 +2,12 @@
 
 import errno
 
+# Other errors, such as a lack of memory or of descriptors, say nothing about a copy.
+_DAMAGE = {
+    *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENXIO, errno.ESPIPE),
+    *(errno.EIO, errno.EBADMSG, errno.EUCLEAN),
+}
+
 
 class StoreError(Exception):
     """The base of the store's errors. A failing or full disk is a plain OSError."""
@@ -35,3 +41,8 @@ def is_lack_of_room(error: BaseException) -> bool:
     """Say whether an error means that space, inodes or a quota have run out."""
     full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
     return full or isinstance(error, DiskFullError)
+
+
+def is_damage(error: BaseException) -> bool:
+    """Say whether an error in reading a copy means that the copy is damaged."""
+    return isinstance(error, DamagedError) or (isinstance(error, OSError) and error.errno in _DAMAGE)

@@ -33,6 +33,7 @@ class Header(Addressed):
     data_bytes: int  # in pages that are not zero: about what a copy takes on disk
     body_hash: str
     sealed_at: int = 0  # Unix time; recovery goes by it when two actors had one name
+    draft: bool | None = None  # here, since a crash may lose a marker that was never synced
 
 
 class _Body(msgspec.Struct, array_like=True):
@@ -80,7 +81,9 @@ class Keyring:
             raise ValueError("the store needs an install key")
         self._keys = {key_id_of(key).encode(): key for key in keys}
 
-    def encode(self, namespace: str, id: str, origin: Origin | None, contents: Contents) -> bytes:
+    def encode(
+        self, namespace: str, id: str, origin: Origin | None, contents: Contents, *, draft: bool = False
+    ) -> bytes:
         body = msgspec.msgpack.encode(_Body(contents.entries, contents.chunk_hashes))
         header = Header(
             namespace=namespace,
@@ -91,6 +94,7 @@ class Keyring:
             data_bytes=contents.data_bytes,
             body_hash=blake3(body).hexdigest(),
             sealed_at=int(time.time()),
+            draft=draft or None,
         )
         line = header.model_dump_json(by_alias=True, exclude_none=True).encode() + b"\n"
         encoded = self._signature(next(iter(self._keys)), line) + line + body

@@ -1,6 +1,5 @@
 """A node's copies of snapshots. This is the only code that adds one, changes its state or deletes it."""
 
-import errno
 import os
 import threading
 import time
@@ -12,8 +11,8 @@ from pathlib import Path
 import structlog
 
 from unpin.api.agent import Holding, Origin
-from unpin.store import cache, disk
-from unpin.store.copy import Copy
+from unpin.store import cache, disk, drafts
+from unpin.store.copy import Copy, load
 from unpin.store.deferring import Deferring
 from unpin.store.directory import CopyDirectory
 from unpin.store.errors import (
@@ -23,10 +22,12 @@ from unpin.store.errors import (
     RefusedError,
     TooLargeError,
     UnreadableError,
+    is_damage,
 )
 from unpin.store.layout import Layout, name_of, parse_name
 from unpin.store.manifest import Contents, Keyring, Manifest
-from unpin.store.partial import Partial
+from unpin.store.partial import Partial, begin
+from unpin.store.sealing import Reused, seal
 from unpin.store.space import NO_WATERMARKS, Reservation, Reservations, Space, Watermarks
 from unpin.store.tree import explained
 
@@ -34,12 +35,9 @@ log = structlog.get_logger(__name__)
 
 DEFAULT_CACHE_BYTES = 2 << 30
 PRESSED_IDLE_SECONDS = 60  # how long a partial copy is kept when the disk is short of space
+FRESH_SECONDS = 10  # how long a fetch's check of a copy also serves for a restore
 
-# Other errors, such as a lack of memory or of descriptors, say nothing about the copy.
-_DAMAGE = {
-    *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENXIO, errno.ESPIPE),
-    *(errno.EIO, errno.EBADMSG, errno.EUCLEAN),
-}
+_ONLY_A_DRAFT = "it is a draft, which never becomes a copy"
 
 
 class Store:
@@ -57,7 +55,10 @@ class Store:
         watermarks: Watermarks = NO_WATERMARKS,
     ) -> None:
         """Open or make the store in `root`/store. The first key signs, and any of them verifies."""
-        self.on_evicted: Callable[[Copy], None] = lambda _: None  # to make room; called on any thread
+        # Both are called on any thread.
+        self.on_evicted: Callable[[Copy], None] = lambda _: None  # to make room, or as an outdated draft
+        self.on_marked: Callable[[Copy], None] = lambda _: None
+        self.pins = drafts.Pins()
         self.times_freed = 0  # by `make_room`
         self._reservations = Reservations(lambda: self.space(), watermarks)
         self._keyring = Keyring(keys)
@@ -147,8 +148,18 @@ class Store:
             self.discard(namespace, id)
             raise
 
-    def commit(self, namespace: str, id: str, origin: Origin | None, known: Contents | None = None) -> Copy:
-        """Seal what was staged and sync it to disk. With no origin it is adopted files.
+    def commit(
+        self,
+        namespace: str,
+        id: str,
+        origin: Origin | None,
+        known: Contents | None = None,
+        *,
+        reused: Reused | None = None,
+        draft: bool = False,
+        check_cancelled: Callable[[], None] = lambda: None,
+    ) -> Copy:
+        """Seal what was staged and, unless it is a `draft`, sync it to disk. With no origin it is adopted files.
 
         Nothing may write to the files any more. After an error they are still staged.
         `known` is for files that the caller has already checked and synced.
@@ -156,35 +167,39 @@ class Store:
         staged = CopyDirectory(self._layout.staging / name_of(namespace, id))
         if not staged.path.exists():
             return self._require(namespace, id)  # a repeat
-        contents = known or staged.seal(outside_links=origin is not None)
-        disk.write_synced(staged.manifest, self._keyring.encode(namespace, id, origin, contents))
-        return self._install(staged.path, namespace, id)
+        contents = known or seal(
+            self, staged, reused, check_cancelled, outside_links=origin is not None, sync=not draft
+        )
+        staged.manifest.write_bytes(self._keyring.encode(namespace, id, origin, contents, draft=draft))
+        if not draft:
+            disk.sync_each([staged.manifest, staged.path, *([] if known else [staged.hints])])
+        check_cancelled()
+        return self._install(staged.path, namespace, id, draft=draft)
 
     @contextmanager
     def receive(
-        self, namespace: str, id: str, digest: str, encoded_manifest: bytes, *, vital: bool = False
+        self,
+        namespace: str,
+        id: str,
+        digest: str,
+        encoded_manifest: bytes,
+        *,
+        vital: bool = False,
+        draft: bool = False,
     ) -> Iterator[Partial]:
         """Begin or continue a copy that comes from elsewhere. Finish it, then `commit_received`."""
         manifest = self._keyring.decode(encoded_manifest, namespace, id, digest)
+        if bool(manifest.header.draft) != draft:
+            raise RefusedError("it is not a draft" if draft else _ONLY_A_DRAFT)
         directory = CopyDirectory(self._layout.partial / name_of(namespace, id))
         with self._lock:
             if directory.path in self._in_use:
                 raise RefusedError("the copy is already being fetched")
             self._in_use.add(directory.path)
         try:
-            resumed = directory.manifest.exists() and directory.read_manifest() == encoded_manifest
-            if not resumed:
-                disk.remove(directory.path)
-            header, existing = manifest.header, self.get(namespace, id)
-            needed = max(header.data_bytes - (disk.usage(directory.path) if resumed else 0), 0)
-            repair = bool(existing and existing.state is Holding.DAMAGED)
-            files = 0 if resumed else len(manifest.entries)
-            with self.reserve(needed, vital=vital or repair, files=files) as reservation:
-                if not resumed:
-                    directory.path.mkdir()
-                    disk.write_synced(directory.manifest, encoded_manifest)
-                partial = Partial(directory, manifest, resumed=resumed)
-                reservation.share_written = lambda: partial.done_bytes() / max(header.size_bytes, 1)
+            existing = self.get(namespace, id)
+            is_repair = bool(existing and existing.state is Holding.DAMAGED)
+            with begin(self, directory, manifest, encoded_manifest, vital=vital or is_repair) as partial:
                 yield partial
         finally:
             with suppress(FileNotFoundError):
@@ -194,8 +209,15 @@ class Store:
     def commit_received(self, partial: Partial) -> Copy:
         if not partial.finished:
             raise RefusedError("the copy is not finished")
-        header = partial.manifest.header
-        return self._install(partial.directory.path, header.namespace, header.id)
+        header, path = partial.manifest.header, partial.directory.path
+        return self._install(path, header.namespace, header.id, draft=bool(header.draft), is_fetched=True)
+
+    def base_for(self, namespace: str, actor_uid: str, restored_from: str | None) -> Copy | None:
+        """Return the copy that an actor's next snapshot or draft should share files with. It is not held."""
+        fallback = self.get(namespace, restored_from) if restored_from else None
+        if base := drafts.best_base(self.copies(), (namespace, actor_uid), fallback):
+            self.pins.note_use(base)
+        return base
 
     def discard(self, namespace: str, id: str) -> None:
         """Remove what was staged, or what an unfinished transfer left."""
@@ -204,20 +226,22 @@ class Store:
             garbage += self._layout.throw_away(self._layout.staging / name, self._layout.partial / name)
             self._in_use.discard(self._layout.staging / name)
 
-    def verify(self, namespace: str, id: str, digest: str, *, restorable: bool = True) -> Copy:
+    def verify(
+        self, namespace: str, id: str, digest: str, *, restorable: bool = True, unless_fresh: bool = False
+    ) -> Copy:
         """Check every byte. A copy that fails is marked damaged, and DamagedError is raised.
 
-        RefusedError means another digest, or adopted files where `restorable` is asked for.
+        RefusedError means another digest, a draft, or adopted files where `restorable` is asked for.
+        With `unless_fresh`, bytes that a fetch has just hashed, and that nothing has written since, are not read.
         """
         copy = self._require_undamaged(namespace, id)
-        self._check(copy, digest, restorable=restorable)
+        self._check(copy, digest, restorable=restorable, unless_fresh=unless_fresh)
         return copy
 
     def verify_except(self, namespace: str, id: str, digest: str, deferring: Deferring) -> Manifest:
-        """Do as `verify` does, but leave the deferred chunks for the caller to check against the manifest."""
-        return self._check(
-            self._require_undamaged(namespace, id), digest, restorable=True, deferring=deferring
-        )
+        """Check a copy for a restore, but leave the deferred chunks for the caller to check."""
+        copy = self._require_undamaged(namespace, id)
+        return self._check(copy, digest, restorable=True, unless_fresh=True, deferring=deferring)
 
     def places(self, namespace: str, id: str) -> tuple[Path, Path]:
         """Return where a copy's files are once it is whole, and where they are while it arrives."""
@@ -236,7 +260,7 @@ class Store:
             for marker in ("cached", "damaged"):
                 (copy.path.parent / marker).unlink(missing_ok=True)
             disk.sync(copy.path.parent)
-            return self._record(self._load(namespace, id))
+            return self._record(replace(self._load(namespace, id), hashed_at=time.monotonic()))
 
     def read_manifest(self, copy: Copy) -> Manifest:
         encoded = CopyDirectory(copy.path.parent).read_manifest()
@@ -252,24 +276,36 @@ class Store:
     def reading(self, copy: Copy) -> Iterator[CopyDirectory]:
         """Read a copy. Any sign of damage marks it, and is raised as DamagedError."""
         try:
-            yield CopyDirectory(copy.path.parent)
+            with self.pins.reading(copy):
+                yield CopyDirectory(copy.path.parent)
         except DamagedError as error:
-            self._mark(copy, str(error), lasting=not isinstance(error, UnreadableError))
+            self.mark(copy, str(error), lasting=not isinstance(error, UnreadableError))
             raise
         except OSError as error:
-            if error.errno not in _DAMAGE:
+            if not is_damage(error):
                 raise
             message = f"a file cannot be read: {explained(error)}"
-            self._mark(copy, message)
+            self.mark(copy, message)
             raise DamagedError(message) from error
 
-    def mark_damaged(self, namespace: str, id: str, message: str) -> Copy | None:
-        """Mark a verified copy as damaged.
+    def mark(self, copy: Copy, message: str, *, lasting: bool = True) -> None:
+        """Record that a copy is damaged, unless it has changed. If that is `lasting`, write it to the disk too.
 
-        A cached copy stays cached: nothing relies on it, and its good pages are still of use.
+        A cached copy stays cached, since its good pages are still of use. It no longer shares its files.
         """
+        with self._lock:
+            if self.get(copy.namespace, copy.id) is not copy or not copy.is_sound:
+                return
+            state = Holding.CACHED if copy.state is Holding.CACHED else Holding.DAMAGED
+            copy = self._record(replace(copy, state=state, message=message))
+            if lasting:
+                with suppress(OSError):  # the disk may be failing; the next check finds the damage again
+                    disk.write_synced(copy.path.parent / "damaged", message.encode(errors="replace"))
+        self.on_marked(copy)
+
+    def mark_damaged(self, namespace: str, id: str, message: str) -> Copy | None:
         if copy := self.get(namespace, id):
-            self._mark(copy, message)
+            self.mark(copy, message)
         return self.get(namespace, id)
 
     def delete(self, namespace: str, id: str, *, keep_cached: bool = False) -> list[Copy]:
@@ -279,19 +315,26 @@ class Store:
             copy = self.get(namespace, id)
             if copy is None:
                 return []
-            if keep_cached and copy.state is not Holding.DAMAGED and copy.size_bytes <= self._cache_bytes:
+            may_cache = keep_cached and copy.state is not Holding.DAMAGED and not copy.is_draft
+            if may_cache and copy.size_bytes <= self._cache_bytes:
                 with suppress(OSError):  # on a full disk, deleting is the better outcome
                     disk.write_synced(copy.path.parent / "cached", b"")
                     copy = self._record(replace(copy, state=Holding.CACHED))
                 if copy.state is Holding.CACHED:
-                    return self._drop(cache.surplus(self.copies(), self._cache_bytes), garbage)
-            return self._drop([copy], garbage)
+                    return self._drop(self._surplus(), garbage)
+            dropped = self._drop([copy], garbage)
+            # The files that it shared may now count against the cache.
+            return dropped + self._drop(self._surplus() if copy.inodes else [], garbage)
 
     def trim_cache(self, keep_bytes: int | None = None) -> list[Copy]:
-        """Evict the oldest cached copies until the rest fit, by default in the cache's size, and return them."""
-        keep_bytes = self._cache_bytes if keep_bytes is None else keep_bytes
+        """Evict the oldest cached copies until the rest fit, and return them.
+
+        By default they must fit in the cache's size, and pinned drafts stay until they are outdated.
+        """
         with self._changing() as garbage:
-            return self._drop(cache.surplus(self.copies(), keep_bytes), garbage)
+            if keep_bytes is not None:
+                return self._drop(cache.surplus(self.copies(), keep_bytes), garbage)
+            return self._drop(self._outdated_drafts(), garbage) + self._drop(self._surplus(), garbage)
 
     def clean(self, idle_seconds: float = 3600) -> bool:
         """Empty the trash, and remove what a crash left staged, and partial copies unused for so long.
@@ -326,7 +369,8 @@ class Store:
             cached = [copy.path.parent for copy in self.copies() if copy.state is Holding.CACHED]
             try:
                 unfinished = {*self._layout.staging.iterdir(), *self._layout.partial.iterdir()} - self._in_use
-                removable = sum(map(disk.usage_with_directories, [*cached, *unfinished, self._layout.trash]))
+                trees = [*cached, *unfinished, self._layout.trash]
+                removable = disk.freed_by_removing(trees, cache.live_inodes(self.copies()))
             except OSError:  # something is being removed
                 return True
             return self._reservations.lacking_bytes(size_bytes, vital=vital) <= removable
@@ -349,23 +393,13 @@ class Store:
                     self._removed.notify_all()
 
     def _load(self, namespace: str, id: str) -> Copy:
-        """Read a copy's state from its directory and its manifest's header."""
-        directory = self._layout.copies / f"{namespace}.{id}"
-        copy = Copy(namespace, id, Holding.VERIFIED, directory / "files")
-        names: list[str] = []
-        try:
-            names = os.listdir(directory)
-            with open(f"{directory}/manifest", "rb") as stream:
-                header, digest = self._keyring.read_header(stream, namespace, id)
-            copy = replace(copy, digest=digest, origin=header.origin)
-            copy = replace(copy, size_bytes=header.size_bytes, data_bytes=header.data_bytes)
-            if "damaged" in names:
-                raise DamagedError((directory / "damaged").read_text(errors="replace"))
-            if "files" not in names:
-                raise DamagedError("the copy's files are missing")
-        except (DamagedError, OSError) as error:
-            copy = replace(copy, state=Holding.DAMAGED, message=str(error))
-        return replace(copy, state=Holding.CACHED) if "cached" in names else copy
+        return load(self._layout.copies / f"{namespace}.{id}", self._keyring, namespace, id)
+
+    def _surplus(self) -> list[Copy]:
+        return cache.surplus(self.copies(), self._cache_bytes, self.pins)
+
+    def _outdated_drafts(self) -> list[Copy]:
+        return [draft for draft in drafts.outdated(self.copies()) if not self.pins.is_being_read(draft)]
 
     def _record(self, copy: Copy) -> Copy:
         self._copies[name_of(copy.namespace, copy.id)] = copy
@@ -386,49 +420,63 @@ class Store:
             raise RefusedError(f"this node already has {namespace}/{id}, and a snapshot is immutable")
 
     def _check(
-        self, copy: Copy, digest: str, *, restorable: bool, deferring: Deferring | None = None
+        self,
+        copy: Copy,
+        digest: str,
+        *,
+        restorable: bool,
+        unless_fresh: bool = False,
+        deferring: Deferring | None = None,
     ) -> Manifest:
         if not copy.digest:
             raise DamagedError(copy.message)
         if copy.digest != digest:
             raise RefusedError(f"the copy has the digest {copy.digest}, not {digest or 'an empty one'}")
+        if copy.is_draft:
+            raise RefusedError(_ONLY_A_DRAFT)
+        is_fresh = unless_fresh and bool(copy.hashed_at and time.monotonic() - copy.hashed_at < FRESH_SECONDS)
         with self.reading(copy) as directory:
             manifest = self.read_manifest(copy)
             if restorable and manifest.header.kind != "actor":
                 raise RefusedError("the snapshot holds adopted files, which are never restored")
-            directory.verify(manifest, deferring.parts_of(manifest) if deferring else ())
+            directory.verify(manifest, deferring.parts_of(manifest) if deferring else (), is_fresh=is_fresh)
         return manifest
 
-    def _mark(self, copy: Copy, message: str, *, lasting: bool = True) -> None:
-        """Record that a verified copy is damaged. If that is `lasting`, write it to the disk too."""
-        with self._lock:
-            if self.get(copy.namespace, copy.id) is not copy or copy.state is not Holding.VERIFIED:
-                return
-            self._record(replace(copy, state=Holding.DAMAGED, message=message))
-            if lasting:
-                with suppress(OSError):  # the disk may be failing; the next check finds the damage again
-                    disk.write_synced(copy.path.parent / "damaged", message.encode(errors="replace"))
-
-    def _install(self, source: Path, namespace: str, id: str) -> Copy:
-        """Move a directory whose content is on disk into the inventory."""
+    def _install(
+        self, source: Path, namespace: str, id: str, *, draft: bool, is_fetched: bool = False
+    ) -> Copy:
+        """Move a draft, or a directory whose content is on disk, into the inventory. Drop the drafts before it."""
         target = self._layout.copies / source.name
+        if draft:
+            (source / "cached").touch()
         with self._changing() as garbage:
             self._refuse_to_replace(namespace, id)
             garbage += self._layout.throw_away(target)
             self._copies.pop(source.name, None)
             source.rename(target)
             try:
-                disk.sync(self._layout.copies)
+                if not draft:
+                    disk.sync(self._layout.copies)
             except OSError:
                 target.rename(source)  # or a restart would find a copy whose commit had failed
                 raise
             self._in_use.discard(source)
-            return self._record(self._load(namespace, id))
+            hashed_at = time.monotonic() if is_fetched else None
+            copy = self._record(replace(self._load(namespace, id), hashed_at=hashed_at))
+            if draft:
+                self.pins.add(copy)
+            dropped: list[Copy] = []
+            with suppress(OSError):  # the new copy stands, and `trim_cache` tries again
+                dropped = self._drop(self._outdated_drafts(), garbage)
+        for each in dropped:
+            self.on_evicted(each)
+        return copy
 
     def _drop(self, copies: list[Copy], garbage: list[Path]) -> list[Copy]:
         for copy in copies:
             garbage += self._layout.throw_away(copy.path.parent)
             del self._copies[name_of(copy.namespace, copy.id)]
-        if copies:
+            self.pins.remove(copy)
+        if not all(copy.is_draft for copy in copies):  # a draft that a crash brings back does no harm
             disk.sync(self._layout.copies)
         return copies

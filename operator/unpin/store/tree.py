@@ -178,6 +178,12 @@ def compare(root: bytes, expected: Sequence[Entry]) -> None:
             raise DamagedError(f"{shown(want.path)} differs from the manifest in its {', '.join(changed)}")
 
 
+def is_unwritten(root: bytes, entries: Sequence[Entry]) -> bool:
+    """Say whether each file with content still has the time that its entry records."""
+    files = (entry for entry in entries if entry.size)
+    return all(divmod(os.lstat(root + b"/" + file.path).st_mtime_ns, 10**9) == file.mtime for file in files)
+
+
 def make(root: bytes, entry: Entry) -> None:
     """Make an entry, with a hole for its content, in a directory that was made in the same way."""
     path = root + b"/" + entry.path

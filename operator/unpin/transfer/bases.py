@@ -1,6 +1,6 @@
 """Finds pages by their content in copies that this node already has."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple, Self
 
@@ -11,6 +11,7 @@ from unpin.store import Copy, Store, StoreError
 from unpin.store.directory import CopyDirectory
 from unpin.store.manifest import Header
 from unpin.store.pages import PAGE, Hints, Mask, PageFiles, PageMap
+from unpin.store.sharing import shareable_in
 
 MAX_BASES = 4
 MAX_INDEXED_PAGES = 2 << 20  # 8 GiB of pages in 24 MiB of memory
@@ -28,12 +29,20 @@ class Base(NamedTuple):
     numbers: NDArray[np.uint32]  # the page that each hint belongs to
 
     @classmethod
-    def load(cls, store: Store, copy: Copy, limit: int) -> Self:
+    def load(cls, store: Store, copy: Copy, limit: int, skipped: Container[int] = ()) -> Self:
+        """Index up to `limit` pages, and none in the shared files whose inodes are `skipped`."""
         directory, pages = CopyDirectory(copy.path.parent), store.read_manifest(copy).pages
-        room = min(limit, pages.page_count)
+        left_out = [
+            file.pages
+            for path, file in shareable_in(pages).items()
+            if path in copy.inodes and copy.inodes[path].number in skipped
+        ]
+        room = min(limit, pages.page_count - sum(map(len, left_out)))
         hints, numbers, count = np.empty(room, np.uint64), np.empty(room, np.uint32), 0
         for first in range(0, pages.page_count, _HINTS_AT_ONCE):
             some = directory.read_hints(first, min(_HINTS_AT_ONCE, pages.page_count - first))
+            for span in left_out:
+                some[max(span.start - first, 0) : max(span.stop - first, 0)] = 0
             used = np.flatnonzero(some)[: room - count]
             hints[count : count + len(used)] = some[used]
             numbers[count : count + len(used)] = used + first
@@ -53,26 +62,26 @@ def _candidates(store: Store, header: Header, named: Iterable[str]) -> Iterator[
             for copy in store.copies()
             if copy.origin and (copy.namespace, copy.origin.actor_uid) == actor
         ]
-        yield from sorted(own, key=_arrival, reverse=True)
+        yield from sorted(own, key=lambda copy: copy.arrived_ns, reverse=True)
 
 
-def _arrival(copy: Copy) -> int:
-    with suppress(OSError):
-        return CopyDirectory(copy.path.parent).manifest.stat().st_mtime_ns
-    return 0
+def choose_bases(
+    store: Store, header: Header, named: Iterable[str], skipped: Iterable[int] = ()
+) -> list[Base]:
+    """Index the best local copies, up to MAX_BASES of them and MAX_INDEXED_PAGES in all.
 
-
-def choose_bases(store: Store, header: Header, named: Iterable[str]) -> list[Base]:
-    """Index the best local copies, up to MAX_BASES of them and MAX_INDEXED_PAGES in all."""
+    A file that several share is indexed once, and not at all if its inode is `skipped`.
+    """
     bases: list[Base] = []
-    room = MAX_INDEXED_PAGES
+    room, seen = MAX_INDEXED_PAGES, set(skipped)
     for copy in {copy.id: copy for copy in _candidates(store, header, named)}.values():
         if len(bases) == MAX_BASES or not room:
             break
         with suppress(StoreError, OSError):  # a base only saves time
-            if len((base := Base.load(store, copy, room)).hints):
+            if len((base := Base.load(store, copy, room, seen)).hints):
                 bases.append(base)
                 room -= len(base.hints)
+                seen.update(inode.number for inode in copy.inodes.values())
     return bases
 
 

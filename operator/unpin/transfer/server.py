@@ -1,4 +1,4 @@
-"""Serves this node's verified copies, and the snapshots that it hands over, to its peers."""
+"""Serves this node's verified copies, its pinned drafts, and the snapshots that it hands over, to its peers."""
 
 import socket
 import ssl
@@ -158,7 +158,7 @@ class TransferServer:
             raise PeerError("the request names no valid namespace, id and digest") from error
         offer = self._offers.get((hello.namespace, hello.id)) or _Offer(self._store, lambda: None)
         copy = offer.store.get(hello.namespace, hello.id)
-        if copy is None or copy.state is Holding.CACHED:
+        if copy is None or (copy.state is Holding.CACHED and copy not in offer.store.pins):
             raise PeerError("it has no such copy")
         if copy.state is Holding.DAMAGED:
             raise PeerError(f"its copy is damaged: {copy.message}")
@@ -184,7 +184,7 @@ class TransferServer:
                         connection.send(answer, compress=request.compress)
         except DamagedError as error:
             marked = store.get(copy.namespace, copy.id)
-            if marked is None or marked.state is not Holding.DAMAGED:
+            if marked is None or marked.is_sound:
                 raise PeerError("its copy was deleted during the transfer") from error
             log.warning("a copy is damaged", namespace=copy.namespace, id=copy.id, error=str(error))
             if self._on_damaged and store is self._store:

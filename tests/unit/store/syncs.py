@@ -20,7 +20,7 @@ def record_syncs(monkeypatch):
         monkeypatch.setattr(module, name, recorded)
 
     spy(os, "fsync", lambda fd: ("sync", os.fstat(fd).st_ino))
-    spy(os, "rename", lambda _, target: ("rename", Path(target)))
+    spy(os, "rename", lambda _, target: ("rename", Path(os.fsdecode(target))))
     spy(os, "pwrite", lambda fd, *_: ("write", os.fstat(fd).st_ino))
     spy(disk, "sync_file_system", lambda _: ("sync all", None))
     return events

@@ -54,7 +54,7 @@ async def test_each_failed_source_is_named_with_its_cause(source, target, node, 
 
 
 async def test_a_silent_source_is_given_up(source, target, deaf, monkeypatch):
-    monkeypatch.setattr(client, "STALL_SECONDS", 0.1)
+    monkeypatch.setattr("unpin.transfer.source.STALL_SECONDS", 0.1)
     deaf[0].listen()
     with pytest.raises(TransferError, match="did not answer in time"):
         await target.fetch(put(source.store, SMALL), deaf[1])

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import structlog
 
@@ -30,11 +31,13 @@ from unpin.api.agent import (
     Holding,
     Origin,
     Priority,
+    StartRun,
     UploadCopy,
 )
 from unpin.store import Copy, RefusedError, StoreError, adoption, cloning, disk
 from unpin.store.arrival import Arrival
 from unpin.store.deferring import Deferring
+from unpin.store.sealing import Reused
 from unpin.threads import on_thread, to_the_end
 
 log = structlog.get_logger(__name__)
@@ -42,6 +45,13 @@ log = structlog.get_logger(__name__)
 # A deletion must return, so a peer that reads for longer is cut off, and goes on from its next source.
 READERS_SECONDS = 10.0
 _MOST_KEPT_EAGER = 1000
+
+
+class Written(NamedTuple):
+    """What it takes to seal the files that an engine has written."""
+
+    origin: Origin
+    reused: Reused | None = None
 
 
 class Copies:
@@ -126,10 +136,20 @@ class Copies:
             self._users -= Counter([key])
             self._released.set()
 
-    async def verify(self, key: Key, digest: str) -> Copy:
+    @contextmanager
+    def making(self, key: Key) -> Iterator[None]:
+        """Keep a copy in use while it is made, and then report it."""
+        self._interrupted.discard(key)
+        try:
+            with self.in_use(key):
+                yield
+        finally:
+            self.publish(key)
+
+    async def verify(self, key: Key, digest: str, *, unless_fresh: bool = False) -> Copy:
         """Check every byte of a copy, and report any damage. A deleted copy is refused, even if it is cached."""
         with self._checking(key):
-            return await asyncio.to_thread(self._store.verify, *key, digest)
+            return await asyncio.to_thread(self._store.verify, *key, digest, unless_fresh=unless_fresh)
 
     def may_load_lazily(self, key: Key) -> bool:
         """Say whether a copy is arriving with its memory last, or is here and large."""
@@ -176,8 +196,12 @@ class Copies:
     async def stage(self, key: Key) -> Path:
         return await asyncio.to_thread(self._store.stage, *key)
 
-    async def seal(self, key: Key, origin: Origin) -> None:
-        await asyncio.to_thread(self._store.commit, *key, origin)
+    def base_for(self, command: StartRun) -> Copy | None:
+        return self._store.base_for(command.namespace, command.origin.actor_uid, command.snapshot)
+
+    async def seal(self, key: Key, origin: Origin, reused: Reused | None = None) -> None:
+        copy = await asyncio.to_thread(self._store.commit, *key, origin, reused=reused)
+        self._metrics.reused.inc(copy.bytes_shared_with(reused.base if reused else None))
         self.publish(key)
 
     async def is_sealed(self, key: Key) -> bool:
@@ -200,19 +224,19 @@ class Copies:
             await asyncio.to_thread(self._store.delete, *key)
             self.publish(key)
 
-    async def take(self, key: Key, write: Callable[[Path], Awaitable[Origin]]) -> None:
+    async def take(self, key: Key, write: Callable[[Path], Awaitable[Written]]) -> None:
         """Make a snapshot of what `write` puts in a directory."""
-        with self._making(key):
+        with self.making(key):
             try:
-                origin = await write(await to_the_end(self.stage(key)))
-                await to_the_end(self.seal(key, origin))
+                written = await write(await to_the_end(self.stage(key)))
+                await to_the_end(self.seal(key, *written))
             except BaseException:
                 await to_the_end(asyncio.to_thread(self._store.discard, *key))
                 raise
 
     async def clone(self, command: CloneCopy) -> None:
         key, original = (command.namespace, command.id), (command.namespace, command.original)
-        with self._making(key):
+        with self.making(key):
             try:
                 await on_thread(partial(cloning.clone, self._store, *key, command.original))
             finally:
@@ -220,7 +244,7 @@ class Copies:
 
     async def adopt(self, command: AdoptDirectory) -> None:
         key = command.namespace, command.id
-        with self._making(key):
+        with self.making(key):
             await on_thread(partial(adoption.adopt, self._store, *key, command.path, command.max_bytes))
 
     async def upload(self, command: UploadCopy, ticket: Ticket) -> None:
@@ -269,7 +293,8 @@ class Copies:
                 await fetch.cancel()
                 self._fetches.pop(key, None)
             await self._until_unused(key)
-            await asyncio.to_thread(self._store.wait_for_readers, key, READERS_SECONDS)
+            if not ((copy := self._store.get(*key)) and copy.is_draft):
+                await asyncio.to_thread(self._store.wait_for_readers, key, READERS_SECONDS)
             evicted = await asyncio.to_thread(self._store.delete, *key, keep_cached=command.keep_cached)
         finally:
             self._deleting.remove(key)
@@ -278,9 +303,12 @@ class Copies:
         await self._room.refresh()  # on a full disk, a copy that was just cached goes too
         log.info("copy deleted", namespace=command.namespace, snapshot=command.id)
 
+    async def trim_cache(self) -> None:
+        self._publish_each(await asyncio.to_thread(self._store.trim_cache))
+
     async def tidy(self) -> None:
         """Trim the cache, and remove what crashes and abandoned transfers left."""
-        self._publish_each(await asyncio.to_thread(self._store.trim_cache))
+        await self.trim_cache()
         await asyncio.to_thread(self._store.clean)
         self._publish_all()
 
@@ -333,14 +361,6 @@ class Copies:
             raise RefusedError("this node's copy has been deleted")
         try:
             yield
-        finally:
-            self.publish(key)
-
-    @contextmanager
-    def _making(self, key: Key) -> Iterator[None]:
-        try:
-            with self.in_use(key):
-                yield
         finally:
             self.publish(key)
 

@@ -1,7 +1,8 @@
 """What the disk could still take once every running actor had paused, kept current in the inventory."""
 
 import asyncio
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import structlog
@@ -17,6 +18,7 @@ log = structlog.get_logger(__name__)
 MOST_REPORTED = 1 << 40
 FIRST_MEASURE_SECONDS = 2.0  # how long an agent that is starting waits for its runs' footprints
 TURN_SECONDS = 0.05  # how long one run's measurement holds up the next one's
+EARLY_AGES = (1.0, 2.0, 4.0, 7.0)  # when a new run is measured again: most actors grow as they start
 
 
 def rounded(room: int, reported: int | None) -> int:
@@ -46,11 +48,13 @@ class Room:
         self._runs: dict[Key, Run] = {}
         self._most_bytes: dict[Key, int] = {}
         self._footprints: dict[Key, int] = {}  # each at most its `_most_bytes`
+        self._on_measured: dict[Key, Callable[[int], None]] = {}
+        self._due: dict[Key, list[float]] = {}  # monotonic
         self._measuring: dict[Key, asyncio.Task[None]] = {}
         self._reserved: set[Key] = set()  # runs whose pause holds a reservation, which counts in their place
         self._refreshing = asyncio.Lock()
 
-    def count(self, key: Key, run: Run, most_bytes: int) -> None:
+    def count(self, key: Key, run: Run, most_bytes: int, on_measured: Callable[[int], None]) -> None:
         """Keep room for a run's pause, but no more than `most_bytes`, which its limits allow it to have.
 
         A footprint counts a page once for each process that shares it. Without the cap, an actor that
@@ -58,12 +62,16 @@ class Room:
         """
         self._runs[key] = run
         self._most_bytes[key] = most_bytes
+        self._on_measured[key] = on_measured
+        self._due[key] = [time.monotonic() + age for age in EARLY_AGES]
         self.launched.set()
 
     def forget(self, key: Key) -> None:
         self._runs.pop(key, None)
         self._most_bytes.pop(key, None)
         self._footprints.pop(key, None)
+        self._on_measured.pop(key, None)
+        self._due.pop(key, None)
         self.changed.set()
 
     @property
@@ -93,12 +101,13 @@ class Room:
         await asyncio.to_thread(self._store.require_floor)
 
     async def measure(self, *, everything: bool) -> None:
-        """Read the footprints of new runs, or of all. One that is slow to read goes on in the background.
+        """Read the footprints of new runs and those that are due, or of all. A slow one goes on in the background.
 
         They take turns, since all at once would fill the threads that launches and pauses need too.
         """
         for key, run in list(self._runs.items()):
-            if key not in self._measuring and (everything or key not in self._footprints):
+            is_due = self._take_turn(key) or everything or key not in self._footprints
+            if is_due and key in self._runs and key not in self._measuring:
                 self._measuring[key] = asyncio.create_task(self._measure_in_background(key, run))
                 await asyncio.wait([self._measuring[key]], timeout=TURN_SECONDS)
 
@@ -123,6 +132,14 @@ class Room:
             room -= sum(size for key, size in self._footprints.items() if key not in self._reserved)
             self._inventory.set_space(full, rounded(room, self._inventory.room_bytes))
 
+    def _take_turn(self, key: Key) -> bool:
+        """Say whether one of a run's early measurements is due, and strike it off."""
+        due, now = self._due.get(key), time.monotonic()
+        if not due or due[0] > now:
+            return False
+        self._due[key] = [at for at in due if at > now]
+        return True
+
     async def _measure_in_background(self, key: Key, run: Run) -> None:
         try:
             with suppress(SandboxError, OSError):  # it has just ended
@@ -137,4 +154,5 @@ class Room:
         size = await self._engine.footprint(run)
         if key in self._runs:
             self._footprints[key] = min(size, self._most_bytes[key])
+            self._on_measured[key](size)
         return size

@@ -1,6 +1,7 @@
 """The step that writes an actor's state and lets it run on. A pause writes the state in the same way."""
 
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -8,8 +9,9 @@ from unpin.agent.runs.records import Record
 from unpin.agent.runs.run import ActiveRun, NodeParts
 from unpin.api.agent import Origin
 from unpin.core.conditions import moment
-from unpin.sandbox.engine import Run, SandboxError
+from unpin.sandbox.engine import Reuse, Run, SandboxError, Unconfirmed
 from unpin.store import StoreError
+from unpin.store.sealing import Reused
 from unpin.threads import to_the_end
 
 
@@ -26,7 +28,7 @@ async def checkpoint(run: ActiveRun) -> None:
         try:
             failure = ""
             try:
-                await dump_to_disk(run, request.into, vital=False)
+                request.reused = await dump_to_disk(run, request.into, vital=False)
             except (SandboxError, StoreError, OSError) as error:
                 failure = str(error)
             request.taken_at = moment(time.time())
@@ -53,17 +55,34 @@ async def thaw(run: ActiveRun) -> None:
     await run.try_to_save()
 
 
-async def dump_to_disk(run: ActiveRun, into: Path, *, vital: bool) -> None:
+async def dump_to_disk(run: ActiveRun, into: Path, *, vital: bool) -> Reused | None:
     """Reserve space, save the record, and write the actor's state. A pause is `vital`."""
     assert run.process
     room, key = run.node.room, run.record.key
     with await room.reserve(key, run.process, vital=vital), room.pausing(key) if vital else nullcontext():
         await run.node.records.save(run.record)
-        await dump(run, into)
+        if not (engine := run.node.incremental):
+            await dump(run, into)
+            return None
+        began = time.monotonic()
+        reused = await write_changes(run, engine.checkpoint_changes, into)
+        run.node.metrics.checkpoint_seconds.observe(time.monotonic() - began)
+        return reused
+
+
+async def write_changes(
+    run: ActiveRun, write: Callable[[Run, Path, Reuse], Awaitable[Unconfirmed]], into: Path
+) -> Reused | None:
+    """Have the engine write what the best base lacks. Reserve first, since that may evict the base."""
+    assert run.process
+    base = run.node.copies.base_for(run.command)
+    reuse = Reuse(base.path if base else None, run.node.limits.incremental_from)
+    unconfirmed = await write(run.process, into, reuse)
+    return Reused(base, unconfirmed) if base and unconfirmed else None
 
 
 async def dump(run: ActiveRun, into: Path) -> None:
-    """Write the actor's state and leave it frozen. Save the record first, so that the next agent thaws it."""
+    """Write the actor's whole state and leave it frozen. Save the record first, so that the next agent thaws it."""
     assert run.process
     began = time.monotonic()
     await run.node.engine.checkpoint(run.process, into)

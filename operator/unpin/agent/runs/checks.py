@@ -50,7 +50,7 @@ async def restorable_files(command: StartRun, copies: Copies, machine: Machine) 
     """
     assert command.snapshot
     with blaming_the_copy(command):
-        copy = await copies.verify((command.namespace, command.snapshot), command.digest)
+        copy = await copies.verify((command.namespace, command.snapshot), command.digest, unless_fresh=True)
     require_match(command, copy.origin, machine)
     return copy.path
 

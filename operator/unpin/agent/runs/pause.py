@@ -39,8 +39,8 @@ async def _try_on_disk(run: ActiveRun) -> Exception | None:
     copies, key = run.node.copies, run.record.key
     with copies.in_use(key):
         try:
-            await dump_to_disk(run, await copies.stage(key), vital=True)
-            await copies.seal(key, run.command.origin)
+            reused = await dump_to_disk(run, await copies.stage(key), vital=True)
+            await copies.seal(key, run.command.origin, reused)
         except (SandboxError, StoreError, OSError) as error:
             failure = error
         else:

@@ -9,16 +9,18 @@ from pathlib import Path
 
 import structlog
 
-from unpin.agent.copies.copies import Copies
+from unpin.agent.copies.copies import Copies, Written
 from unpin.agent.disk.room import Room
 from unpin.agent.handover.handover import Handover, Handovers
 from unpin.agent.inventory import Inventory
 from unpin.agent.limits import Limits
 from unpin.agent.metrics import Metrics
 from unpin.agent.runs.container import most_bytes_of
+from unpin.agent.runs.largeness import large_bytes
 from unpin.agent.runs.records import Record, Records
-from unpin.api.agent import EndCause, Origin, RunReport, RunState, StartRun
-from unpin.sandbox.engine import CheckpointFailed, Engine, Run
+from unpin.api.agent import EndCause, RunReport, RunState, StartRun
+from unpin.sandbox.engine import CheckpointFailed, Engine, IncrementalEngine, Run
+from unpin.store.sealing import Reused
 from unpin.threads import to_the_end
 
 log = structlog.get_logger(__name__)
@@ -44,6 +46,7 @@ class NodeParts:
     room: Room
     handovers: Handovers
     key_id: str = ""  # of the install key
+    incremental: IncrementalEngine | None = None  # the engine, if its snapshots can and may share files
 
 
 @dataclass(eq=False)
@@ -51,6 +54,7 @@ class CheckpointRequest:
     into: Path
     failure: str = "the checkpoint was interrupted"
     taken_at: datetime | None = None
+    reused: Reused | None = None
     over: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -70,6 +74,7 @@ class ActiveRun:
         self.stop_if_pause_fails = ""  # the reason, once the node's actors are being stopped
         self.checkpoints: list[CheckpointRequest] = []  # asked for, and not begun
         self.handovers: list[Handover] = []  # not closed yet; all but the last are called off
+        self.on_interruption: set[Callable[[], None]] = set()  # called when it begins to pause or to end
         self.following_load: asyncio.Task[None] | None = None  # after a lazy restore
         self.load_has_stalled = False
         self.agent_is_leaving = False
@@ -122,7 +127,7 @@ class ActiveRun:
             if handover.key[1] == snapshot:
                 handover.finish()
 
-    async def checkpoint(self, into: Path) -> Origin:
+    async def checkpoint(self, into: Path) -> Written:
         """Write the actor's state, and return once it runs again. A pause or a stop goes first."""
         request = CheckpointRequest(into)
         self.checkpoints.append(request)
@@ -130,7 +135,7 @@ class ActiveRun:
         await to_the_end(request.over.wait(), lambda: self.withdraw(request, "it was cancelled"))
         if request.failure:
             raise CheckpointFailed(request.failure)
-        return self.command.origin.but(run=self.report.id, taken_at=request.taken_at)
+        return Written(self.command.origin.but(run=self.report.id, taken_at=request.taken_at), request.reused)
 
     def withdraw(self, request: CheckpointRequest, failure: str) -> None:
         """Fail a checkpoint, unless it has begun."""
@@ -143,6 +148,7 @@ class ActiveRun:
         """End the run after the step that is under way. A pause may yet finish."""
         self.stop_request = self.stop_request or (cause, message)
         self._call_off_handovers("the run was stopped")
+        self._interrupt()
         self.wake.set()
 
     async def kill_now(self, cause: EndCause, message: str) -> None:
@@ -157,7 +163,12 @@ class ActiveRun:
         self._call_off_handovers("the agent shut down")
         self.wake.set()
 
+    def _interrupt(self) -> None:
+        for cancel in self.on_interruption:
+            cancel()
+
     def _begin_pause(self) -> None:
+        self._interrupt()
         if self.report.state is RunState.STARTING:
             self.record = self.record.but(pause_when_launched=True)
             self.update(self.report)
@@ -174,7 +185,13 @@ class ActiveRun:
     def keep_room(self, process: Run) -> None:
         """Have the node keep room on its disk for this run's pause."""
         most_bytes = most_bytes_of(self.record.command, self.node.limits.default_storage_limit)
-        self.node.room.count(self.record.key, process, most_bytes)
+        self.node.room.count(self.record.key, process, most_bytes, self._report_size)
+
+    def _report_size(self, footprint: int) -> None:
+        least = self.node.limits.incremental_from if self.node.incremental else 0
+        size = large_bytes(footprint, least, self.report.large_bytes)
+        if size != self.report.large_bytes and self.report.state is RunState.RUNNING:
+            self.update(self.report.but(large_bytes=size))
 
     def end_stage(self, stage: str) -> None:
         """Note how long a stage took since the last one ended. Only a launch by this agent has stages."""
@@ -216,6 +233,7 @@ class ActiveRun:
         `outcome` makes that report from the current one, which a request may change while this waits.
         """
         node = self.node
+        self._interrupt()
         self.update(self.report.but(ready=False))
         if self.process:
             await node.engine.kill(self.process)

@@ -7,8 +7,11 @@ from pathlib import Path
 
 import structlog
 
+from unpin.agent.copies.copies import Written
+from unpin.agent.copies.drafts import Drafts, Taken
 from unpin.agent.inventory import Key
 from unpin.agent.runs.checkpoint import save_files
+from unpin.agent.runs.draft import take_draft
 from unpin.agent.runs.records import Record
 from unpin.agent.runs.run import ActiveRun, NodeParts
 from unpin.agent.runs.supervisor import Supervisor
@@ -18,12 +21,12 @@ from unpin.api.agent import (
     EndCause,
     FinishHandover,
     ForgetRun,
-    Origin,
     PauseRun,
     RunReport,
     RunState,
     StartRun,
     StopRun,
+    TakeDraft,
 )
 from unpin.sandbox.engine import CheckpointFailed, FilesDamaged
 
@@ -101,20 +104,25 @@ class Runs:
         if not await _until_set([handover.closed for handover in handovers], STOP_SECONDS):
             raise StillRunning(f"the handover of {snapshot[1]} has not ended yet")
 
-    async def checkpoint(self, command: CheckpointRun, into: Path) -> Origin:
+    async def checkpoint(self, command: CheckpointRun, into: Path) -> Written:
         key = command.namespace, command.run
         run, _ = self._supervised.get(key, (None, None))
         if not command.files_only:
             if run and not run.over.is_set():
                 return await run.checkpoint(into)
         elif run and run.process and not run.over.is_set():
-            return await save_files(self._node, run.record, run.process, into)
+            return Written(await save_files(self._node, run.record, run.process, into))
         elif (record := run.record if run else self._with_files.get(key)) and record.report.has_files:
             try:
-                return await save_files(self._node, record, None, into)
+                return Written(await save_files(self._node, record, None, into))
             except FilesDamaged:
                 await self._drop_files(key)
                 raise
+        raise CheckpointFailed(f"run {command.run} is not running on this node")
+
+    async def draft(self, command: TakeDraft, drafts: Drafts) -> Taken:
+        if run := self._find((command.namespace, command.run)):
+            return await take_draft(run, drafts, (command.namespace, command.id))
         raise CheckpointFailed(f"run {command.run} is not running on this node")
 
     async def cancel(self, command: CancelRun | StopRun) -> None:

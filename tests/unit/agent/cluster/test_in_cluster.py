@@ -126,7 +126,13 @@ async def test_its_metrics_follow_its_work_and_name_no_actor(pod):
     assert values["unpin_store_bytes", "verified"] == copy.size_bytes
     assert (values["unpin_checkpoint_seconds_count",], values["unpin_agent_unfit",]) == (1, 0)
     assert values["unpin_disk_free_bytes",] > 0
-    assert {label for sample in samples for label in sample.labels} == {"le", "priority", "source", "state"}
+    assert {label for sample in samples for label in sample.labels} == {
+        "le",
+        "outcome",
+        "priority",
+        "source",
+        "state",
+    }
 
 
 async def test_new_certificates_are_picked_up_in_the_same_session(pod):

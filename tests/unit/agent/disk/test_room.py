@@ -187,7 +187,7 @@ class TestAPauseThatLacksRoom:
     )
     @pytest.mark.parametrize("step", ["stage", "dump", "commit"])
     async def test_only_a_lack_of_space_counts(self, node, monkeypatch, step, error, lacks_room):
-        def fail(*_):
+        def fail(*_, **__):
             raise error
 
         await node.running()

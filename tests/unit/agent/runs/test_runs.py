@@ -123,7 +123,7 @@ class TestPausing:
         await node.run_is("one", state="Paused", pause_error="", pause_attempt=2)
 
     async def test_a_snapshot_that_cannot_be_synced_thaws_the_actor(self, node, monkeypatch):
-        def full(*_):
+        def full(*_, **__):
             raise OSError(errno.ENOSPC, "No space left on device")
 
         monkeypatch.setattr(Store, "commit", full)
