@@ -32,7 +32,7 @@ def ask_to_drain(alice, value="true"):
 
 def in_mid_round(alice):
     """Wait until a round is on its way, and return its target."""
-    return pre_copy(alice.wait_until("a round", lambda actor: pre_copy(actor).get("bytesLeft")))["node"]
+    return pre_copy(alice.wait_until("a round", lambda actor: pre_copy(actor).get("node")))["node"]
 
 
 @pytest.fixture
@@ -82,7 +82,7 @@ def test_it_runs_on_when_its_target_dies_and_then_goes_to_another(large, cluster
     alice = large()
     ask_to_drain(alice)
     cluster.stop_node(dead := in_mid_round(alice))
-    alice.wait_until("another target", lambda actor: pre_copy(actor).get("node", dead) != dead)
+    alice.wait_until("another target", lambda actor: pre_copy(actor).get("node") not in (None, dead))
     assert (alice.increment(), alice.node) == (4, source)
     cluster.unlimit_link(source)
     alice.wait_until("its move", lambda actor: actor.status.get("node", source) != source)
