@@ -68,6 +68,31 @@ class Handover(Model):
     """Whether the snapshot has reached another node, so that the agent may have been asked to end the process."""
 
 
+class PreCopy(Model):
+    since: AwareDatetime
+    """When the live drain began."""
+    node: str | None = None
+    """The node that the actor is being copied to. Absent while it waits for a free worker."""
+    worker: str | None = None
+    """The worker there that it is to resume in. Its slot is not reserved."""
+    worker_uid: str | None = None
+    """That worker's UID."""
+    round: int = 1
+    """Counts the rounds from 1. Each copies what has changed since the one before."""
+    bytes_left: int = 0
+    """What this round has yet to copy, in tenths of the round. It is an estimate until the transfer begins."""
+    last_round_bytes: int | None = None
+    """What the last finished round copied to that node."""
+    failed_rounds: int = 0
+    """How many rounds have failed."""
+    message: str | None = None
+    """Why the last round failed, if it did."""
+    waiting_since: AwareDatetime | None = None
+    """Since when the actor has had no worker to be copied to."""
+    lost_target: bool | None = None
+    """True once a worker that it was being copied to has dropped out."""
+
+
 class Run(Model):
     number: int
     """Counts the actor's runs from 1."""
@@ -91,6 +116,10 @@ class Run(Model):
     """When the slot was reserved or, later, when the launch began."""
     loading: bool | None = None
     """True while the process runs and still takes pages from its snapshot. Its node then keeps or gets a copy."""
+    pre_copy: PreCopy | None = None
+    """While a large actor that must leave its worker is copied to another as it runs, and in the pause that follows."""
+    drafts: int | None = None
+    """Counts the rounds of all of this run's live drains."""
     pause_attempt: int = 0
     """Counts the requests to pause this run."""
     pause_since: AwareDatetime | None = None

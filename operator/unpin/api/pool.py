@@ -78,7 +78,7 @@ class Drain(Model):
     snapshots_left: int = 0
     """The pool's snapshots that have no safe copy elsewhere yet."""
     bytes_left: int = 0
-    """The size of those snapshots."""
+    """The size of those snapshots, and what the present rounds of live drains have yet to copy."""
     message: str = ""
     """What the drain waits for, and what a person can do."""
 

@@ -43,6 +43,7 @@ _STAGES = {
     State.FETCHING: Stage.TRANSFER,
     State.LAUNCHING: Stage.READY,
     State.RUNNING: Stage.READY,
+    State.PRE_COPYING: Stage.READY,
 }
 
 

@@ -12,11 +12,17 @@ class State(StrEnum):
     FETCHING = "Fetching"  # a slot is reserved, and the snapshot is on its way there
     LAUNCHING = "Launching"  # from here on, only the agent or a gone node can say that nothing runs
     RUNNING = "Running"
+    PRE_COPYING = "PreCopying"  # it must move, and runs on while its memory is copied to its next node
     PAUSING = "Pausing"
     FAILED = "Failed"
     HELD = "Held"  # the process is lost, and onWorkerLoss is Hold
     STRANDED = "Stranded"  # the snapshot is lost
     ORPHANED = "Orphaned"  # it came back without its status, and may have state
+
+    @property
+    def is_running(self) -> bool:
+        """Whether the process runs, and no pause has begun."""
+        return self in (State.RUNNING, State.PRE_COPYING)
 
 
 class Event(StrEnum):
@@ -29,6 +35,10 @@ class Event(StrEnum):
     PROCESS_RUNS = "process runs"
     LAUNCH_FAILED = "launch failed"
     GAVE_UP = "too many failures"
+    PRE_COPY_WANTED = "large, and must move"
+    ROUND_ENDED = "next round"
+    TARGET_CHANGED = "target changed"
+    DRAIN_CANCELLED = "drain cancelled"
     PAUSE_FAILED = "pause failed"
     DISK_FULL = "disk full, hand over"
     COPY_ELSEWHERE = "copy on another node"
@@ -71,7 +81,14 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
     },
     _S.FETCHING: {_E.COPY_ARRIVED: _S.LAUNCHING, _E.RESERVATION_DROPPED: _S.WAITING},
     _S.LAUNCHING: {_E.PROCESS_RUNS: _S.RUNNING, _E.LAUNCH_CANCELLED: _S.WAITING, **_ENDINGS},
-    _S.RUNNING: {_E.PAUSE_WANTED: _S.PAUSING, **_ENDINGS},
+    _S.RUNNING: {_E.PAUSE_WANTED: _S.PAUSING, _E.PRE_COPY_WANTED: _S.PRE_COPYING, **_ENDINGS},
+    _S.PRE_COPYING: {
+        _E.ROUND_ENDED: _S.PRE_COPYING,
+        _E.TARGET_CHANGED: _S.PRE_COPYING,
+        _E.DRAIN_CANCELLED: _S.RUNNING,
+        _E.PAUSE_WANTED: _S.PAUSING,
+        **_ENDINGS,
+    },
     _S.PAUSING: {
         _E.PAUSE_FAILED: _S.RUNNING,
         _E.PAUSE_WITHDRAWN: _S.RUNNING,
@@ -96,6 +113,7 @@ PHASES: dict[State, ActorPhase] = {
     _S.FETCHING: ActorPhase.RESUMING,
     _S.LAUNCHING: ActorPhase.RESUMING,
     _S.RUNNING: ActorPhase.RUNNING,
+    _S.PRE_COPYING: ActorPhase.RUNNING,
     _S.PAUSING: ActorPhase.PAUSING,
     _S.FAILED: ActorPhase.FAILED,
     _S.HELD: ActorPhase.LOST,
@@ -111,6 +129,8 @@ def state_of(status: ActorStatus) -> State:
     """
     if status.phase is ActorPhase.RESUMING:
         return _S.LAUNCHING if status.run and status.run.launched else _S.FETCHING
+    if status.phase is ActorPhase.RUNNING:
+        return _S.PRE_COPYING if status.run and status.run.pre_copy else _S.RUNNING
     if status.phase is ActorPhase.LOST:
         if status.run:
             return _S.HELD

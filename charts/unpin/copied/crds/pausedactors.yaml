@@ -245,6 +245,58 @@ spec:
                     description: True while the process runs and still takes pages from its snapshot. Its node then
                       keeps or gets a copy.
                     type: boolean
+                  preCopy:
+                    description: While a large actor that must leave its worker is copied to another as it runs,
+                      and in the pause that follows.
+                    properties:
+                      since:
+                        description: When the live drain began.
+                        format: date-time
+                        type: string
+                      node:
+                        description: The node that the actor is being copied to. Absent while it waits for a free
+                          worker.
+                        type: string
+                      worker:
+                        description: The worker there that it is to resume in. Its slot is not reserved.
+                        type: string
+                      workerUid:
+                        description: That worker's UID.
+                        type: string
+                      round:
+                        description: Counts the rounds from 1. Each copies what has changed since the one before.
+                        type: integer
+                        format: int64
+                      bytesLeft:
+                        description: What this round has yet to copy, in tenths of the round. It is an estimate
+                          until the transfer begins.
+                        type: integer
+                        format: int64
+                      lastRoundBytes:
+                        description: What the last finished round copied to that node.
+                        type: integer
+                        format: int64
+                      failedRounds:
+                        description: How many rounds have failed.
+                        type: integer
+                        format: int64
+                      message:
+                        description: Why the last round failed, if it did.
+                        type: string
+                      waitingSince:
+                        description: Since when the actor has had no worker to be copied to.
+                        format: date-time
+                        type: string
+                      lostTarget:
+                        description: True once a worker that it was being copied to has dropped out.
+                        type: boolean
+                    required:
+                    - since
+                    type: object
+                  drafts:
+                    description: Counts the rounds of all of this run's live drains.
+                    type: integer
+                    format: int64
                   pauseAttempt:
                     description: Counts the requests to pause this run.
                     type: integer

@@ -786,7 +786,8 @@ spec:
                       type: integer
                       format: int64
                     bytesLeft:
-                      description: The size of those snapshots.
+                      description: The size of those snapshots, and what the present rounds of live drains have
+                        yet to copy.
                       type: integer
                       format: int64
                     message:

@@ -48,14 +48,15 @@ async def pause_or_resume_actor(context: Context, key: Key) -> None:
 
 
 def urgency(view: View, key: Key) -> Urgency:
-    """Put an actor first while someone waits for it: for a change of its spec, a resume or a request."""
+    """Put an actor first while someone waits for it: for a change of its spec, a resume, a round or a request."""
     actor = view.actor(key.namespace, key.name)
     if actor is None:
         return Urgency.BACKGROUND
     if not actor.status.conditions:
         return Urgency.NORMAL  # it is new
     changed = actor.status.observed_generation != actor.metadata.generation
-    under_way = actor.status.run is not None and not actor.status.holds("Ready")
+    run = actor.status.run
+    under_way = run is not None and (run.pre_copy is not None or not actor.status.holds("Ready"))
     awaited = actor.status.waiting or view.requests.has_waiting(actor)
     return Urgency.RESUME if changed or under_way or awaited else Urgency.BACKGROUND
 

@@ -4,7 +4,7 @@ from unpin.api import names
 from unpin.api.actor import ActorStatus, PausedActor
 from unpin.api.reasons import Reason
 from unpin.core import manifests
-from unpin.core.actor import commands, events, saving, stray_runs
+from unpin.core.actor import commands, events, pre_copying, saving, stray_runs
 from unpin.core.actor import status as actor_status
 from unpin.core.actor.facts import ActorFacts
 from unpin.core.actor.states import rules_of
@@ -135,8 +135,11 @@ def _note_what_the_agent_confirms(facts: ActorFacts) -> None:
     setback = facts.status.setback
     if facts.status.run and not facts.run.ended_at and saving.awaits_files(facts):
         facts.status = facts.status.but(run=facts.run.but(ended_at=moment(facts.now)))
-    if facts.state not in (State.RUNNING, State.PAUSING):
+    if not (facts.state.is_running or facts.state is State.PAUSING):
         return
+    if facts.state is State.PRE_COPYING:
+        pre_copy = facts.pre_copy.but(bytes_left=pre_copying.bytes_left(facts))
+        facts.status = facts.status.but(run=facts.run.but(pre_copy=pre_copy))
     if facts.report and facts.node.uid:
         # The agent confirms the run, so a Node that registered again adopts it.
         facts.status = facts.status.but(run=facts.run.but(node_uid=facts.node.uid))

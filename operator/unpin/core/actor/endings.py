@@ -77,7 +77,7 @@ def _loss(facts: ActorFacts, what_happened: str) -> Step:
     crash_loop = facts.now < facts.run.since.timestamp() + _STABLE_AFTER
     setback = new_setback(facts, Reason.WORKER_LOST, what_happened, 0.25, 300, repeats=crash_loop)
     if facts.actor.spec.on_worker_loss is LossPolicy.HOLD:
-        return Step(Event.LOST_HOLD, facts.status.but(setback=setback))
+        return Step(Event.LOST_HOLD, facts.status.but(run=facts.run.but(pre_copy=None), setback=setback))
     if history.restarts_after_a_loss(facts):
         step = history.restart(facts, what_happened)
     else:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from unpin.api.actor import ActorStatus, Needs, PausedActor, Run, Waiting, WantedState
+from unpin.api.actor import ActorStatus, Needs, PausedActor, PreCopy, Run, Waiting, WantedState
 from unpin.api.agent import RunReport
 from unpin.api.pool import WorkerPool
 from unpin.api.reasons import Reason
@@ -48,7 +48,7 @@ class ActorFacts:
         match self.state:
             case State.PAUSED | State.WAITING:
                 return self.view.requests.has_waiting(self.actor)
-            case State.RUNNING:
+            case State.RUNNING | State.PRE_COPYING:
                 return not self._is_idle()
             case State.PAUSING:
                 # Otherwise the agent may have been asked, and a request let in now could be cut off.
@@ -140,6 +140,11 @@ class ActorFacts:
     def run(self) -> Run:
         assert self.status.run is not None
         return self.status.run
+
+    @property
+    def pre_copy(self) -> PreCopy:
+        assert self.run.pre_copy is not None
+        return self.run.pre_copy
 
     @property
     def run_id(self) -> str:

@@ -52,7 +52,9 @@ def pause_failed(facts: ActorFacts) -> Step | None:
 def pause_withdrawn(facts: ActorFacts) -> Step | None:
     """Go back to Running. Should the command still arrive, its snapshot is recorded like any other."""
     withdrawn = _report_of_a_running_actor(facts) and not facts.pause_cause()
-    return Step(Event.PAUSE_WITHDRAWN, facts.status) if withdrawn else None
+    return (
+        Step(Event.PAUSE_WITHDRAWN, facts.status.but(run=facts.run.but(pre_copy=None))) if withdrawn else None
+    )
 
 
 def handover_moved_on(facts: ActorFacts) -> Step | None:
@@ -80,4 +82,5 @@ def handover_moved_on(facts: ActorFacts) -> Step | None:
 
 def _failure(facts: ActorFacts, cause: str) -> Step:
     setback = new_setback(facts, Reason.CHECKPOINT_FAILED, cause, 5, 300)
-    return Step(Event.PAUSE_FAILED, facts.status.but(run=facts.run.but(handover=None), setback=setback))
+    run = facts.run.but(handover=None, pre_copy=None)
+    return Step(Event.PAUSE_FAILED, facts.status.but(run=run, setback=setback))

@@ -17,7 +17,7 @@ from unpin.core.pool import placement, room
 from unpin.core.pool.workers import Worker
 from unpin.core.resume_machine import Event
 from unpin.core.settings import RESERVATION_DEADLINE
-from unpin.core.snapshot import usage
+from unpin.core.snapshot import drafts, usage
 from unpin.core.snapshot.object_store import is_stored
 
 _FAILED_TRANSFERS_BEFORE_MOVING_ON = 3
@@ -62,18 +62,24 @@ def slot_reserved(facts: ActorFacts) -> Step | None:
 def _choose_worker(facts: ActorFacts) -> Worker | None:
     view, workers, snapshot, needs = facts.view, facts.workers, facts.snapshot, facts.needs
     candidates = placement.open_workers(workers, needs)
-    if not candidates and needs and snapshot:
-        # A node that has the copy already needs room only for the next pause.
-        needs = needs.but(room_bytes=room.to_resume(snapshot.status.size_bytes or 0, has_copy=True))
-        holders = usage.verified_on(view, snapshot, snapshot.status.copies)
-        candidates = [each for each in placement.open_workers(workers, needs) if each.node.name in holders]
+    if needs and snapshot:
+        # A node that has the copy already, or a draft of it, needs room only for the next pause.
+        less = needs.but(room_bytes=room.to_resume(snapshot.status.size_bytes or 0, has_copy=True))
+        holders = [] if candidates else usage.verified_on(view, snapshot, snapshot.status.copies)
+        cramped = [each for each in workers if not each.node.has_room(needs.room_bytes)]
+        if prepared := [
+            each
+            for each in placement.open_workers(cramped, less)
+            if each.node.name in holders or drafts.has_most_of(view, each.node.name, snapshot.status)
+        ]:
+            candidates, needs = candidates + prepared, less
     if facts.starts_afresh:
         candidates = [each for each in candidates if each.node.keeps_files]
     waiter = facts.queue_entry().since.timestamp(), key_of(facts.actor)
     if not candidates or not placement.has_turn(view, pool_key(facts.actor), workers, needs, waiter):
         return None
     setback = facts.status.setback
-    return placement.choose(view, candidates, snapshot, avoid=setback.node if setback else "")
+    return placement.choose(view, candidates, snapshot, setback.node if setback else "", key_of(facts.actor))
 
 
 def placement_void(facts: ActorFacts) -> Step | None:

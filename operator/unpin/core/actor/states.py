@@ -6,7 +6,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from unpin.core.actor import commands, endings, pausing, recovering, resuming, saving
+from unpin.core.actor import commands, endings, pausing, pre_copying, recovering, resuming, saving
 from unpin.core.actor.facts import ActorFacts
 from unpin.core.actor.step import Step
 from unpin.core.resume_machine import State
@@ -61,7 +61,20 @@ def rules_of(state: State) -> Rules:
             )
         case State.RUNNING:
             return Rules(
-                does=[*_LOOK_AFTER_THE_RUN, *_WHILE_IT_RUNS], until=[*_THE_RUN_ENDS, pausing.pause_wanted]
+                does=[*_LOOK_AFTER_THE_RUN, *_WHILE_IT_RUNS],
+                until=[*_THE_RUN_ENDS, pre_copying.pre_copy_wanted, pausing.pause_wanted],
+            )
+        case State.PRE_COPYING:
+            # A chore deletes the drafts of rounds that were given up, so that no other node can hold this up.
+            return Rules(
+                does=[*_LOOK_AFTER_THE_RUN, commands.stop_for_a_restart, pre_copying.copy_draft],
+                until=[
+                    *_THE_RUN_ENDS,
+                    pre_copying.drain_cancelled,
+                    pre_copying.target_changed,
+                    pre_copying.rounds_over,
+                    pre_copying.round_ended,
+                ],
             )
         case State.PAUSING:
             return Rules(

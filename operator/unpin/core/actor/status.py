@@ -4,7 +4,7 @@ from unpin.api import names
 from unpin.api.actor import ActorPhase, ActorStatus, WantedState
 from unpin.api.agent import RunState
 from unpin.api.reasons import Reason
-from unpin.core.actor import history, restored, saving
+from unpin.core.actor import history, pre_copying, restored, saving
 from unpin.core.actor.facts import ActorFacts
 from unpin.core.cluster.ids import is_own
 from unpin.core.cluster.nodes import Link
@@ -27,7 +27,7 @@ def complete(facts: ActorFacts) -> ActorStatus:
         run=facts.status.run and facts.run.but(loading=_is_loading(facts, state) or None),
         worker=facts.run.worker if placed else None,
         node=facts.run.node if placed else None,
-        address=_address(facts) if state in (State.RUNNING, State.PAUSING) else None,
+        address=_address(facts) if state.is_running or state is State.PAUSING else None,
         waiting=facts.queue_entry() if queued else None,
     )
     verdicts = {
@@ -174,17 +174,15 @@ def _with_process(facts: ActorFacts, state: State) -> Verdict:
         return Verdict(
             False, Reason.WORKER_LOST, f"Worker {run.worker} is gone. Making sure that the process is too."
         )
-    if (
-        state is State.RUNNING
-        and not facts.agent_is_connected
-        and (last := recorded(facts.actor.status, "Ready"))
-    ):
+    if state.is_running and not facts.agent_is_connected and (last := recorded(facts.actor.status, "Ready")):
         return last  # an agent that restarts disturbs nothing
-    if state is State.RUNNING and report and report.ready:
+    if state.is_running and report and report.ready:
         loading = _load_in_words(facts) if report.loading else ""
-        return Verdict(True, Reason.RUNNING, f"Running in worker {run.worker} on node {run.node}.{loading}")
-    awaited = f" So far: {report.message}" if state is State.RUNNING and report and report.message else ""
-    if state is State.RUNNING and report and report.was_ready:
+        moving = pre_copying.in_words(facts) if state is State.PRE_COPYING else ""
+        message = f"Running in worker {run.worker} on node {run.node}.{loading}{moving}"
+        return Verdict(True, Reason.RUNNING, message)
+    awaited = f" So far: {report.message}" if state.is_running and report and report.message else ""
+    if state.is_running and report and report.was_ready:
         return Verdict(False, Reason.PROBE_FAILED, f"It runs, but is not serving.{awaited}")
     if facts.status.snapshot and not facts.starts_afresh:
         return Verdict(
@@ -218,7 +216,7 @@ def _paused(facts: ActorFacts, state: State, ready: Verdict) -> Verdict:
         return Verdict(True, Reason.PAUSED, f"Its {what} in snapshot {facts.status.snapshot}.")
     if state is State.PAUSED:
         return Verdict(True, Reason.NEVER_STARTED, "It has no state yet.")
-    if state is State.RUNNING and facts.wants_to_run:
+    if state.is_running and facts.wants_to_run:
         return Verdict(False, Reason.RUNNING)
     return Verdict(False, ready.reason if not ready.holds else Reason.PAUSING)
 

@@ -30,7 +30,7 @@ def store_scan(node: str) -> Chore:
 
 
 def cache_clearing(actor_uid: str) -> Chore:
-    """Delete a deleted actor's cached copies, on every node."""
+    """Delete an actor's abandoned drafts and, if it is deleted, its cached copies, on every node."""
     return Chore(ChoreKind.CLEAR_CACHE, "", actor_uid)
 
 

@@ -25,6 +25,22 @@ def number_of(name_or_id: str) -> int:
     return int(suffix) if suffix.isdecimal() else 0
 
 
+class Draft(NamedTuple):
+    actor_uid: str
+    run_id: str
+    number: int
+
+
+def draft_id(run: str, number: int) -> str:
+    return f"{run}-d{number}"
+
+
+def draft_of(id_: str) -> Draft | None:
+    """What the id says, if it is that of a draft."""
+    parts = re.fullmatch(r"((.+)-[0-9]+)-d([0-9]+)", id_)
+    return parts and Draft(parts[2], parts[1], int(parts[3]))
+
+
 def made_by_a_pause(snapshot: Snapshot) -> bool:
     owner, name = snapshot.metadata.controller(Kind.ACTOR), snapshot.metadata.name
     return owner is not None and name == f"{owner.name}-{owner.uid[:5]}-{number_of(name)}"

@@ -29,6 +29,9 @@ class By(Enum):
     ACTORS_ON_NODE = auto()
     ACTORS_IN_WORKER = auto()  # by the worker's UID
     ACTORS_LOST_ON_NODE = auto()
+    ACTORS_BOUND_FOR_WORKER = auto()  # by the UID of their live drain's target
+    ACTOR_WITH_DRAFTS = auto()  # by its UID, if its run has had a live drain
+    SEEKING_IN_POOL = auto()  # those whose live drain has no target
     PLACED_IN_POOL = auto()
     PENDING_IN_POOL = auto()
     AUTO_IN_POOL = auto()  # those that are placed
@@ -79,6 +82,11 @@ def _actor_tags(actor: PausedActor) -> Iterator[Tag]:
         yield By.PENDING_IN_POOL, pool
     if run := status.run:
         yield By.USERS_OF_REVISION, (pool, run.revision)
+        if run.drafts:
+            yield By.ACTOR_WITH_DRAFTS, actor.metadata.uid
+        if run.pre_copy:
+            target = run.pre_copy.worker_uid
+            yield (By.ACTORS_BOUND_FOR_WORKER, target) if target else (By.SEEKING_IN_POOL, pool)
         if status.phase is ActorPhase.LOST:
             yield By.ACTORS_LOST_ON_NODE, run.node
         else:

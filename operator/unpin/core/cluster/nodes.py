@@ -60,6 +60,12 @@ class NodeFacts:
         return self.link is Link.CONNECTED
 
     @property
+    def transfer_address(self) -> str:
+        """Where other agents fetch from, as host:port."""
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{host}:{names.TRANSFER_PORT}"
+
+    @property
     def keeps_files(self) -> bool:
         """Whether its agent can save an ended run's files, and start an actor on files."""
         return bool(self.machine and self.machine.snapshot_format)

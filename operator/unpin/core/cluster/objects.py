@@ -73,6 +73,7 @@ class Pod:
     image_id: str  # as the runtime resolved it
     trouble: tuple[Reason, str] | None  # why it does not start
     failure: str = ""  # why the kubelet refused or ended it, unless the node was shutting down
+    grace: int = 0  # the seconds that it was given to end, once it is being deleted
     pull_secrets: tuple[str, ...] = ()
     pool_name: str = ""  # of the pool whose worker it is, was, or claims to be
     idle_digest: str = ""  # of the program that it was made to run
@@ -211,6 +212,7 @@ def _parse_pod(body: Json) -> Pod:
         unready_since=datetime.fromisoformat(since).timestamp(),
         finished=status.get("phase") in ("Failed", "Succeeded"),
         grace_over=metadata.get("deletionGracePeriodSeconds") == 0,
+        grace=metadata.get("deletionGracePeriodSeconds") or 0,
         stop_may_be_missed_at=_stop_may_be_missed_at(metadata, container),
         container_id=container.get("containerID", "") if running else "",
         image=spec["containers"][0].get("image", ""),

@@ -16,6 +16,7 @@ from unpin.core.conditions import counted, sized
 from unpin.core.drain.at_risk import AtRisk
 from unpin.core.drain_machine import DrainState
 from unpin.core.plan import NoteNode, Plan, PostEvent
+from unpin.core.snapshot import drafts
 
 _STUCK = (Reason.NOT_ENOUGH_NODES, Reason.COPY_FAILED, Reason.UPLOAD_FAILED)
 
@@ -86,7 +87,8 @@ def _remaining(view: View, node: NodeFacts, at_risk: AtRisk) -> dict[Key | None,
         pool: Remaining(
             actors=len(actors[pool]),
             snapshots=len(snapshots[pool]),
-            bytes=sum(snapshot.status.size_bytes or 0 for snapshot in snapshots[pool]),
+            bytes=sum(snapshot.status.size_bytes or 0 for snapshot in snapshots[pool])
+            + drafts.bytes_left(actors[pool]),
             obstacle=_obstacle(view, node, actors[pool], snapshots[pool]),
         )
         for pool in dict.fromkeys([*earlier, *hosted, *actors, *snapshots])

@@ -8,7 +8,7 @@ from unpin.api.agent import Holding
 from unpin.api.pool import WorkerPool
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import Snapshot
-from unpin.core.cluster.ledger import Waiter
+from unpin.core.cluster.ledger import By, Waiter
 from unpin.core.cluster.objects import Key, key_of
 from unpin.core.cluster.processors import difference, least_difference
 from unpin.core.cluster.revisions import find_revision, image_digest
@@ -16,9 +16,11 @@ from unpin.core.cluster.view import View
 from unpin.core.conditions import Verdict, sized
 from unpin.core.pool import scaling
 from unpin.core.pool.workers import Standing, Worker
+from unpin.core.snapshot import drafts
 
 # A rough share of a snapshot that must still move when an earlier one is on the node.
 _DELTA_SHARE = 0.2
+_DRAFT_SHARE = 0.01  # the same, with a draft from a live drain
 _MOST_MISFITS_NAMED = 3
 OR_RESTART = "To drop the memory and keep the files, change spec.restart."
 
@@ -37,6 +39,8 @@ def bytes_to_move(view: View, snapshot: Snapshot | None, node: str) -> float:
     if copy and copy.state is Holding.VERIFIED:
         return 0
     size = max(status.size_bytes or 0, 1)
+    if drafts.has_most_of(view, node, status):
+        return size * _DRAFT_SHARE
     if copy and copy.state is Holding.TRANSFERRING:
         return max(1, size - copy.done_bytes)
     return size * (
@@ -57,13 +61,22 @@ def has_turn(view: View, pool: Key, workers: Sequence[Worker], needs: Needs | No
     return left > 0
 
 
-def choose(view: View, candidates: Sequence[Worker], snapshot: Snapshot | None, avoid: str) -> Worker:
+def is_spoken_for(view: View, worker: Worker, actor: Key | None) -> bool:
+    """Whether the live drains of other actors count on all of the worker's free slots."""
+    bound = view.ledger.find(By.ACTORS_BOUND_FOR_WORKER, worker.pod.metadata.uid)
+    return len(bound) - (actor in bound) >= len(worker.free_slots)
+
+
+def choose(
+    view: View, candidates: Sequence[Worker], snapshot: Snapshot | None, avoid: str, actor: Key | None = None
+) -> Worker:
     """The best of the candidates. A node that has the snapshot is only preferred: any candidate will do."""
     return min(
         candidates,
         key=lambda worker: (
             worker.node.name == avoid,  # where the last try failed
             worker.node.disk_full,
+            is_spoken_for(view, worker, actor),
             bytes_to_move(view, snapshot, worker.node.name),
             not worker.current,  # it is about to be replaced
             -worker.actors,  # leaves whole workers idle, for a scale-down

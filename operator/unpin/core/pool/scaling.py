@@ -97,6 +97,7 @@ def _cheapest(view: View, pool: WorkerPool, candidates: Sequence[Worker], count:
         running = sum(snapshot.status.size_bytes or 0 for snapshot in last if snapshot)
         return (
             worker.actors > 0,
+            bool(view.ledger.find(By.ACTORS_BOUND_FOR_WORKER, pod.metadata.uid)),
             pod.ready,
             worker.standing is Standing.USABLE,
             worker.irreplaceable,

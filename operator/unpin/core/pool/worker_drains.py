@@ -13,6 +13,7 @@ from unpin.core.cluster.view import View
 from unpin.core.drain_machine import DrainState
 from unpin.core.plan import Delete
 from unpin.core.pool.workers import taken_slots
+from unpin.core.snapshot import drafts
 
 
 class WorkerDrains(NamedTuple):
@@ -41,7 +42,14 @@ def decide_worker_drains(view: View, pool: WorkerPool) -> WorkerDrains:
                     drains.deletions.append(Delete(pod))
         name, phase = pod.metadata.name, DrainPhase(state)
         drains.shown.append(
-            Drain(node=pod.node, worker=name, phase=phase, actors_left=len(actors), message=obstacle)
+            Drain(
+                node=pod.node,
+                worker=name,
+                phase=phase,
+                actors_left=len(actors),
+                bytes_left=drafts.bytes_left(actors),
+                message=obstacle,
+            )
         )
     drains.shown.sort(key=lambda drain: drain.worker or "")
     return drains

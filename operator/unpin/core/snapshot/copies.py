@@ -12,7 +12,7 @@ from unpin.core.cluster.ids import pool_of
 from unpin.core.cluster.nodes import Link, NodeFacts
 from unpin.core.cluster.view import View
 from unpin.core.plan import Plan
-from unpin.core.snapshot import object_store, usage
+from unpin.core.snapshot import drafts, object_store, usage
 
 _TRIES_BEFORE_ANOTHER_NODE = 2
 
@@ -162,14 +162,17 @@ def lay_out(
     if usage.successor_of(view, snapshot):
         # It is only a fallback now: keep what there is, and move it only to let a node go.
         wanted, pool_nodes = max(1, len(holders)), ()
+    # A live drain takes the same files there. An endangered snapshot has no time to begin its transfer again.
+    drained_to = set() if endangered else drafts.targets_of_users(view, snapshot)
 
     def preference(name: str) -> tuple[int, bool, bool, int, int]:
         copy, node = copies.get(name), view.node(name)
         transfer = copy.transfer if copy else None
         # Nodes that fail take turns, each with its own growing wait.
         failures = transfer.attempt // (_TRIES_BEFORE_ANOTHER_NODE + 1) if transfer else 0
-        progress = 0 if name in holders else 1 if transfer else 2
-        cramped = progress == 2 and (node.disk_full or not node.has_room(size))
+        prepared = name in drained_to or drafts.has_most_of(view, name, status)
+        progress = 0 if name in holders else 1 if prepared else 2 if transfer else 3
+        cramped = progress == 3 and (node.disk_full or not node.has_room(size))
         unguardable = bool(node.guard_trouble)  # a copy there lets no other node go
         spread = crc32(f"{status.id}/{name}".encode())
         return max(failures, unguardable), cramped, name not in pool_nodes, progress, spread

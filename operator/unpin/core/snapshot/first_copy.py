@@ -93,7 +93,7 @@ def _of_actor(view: View, namespace: str, spec: SnapshotSpec) -> _Method | Verdi
     if run and view.node(run.node).connected:
         id_ = run_id(actor.metadata.uid, run.number)
         report = view.inventories[run.node].runs.get((namespace, id_))
-        serves = state is State.RUNNING and report and report.state is RunState.RUNNING and report.was_ready
+        serves = state.is_running and report and report.state is RunState.RUNNING and report.was_ready
         if serves or (
             spec.files_only and report and (report.has_files or (report.ran and not report.is_over))
         ):

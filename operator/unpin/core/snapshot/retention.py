@@ -13,7 +13,7 @@ from unpin.core.cluster.ledger import By
 from unpin.core.cluster.view import View
 from unpin.core.conditions import listed, moment
 from unpin.core.plan import Delete, NoteLeftover, NoteUnknown, Plan, PostEvent, SendCommand, WriteStatus
-from unpin.core.snapshot import checkpoints, jobs, leftovers, object_store, usage
+from unpin.core.snapshot import checkpoints, drafts, jobs, leftovers, object_store, usage
 
 SCAN_STORE_EVERY = 120.0
 _GIVE_UP_PURGE_AFTER = 60.0
@@ -191,10 +191,12 @@ def is_useless_cache(view: View, copy: CopyReport) -> bool:
 
 
 def clear_cache(view: View, actor_uid: str) -> Plan:
-    """Delete the cached copies of an actor that is gone. A node that is not connected catches up at its next
-    scan.
+    """Delete an actor's abandoned drafts and, if it is gone, its cached copies. A node that is not connected
+    catches up at its next scan, and drops drafts by itself.
     """
     plan = Plan()
+    for node, (namespace, id_) in drafts.abandoned(view, actor_uid):
+        plan.add(SendCommand(node, DeleteCopy(namespace=namespace, id=id_)))
     for node, inventory in view.inventories.items():
         for address in inventory.cached.get(actor_uid, ()):
             if (copy := view.copy_on(node, *address)) and is_useless_cache(view, copy):

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from unpin.api import names
 from unpin.api.agent import CopyReport, FetchCopy, Holding, Priority
 from unpin.api.object_store import StoreAccess
 from unpin.api.snapshot import Copy, CopyState, Purpose, Snapshot, SnapshotStatus, Transfer
@@ -11,7 +10,7 @@ from unpin.core.cluster.view import View
 from unpin.core.conditions import moment
 from unpin.core.plan import Plan, SendCommand
 from unpin.core.settings import backoff
-from unpin.core.snapshot import object_store, usage
+from unpin.core.snapshot import drafts, object_store, usage
 from unpin.core.snapshot.copies import Layout
 from unpin.core.snapshot.only_copy import WHOLE
 
@@ -45,12 +44,17 @@ def start(
     if status.object_store and in_store and layout.targets.keys() - sources:
         keys = object_store.read_secret(view, snapshot.metadata.namespace, status.object_store, now, plan)
         store = None if keys.refusal else keys.access
+    nearly_there = [
+        node for node in layout.targets if _needs_only_the_last_changes(view, status, copies, node)
+    ]
     for node, purpose in layout.targets.items() if sources or store else ():
         target, copy, report = view.node(node), copies.get(node), evidence.get(node)
         if not target.connected or (copy and copy.state in (CopyState.VERIFIED, CopyState.DELETING)):
             continue
         transfer = copy.transfer if copy else None
         if transfer is None:
+            if purpose is Purpose.BACKGROUND and nearly_there and node not in nearly_there:
+                continue  # it can soon fetch from that node, and leave the link of a drained one alone
             transfer = Transfer(purpose=purpose, since=moment(now))
         elif report and report.state is not Holding.TRANSFERRING:
             due = transfer.since.timestamp() + backoff(transfer.attempt, 1, 60)
@@ -73,6 +77,15 @@ def start(
         vital = layout.endangered or purpose is Purpose.RESUME
         fetches.append(_fetch(view, snapshot, status, node, sources, transfer.purpose, store, vital))
     return fetches
+
+
+def _needs_only_the_last_changes(
+    view: View, status: SnapshotStatus, copies: Mapping[str, Copy], node: str
+) -> bool:
+    """Whether the node has a draft from a live drain, and its transfer is yet to end or fail."""
+    copy = copies.get(node)
+    is_coming = copy is None or (copy.state is CopyState.TRANSFERRING and not copy.message)
+    return is_coming and drafts.has_most_of(view, node, status)
 
 
 def _any_is_whole(copies: Mapping[str, Copy]) -> bool:
@@ -134,13 +147,12 @@ def _fetch(
 ) -> SendCommand:
     # A leaving node's link is needed for its only copies.
     nodes = sorted(map(view.node, sources), key=lambda source: bool(source.leaving))
-    hosts = (f"[{source.host}]" if ":" in source.host else source.host for source in nodes)
     command = FetchCopy(
         namespace=snapshot.metadata.namespace,
         id=status.id or "",
         digest=status.digest or "",
         size_bytes=status.size_bytes or 0,
-        sources=tuple(f"{host}:{names.TRANSFER_PORT}" for host in hosts),
+        sources=tuple(source.transfer_address for source in nodes),
         store=store,
         priority=_PRIORITIES[purpose],
         resembles=_relatives(view, snapshot),

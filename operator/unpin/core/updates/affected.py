@@ -8,7 +8,7 @@ from unpin.api.agent import Holding, Machine
 from unpin.api.pool import WorkerPool
 from unpin.api.snapshot import CopyState, Snapshot
 from unpin.core.cluster.chores import Subject, cache_clearing, leftover_collection, store_scan
-from unpin.core.cluster.ids import origin_pool, pool_key, snapshot_id
+from unpin.core.cluster.ids import draft_of, origin_pool, pool_key, snapshot_id
 from unpin.core.cluster.inventory import Changes
 from unpin.core.cluster.ledger import By
 from unpin.core.cluster.nodes import NodeFacts
@@ -50,6 +50,9 @@ class Affected:
             yield from (key for each in news for key in self._leftover(each.namespace, each.id))
         for job in changes.jobs:
             yield from self._find(By.SNAPSHOT_WITH_ID, (job.namespace, job.id))
+            if draft := draft_of(job.id):
+                yield from self._find(By.ACTOR_WITH_DRAFTS, draft.actor_uid)
+                yield cache_clearing(draft.actor_uid)
         for run in changes.runs:
             yield from self._find(By.SNAPSHOTS_TO_TAKE, Key(Kind.ACTOR, run.namespace, run.actor))
         if changes.runs or any(copy.state is not Holding.TRANSFERRING for copy in changes.copies):
@@ -66,6 +69,7 @@ class Affected:
         yield from self._find(By.ACTORS_ON_NODE, name)
         yield from self._find(By.ACTORS_LOST_ON_NODE, name)
         for worker in self.view.pods(By.WORKERS_ON_NODE, name):
+            yield from self._find(By.ACTORS_BOUND_FOR_WORKER, worker.metadata.uid)
             yield from self.by_free_slots(worker.pool)
         yield from map(node_key, [name, *self.view.notes])
         if new.safe and not old.safe:  # another node may be guarded only because this one was not
@@ -107,6 +111,7 @@ class Affected:
     def by_pod(self, pod: Pod) -> Iterator[Key]:
         if pod.role is Role.WORKER:
             yield from self._find(By.ACTORS_IN_WORKER, pod.metadata.uid)
+            yield from self._find(By.ACTORS_BOUND_FOR_WORKER, pod.metadata.uid)
             yield from self.by_free_slots(pod.pool)
             if pod.change:
                 yield pod.key
@@ -125,6 +130,10 @@ class Affected:
         yield from self.by_free_slots(pool_key(actor))
         if run := actor.status.run:
             yield node_key(run.node)
+            for uid in (run.worker_uid, run.pre_copy and run.pre_copy.worker_uid):
+                yield from self._find(By.ACTORS_BOUND_FOR_WORKER, uid)
+            if run.drafts:
+                yield cache_clearing(actor.metadata.uid)
             if (
                 worker := self.view.pod(actor.metadata.namespace, run.worker, run.worker_uid)
             ) and worker.change:
@@ -170,8 +179,11 @@ class Affected:
         yield from self.by_free_slots(key)
 
     def by_free_slots(self, pool: Key) -> Iterator[Key]:
-        """The pool, and the first actor in each of its queues. The pool's own decision wakes the others."""
+        """The pool, its live drains that have no target, and the first actor in each of its queues. The pool's
+        own decision wakes the others.
+        """
         yield from (key for _, key in sorted(queue[0] for queue in self.view.ledger.waiters(pool).values()))
+        yield from self._find(By.SEEKING_IN_POOL, pool)
         yield pool
 
     def by_gateway(self) -> Iterator[Key]:
