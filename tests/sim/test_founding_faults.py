@@ -37,7 +37,7 @@ def test_a_resume_straight_after_a_worker_drain_never_shows_no_capacity():
     stage.shown.clear()
     stage.user.drain_worker(stage.worker_of("alice"))
     stage.converge()
-    assert stage.shown["alice"] == ["Pausing", "SnapshotMigrating", "Restoring", "Running"]
+    assert stage.shown["alice"] == ["Running", "Pausing", "SnapshotMigrating", "Restoring", "Running"]
 
 
 # B: an assumption outlives its Node, and comes back as a fact.
@@ -196,6 +196,7 @@ def test_a_drain_that_is_cancelled_before_any_eviction_replaces_nothing():
 
 MOMENTS = {
     "as the pods are evicted": lambda stage: stage.drains[0].evicted_at,
+    "in mid-round": lambda stage: stage.calls_of("FetchDraft"),
     "in mid-pause": lambda stage: stage.calls_of("PauseRun"),
     "in mid-copy": lambda stage: "30%" in stage.actor("bob").message(),
     "as the actor is restored": lambda stage: stage.calls_of("StartRun"),
@@ -207,6 +208,7 @@ MOMENTS = {
 def test_a_node_drain_can_be_cancelled_in_any_state(moment):
     stage, machine = busy_node()
     stage.eagerly().calls.clear()
+    stage.faults.rates["draft fails"] = moment == "in mid-copy"  # or little would be left to copy
     drain = Drain(machine, keep=True)
     stage.until(lambda: MOMENTS[moment](stage))
     drain.cancel()

@@ -1,14 +1,17 @@
 """An actor that runs while its memory still arrives."""
 
+from math import inf
+
 from tests.sim.harness.drains import Drain
 from tests.sim.harness.stage import SLOW_TO_COPY, STORE, Stage
 
 LOADING = "Its memory is still being loaded."
 
 
-def running_ahead_of_its_copy(**shape):
+def running_ahead_of_its_copy(live_from=0, **shape):
     """Alice runs on node2, and her snapshot's only whole copy is on node1."""
     stage = Stage(SLOW_TO_COPY, **shape).away_from_its_worker()
+    stage.live_from = live_from
     stage.resume("alice")
     assert (stage.machine_of("alice").name, stage.holders("alice")) == ("node2", {"node1"})
     return stage
@@ -43,10 +46,19 @@ def test_its_copy_goes_on_arriving_on_a_node_that_is_leaving():
 
 
 def test_a_drain_of_its_own_node_in_mid_load_loses_nothing():
-    stage = running_ahead_of_its_copy()
+    stage = running_ahead_of_its_copy(live_from=inf)
     drain = Drain(stage.machines["node2"])
     stage.until(lambda: "must be loaded first" in stage.actor("alice").message("Ready"))
     stage.until(lambda: drain.done, within=600)
+    stage.converge()
+    assert stage.lives("alice") == 3
+
+
+def test_a_live_drain_in_mid_load_takes_its_first_draft_after_the_last_page():
+    stage = running_ahead_of_its_copy()
+    Drain(stage.machines["node2"])
+    stage.until(lambda: stage.calls_of("TakeDraft"))
+    assert not stage.model.running[stage.actor("alice").uid][0].lacks
     stage.converge()
     assert stage.lives("alice") == 3
 

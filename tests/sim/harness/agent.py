@@ -1,6 +1,7 @@
-"""A stand-in for the agent: its fence, its reports and its self-fence. Its runs, copies and jobs stand beside it."""
+"""A stand-in for the agent: its fence, its reports and its self-fence. Its other parts stand beside it."""
 
 from tests.sim.harness.agent_copies import Copies
+from tests.sim.harness.agent_drafts import Drafts
 from tests.sim.harness.agent_jobs import Jobs
 from tests.sim.harness.agent_runs import Runs
 from tests.sim.harness.clock import Signal, Tasks
@@ -24,7 +25,7 @@ class Agent:
         self._space = self._measure()
         machine.agent = world.agents[container.ip] = self
         machine.trouble("no agent", False)
-        self.copies, self.jobs = Copies(self), Jobs(self)
+        self.copies, self.jobs, self.drafts = Copies(self), Jobs(self), Drafts(self)
         self.runs = Runs(self)
         self.tasks.spawn(self._watch_node())
         machine.changed.fire()

@@ -31,7 +31,7 @@ class Copies:
         self._deleting = set()
         self._users = Counter()
         for address in self._held:
-            self._publish(address)
+            self.publish(address)
 
     async def obey(self, command, address):
         if isinstance(command, DeleteCopy):
@@ -48,7 +48,7 @@ class Copies:
         else:
             fetch = self.fetches[address] = Fetch(command)
             fetch.task = self._agent.tasks.spawn(self._see_through(address, fetch))
-        self._publish(address)
+        self.publish(address)
 
     @contextmanager
     def in_use(self, address):
@@ -67,7 +67,7 @@ class Copies:
         if copy.rotten:
             copy.state = Holding.DAMAGED
             self._world.model.damage_found(self._machine, address)
-            self._publish(address)
+            self.publish(address)
         return copy.content if copy.good and digest in (None, copy.content.digest) else None
 
     def arriving(self, address, digest):
@@ -76,16 +76,17 @@ class Copies:
         return content if content and content.digest == digest else None
 
     def put(self, address, content):
+        self._agent.drafts.drop_those_before(content)
         self._held[address] = Copy(content)
         self._world.model.copy_made(self._machine, address, content)
-        self._publish(address)
+        self.publish(address)
 
     def hold_in_memory(self, address, content):
         if content:
             self.in_memory[address] = content, self._world.now
         else:
             self.in_memory.pop(address, None)
-        self._publish(address)
+        self.publish(address)
 
     def touch(self, address):
         if address in self.in_memory:
@@ -101,7 +102,7 @@ class Copies:
         cached = [address for address, copy in self._held.items() if copy.state is Holding.CACHED]
         for address in cached[: max(0, len(cached) - keep)]:
             del self._held[address]
-            self._publish(address)
+            self.publish(address)
 
     async def _delete(self, command, address):
         self._deleting.add(address)
@@ -109,7 +110,7 @@ class Copies:
         if fetch := self.fetches.pop(address, None):
             fetch.task.cancel()
         self._agent.jobs.cancel(address)
-        self._publish(address)
+        self.publish(address)
         await self._agent.progress.until(lambda: not self._users[address])
         if copy := self._held.pop(address, None):
             self._world.model.copy_deleted(self._machine, address, copy)
@@ -117,7 +118,7 @@ class Copies:
                 self._held[address] = Copy(copy.content, Holding.CACHED, copy.rotten)
                 self.trim_cache(MOST_CACHED)
         self._deleting.remove(address)
-        self._publish(address)
+        self.publish(address)
 
     async def _see_through(self, address, fetch):
         await self._world.clock.sleep(0.005)
@@ -135,7 +136,7 @@ class Copies:
             stored = self._world.store.whole(address) and self._world.model.safety.contents.get(address)
             if stored and self._is_large(stored):
                 fetch.restorable = stored
-                self._publish(address)
+                self.publish(address)
             content, fetch.store_lacks_it = await self._world.store.download(self._machine, access, address)
         if content and content.digest == fetch.command.digest:
             del self.fetches[address]
@@ -144,7 +145,7 @@ class Copies:
             fetch.restorable = None
             fetch.failure = "no source has it" if room else "the disk is above its high watermark"
             self._world.say(self._machine.name, "cannot fetch", address[1], fetch.failure)
-            self._publish(address)
+            self.publish(address)
 
     async def _from_peer(self, address, fetch, host):
         peer, clock = self._world.agents.get(host), self._world.clock
@@ -157,18 +158,20 @@ class Copies:
             if self._is_large(content) and not fetch.restorable:
                 await clock.sleep(0.05)
                 fetch.restorable = content
-                self._publish(address)
-            seconds = content.size / CHUNKS / min(self._machine.bandwidth, peer.machine.bandwidth)
+                self.publish(address)
+            share = self._agent.drafts.lacking(content) / CHUNKS
+            seconds = share / min(self._machine.bandwidth, peer.machine.bandwidth)
             await clock.sleep(seconds)
+            self._world.sent[peer.machine.name] += share
             fetch.done_bytes = content.size * chunk // CHUNKS
             if seconds >= 1:
-                self._publish(address)
+                self.publish(address)
         return content
 
     def _is_large(self, content):
         return content.origin and 0 < self._world.lazy_from <= content.size
 
-    def _publish(self, address):
+    def publish(self, address):
         named = {"namespace": address[0], "id": address[1]}
         if address in self._deleting:
             report = None

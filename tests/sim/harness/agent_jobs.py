@@ -1,24 +1,32 @@
-"""The stand-in agent's jobs: taking, uploading and purging snapshots."""
+"""The stand-in agent's jobs: taking, uploading and purging snapshots, and making drafts."""
 
 from dataclasses import replace
+from functools import partial
 
 from tests.sim.harness.truth import Content
 from unpin.api.agent import (
     AdoptDirectory,
     CheckpointRun,
     CloneCopy,
+    FetchDraft,
     Holding,
     JobKind,
     JobReport,
     JobState,
     PurgeStored,
     RunState,
+    TakeDraft,
     UploadCopy,
 )
 from unpin.core.conditions import moment
 
 FORGET_AFTER = 600
-_KINDS = {UploadCopy: JobKind.UPLOAD, PurgeStored: JobKind.PURGE}
+_KINDS = {
+    UploadCopy: JobKind.UPLOAD,
+    PurgeStored: JobKind.PURGE,
+    TakeDraft: JobKind.DRAFT,
+    FetchDraft: JobKind.DRAFT,
+}
 
 
 class Jobs:
@@ -46,7 +54,7 @@ class Jobs:
             priority=priority,
         )
         self._agent.publish("jobs", address, report)
-        self._jobs[address] = report, self._agent.tasks.spawn(self._see_through(command, address, report))
+        self._jobs[address] = report, self._agent.tasks.spawn(self._see_through(command, address))
 
     def cancel(self, address):
         known, task = self._jobs.get(address, (None, None))
@@ -58,14 +66,17 @@ class Jobs:
         del self._jobs[address]
         self._agent.publish("jobs", address, None)
 
-    async def _see_through(self, command, address, report):
+    def _update(self, address, **changes):
+        report, task = self._jobs[address]
+        self._jobs[address] = report.but(**changes), task
+        self._agent.publish("jobs", address, self._jobs[address][0])
+
+    async def _see_through(self, command, address):
         await self._world.clock.sleep(0.01)
         failure = await self._do(command, address) or ""
         self._world.say(self._agent.machine.name, command.kind, command.id, failure or "done")
         state = JobState.FAILED if failure else JobState.DONE
-        report = report.but(state=state, message=failure)
-        self._jobs[address] = report, self._jobs[address][1]
-        self._agent.publish("jobs", address, report)
+        self._update(address, state=state, message=failure)
         await self._world.clock.sleep(FORGET_AFTER)
         self._forget(address)
 
@@ -83,6 +94,8 @@ class Jobs:
                     if content
                     else "no copy"
                 )
+            case TakeDraft() | FetchDraft():
+                return await agent.drafts.make(command, address, partial(self._update, address))
             case _ if there and there.state is Holding.VERIFIED:
                 return None
             case CheckpointRun():

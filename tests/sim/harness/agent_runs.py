@@ -200,7 +200,9 @@ class Runs:
             record.process = Process(self._agent.machine, container, command, content)
             record.process.lacks = source if is_lazy else None
             self._follow_load(record)
-            self._update(record, ran=True)
+            size = world.snapshot_bytes
+            large_bytes = 1 << (size - 1).bit_length() if size >= world.live_from else 0
+            self._update(record, ran=True, large_bytes=large_bytes)
             await world.clock.sleep(0.05)
             state = RunState.PAUSING if record.pause_when_launched else RunState.RUNNING
             self._update(record, state=state, port=8080 + command.slot)

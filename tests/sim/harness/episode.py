@@ -15,6 +15,7 @@ def build(seed, trace=None):
     shape = {"nodes": 3 + seed % 3, "replicas": 1 + seed % 2, "room": 3 + seed % 5}
     world = World(seed, gateways=2 * (seed % 7 < 2), trace=trace, **shape, **cap)
     world.snapshot_bytes = size
+    world.write_rate = (10**6, 10**5, 2 * 10**7, 10**8)[seed // 2 % 4]  # the last is faster than the links
     return world
 
 

@@ -16,7 +16,7 @@ class Fate(Enum):
     CONFLICT = "409"
 
 
-STEP_FAULTS = ("launch fails", "checkpoint fails", "stale event", "repeated event")
+STEP_FAULTS = ("launch fails", "checkpoint fails", "draft fails", "stale event", "repeated event")
 
 
 class Faults:

@@ -26,6 +26,9 @@ class Content:
     image: str = ""
     security: object = None
     features: frozenset = frozenset()
+    run: str = ""
+    read_at: float = 0.0
+    is_draft: bool = False
 
 
 @dataclass(eq=False)
@@ -54,7 +57,7 @@ class Process:
         container.processes.append(self)
         machine.world.model.process_started(self)
 
-    def capture(self, id_, **origin):
+    def capture(self, id_, is_draft=False, **origin):
         world, features = self.machine.world, frozenset(self.machine.processor.cpu_features.split())
         command, image = self.command, self.container.image
         digest = f"blake3:{id_}-{world.new_id()[:4]}"
@@ -67,6 +70,9 @@ class Process:
             image,
             self.security,
             features,
+            command.id,
+            world.now,
+            is_draft,
         )
 
     def end(self, how):

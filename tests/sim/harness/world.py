@@ -2,6 +2,7 @@
 
 import logging
 import traceback
+from collections import Counter
 from random import Random
 
 import structlog
@@ -44,6 +45,9 @@ class World:
         self.settings = Settings(**settings)
         self.snapshot_bytes, self.pause_seconds = 20_000_000, 0.0
         self.lazy_from = 64 << 20  # as the agents' flag
+        self.live_from = 64 << 20  # from this size, agents say that drafts are worth while
+        self.write_rate = 1_000_000  # the bytes that an actor changes in a second
+        self.sent = Counter()  # bytes, by the node that they left
         self.machines, self.agents, self.drains, self.events = {}, {}, [], []
         self.install_key = b"install key"
         self.tags, self._addresses = {}, {}

@@ -10,7 +10,7 @@ from functools import cache, wraps
 from itertools import count
 
 from unpin.api import names
-from unpin.api.actor import ActorSpec, ActorStatus, Needs, PausedActor, Run, Setback, Waiting
+from unpin.api.actor import ActorSpec, ActorStatus, Needs, PausedActor, PreCopy, Run, Setback, Waiting
 from unpin.api.agent import CopyReport, JobReport, Machine, Origin, Report, RunReport
 from unpin.api.gateway import GatewayReport, Traffic
 from unpin.api.leftovers import Leftover
@@ -99,6 +99,11 @@ def setback(reason, count=1, due_in=0, node="a", generation=1):
     return Setback(
         reason=reason, message="ouch", count=count, node=node, generation=generation, retry_at=ago(-due_in)
     )
+
+
+def pre_copy(**fields):
+    """The first round of a live drain to worker w2 on node b."""
+    return _made(PreCopy, {"since": ago(5), "node": "b", "worker": "w2", "worker_uid": "w2"} | fields)
 
 
 def _template(image):
@@ -323,7 +328,7 @@ def worker(
     cluster.observe(parse(Kind.POD, body))
 
 
-_PHASES = {"Waiting": "Pending", "Fetching": "Resuming", "Launching": "Resuming"}
+_PHASES = {"Waiting": "Pending", "Fetching": "Resuming", "Launching": "Resuming", "PreCopying": "Running"}
 _PHASES |= dict.fromkeys(("Held", "Stranded", "Orphaned"), "Lost")
 
 
@@ -337,14 +342,18 @@ def actor(
     """
     metadata = cluster.metadata(name, **{"finalizers": [names.FINALIZER], **(metadata or {})})
     spec = _made(ActorSpec, {"pool": "pool", "state": wanted, **(spec or {})})
-    reason = {"Running": "Running", "Orphaned": "RecoveryNeeded"}.get(state, "Paused")
-    ready = condition("Ready", reason, holds=state == "Running")
+    reason = {"Running": "Running", "PreCopying": "Running", "Orphaned": "RecoveryNeeded"}.get(
+        state, "Paused"
+    )
+    ready = condition("Ready", reason, holds=reason == "Running")
     fields = {"phase": _PHASES.get(state, state), "runs": int(state != "Orphaned"), "conditions": [ready]}
-    if state in ("Fetching", "Launching", "Running", "Pausing", "Held"):
+    if state in ("Fetching", "Launching", "Running", "PreCopying", "Pausing", "Held"):
         pod = cluster.view.get(Key(Kind.POD, NAMESPACE, worker))
         place = {"node": pod.node, "node_uid": pod.node, "disk": f"disk-{pod.node}", "revision": pod.revision}
         place |= {"worker": worker, "worker_uid": worker, "number": 2, "launched": state != "Fetching"}
         pause = {"pause_attempt": 1, "pause_since": ago(0)} if state == "Pausing" else {}
+        if state == "PreCopying":
+            place |= {"drafts": 1, "pre_copy": pre_copy()}
         fields |= {"runs": 2, "run": _made(Run, place | {"since": ago(30)} | pause | (run or {}))}
         if state != "Held":
             fields |= {"worker": worker, "node": pod.node}

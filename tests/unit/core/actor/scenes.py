@@ -10,10 +10,12 @@ from typing import NamedTuple
 from tests.unit.core.deciding import for_actor
 from tests.unit.core.news import (
     FIRST,
+    SIZE,
     actor,
     ago,
     copy,
     dead,
+    job,
     node,
     origin,
     process,
@@ -56,10 +58,14 @@ LOST, FAILED = setback("WorkerLost"), setback("StartFailed", count=3)
 # Its last launch failed. This one began just now, and is not ready yet.
 JUST_LAUNCHED = {"run": {"since": ago(0)}, "setback": setback("StartFailed")}
 UNREADY = {"ready": False, "was_ready": False}
+# A large actor's worker is being drained, and another node has a free one.
+LARGE = process(large_bytes=SIZE)
+MUST_MOVE = [worker("w1", drain="true"), worker("w2", on="b"), LARGE]
+DRAFT_TAKEN = job("a", "Draft", "Done", "alice-2-d1", digest="draft")
 
 
 def _endings(state):
-    """The rows that Launching, Running and Pausing share."""
+    """The rows that Launching, Running, PreCopying and Pausing share."""
     return {
         (state, "snapshot recorded", "Paused"): [
             Scene([actor(state, "Paused"), PAUSED_ON_DISK], "Paused", "Paused"),
@@ -154,7 +160,46 @@ SCENES = {
     ("Running", "pause wanted", "Pausing"): [
         Scene([actor("Running", "Paused"), process()], "Pausing", "Pausing", PAUSE, pause_attempt=1)
     ],
+    ("Running", "large, and must move", "PreCopying"): [
+        Scene([actor("Running"), MUST_MOVE], "PreCopying", "Running", ["TakeDraft alice-2-d1 on a"])
+    ],
     **_endings("Running"),
+    ("PreCopying", "next round", "PreCopying"): [
+        Scene(
+            [actor("PreCopying"), MUST_MOVE, job("b", "Draft", "Done", "alice-2-d1", new_bytes=SIZE)],
+            "PreCopying",
+            "Running",
+            ["TakeDraft alice-2-d2 on a"],
+        )
+    ],
+    ("PreCopying", "target changed", "PreCopying"): [
+        Scene(
+            [actor("PreCopying"), worker("w1", drain="true"), worker("w3", on="b"), LARGE, DRAFT_TAKEN],
+            "PreCopying",
+            "Running",
+            ["FetchDraft alice-2-d1 on b"],
+        )
+    ],
+    ("PreCopying", "drain cancelled", "Running"): [
+        Scene([actor("PreCopying"), LARGE], "Running", "Running"),
+        Scene(
+            [actor("PreCopying", **JUST_LAUNCHED), process(**UNREADY)],
+            "Running",
+            "Starting",
+            (),
+            ("StartFailed", 1),
+        ),
+    ],
+    ("PreCopying", "pause wanted", "Pausing"): [
+        Scene(
+            [actor("PreCopying"), MUST_MOVE, job("b", "Draft", "Done", "alice-2-d1", new_bytes=1)],
+            "Pausing",
+            "Pausing",
+            PAUSE,
+            pause_attempt=1,
+        )
+    ],
+    **_endings("PreCopying"),
     ("Pausing", "pause failed", "Running"): [
         Scene(
             [actor("Pausing", "Paused"), process(pause_attempt=1, pause_error="ouch")],

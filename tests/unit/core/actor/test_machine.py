@@ -15,6 +15,8 @@ LEADS_BACK = {
     ("Waiting", "snapshot lost"): {"Paused"},
     ("Waiting", "pause wanted"): {"Failed"},
     ("Failed", "pause wanted"): {"Waiting"},
+    # A pause that has no cause is withdrawn.
+    ("PreCopying", "drain cancelled"): {"Pausing"},
     # The actor's spec.state chooses between Paused and Waiting at once.
     **{(state, "retry changed"): {"Paused"} for state in ("Failed", "Held", "Stranded", "Orphaned")},
     ("Orphaned", "recovered"): {"Waiting"},
@@ -22,12 +24,12 @@ LEADS_BACK = {
     ("Waiting", "restart on the files"): {"Paused", "Stranded"},
     **{
         (state, "restart on the files"): {"Paused"}
-        for state in ("Launching", "Running", "Pausing", "Failed", "Held")
+        for state in ("Launching", "Running", "PreCopying", "Pausing", "Failed", "Held")
     },
     # The same. And a Stranded actor finds its snapshot at once.
     **{
         (state, "snapshot recorded"): {"Waiting", "Stranded"}
-        for state in ("Launching", "Running", "Pausing", "Held")
+        for state in ("Launching", "Running", "PreCopying", "Pausing", "Held")
     },
 }
 
