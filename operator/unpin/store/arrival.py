@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import count, islice
 
 from unpin.store.deferring import Deferring
 from unpin.store.partial import Partial
@@ -12,6 +12,8 @@ from unpin.store.partial import Partial
 _WAKING_SECONDS = 1.5
 _NEXT_WISH_WITHIN = 0.06
 _LONGEST_IDLE = 15
+_BRIEF_BATCH_SECONDS = 0.016  # a wanted chunk may queue behind two batches
+_BATCHES_IN_FLIGHT = 3
 HOLD_BACK_POLL = 0.005
 
 
@@ -58,11 +60,20 @@ class Arrival:
         return None
 
     def in_the_background(self, partial: Partial, chunks: Iterator[int], most: int) -> Iterator[list[int]]:
-        """Yield batches of those that are still missing, and leave the link to a waking actor."""
-        while True:
+        """Yield batches of those that are still missing, and leave the link to a waking actor.
+
+        If one is about to wake, a batch is as large as the link carries in a moment. Single chunks would double the
+        time of a delta, and large batches of whole chunks would keep the actor waiting.
+        """
+        brief = 1
+        for number in count(1):
             while self.needs_the_link():
                 time.sleep(HOLD_BACK_POLL)
-            size = 1 if self.is_awaited and time.monotonic() < self._waking_until else most
+            began = time.monotonic()
+            size = brief if self.is_awaited and began < self._waking_until else most
             if not (batch := list(islice(filter(partial.lacks, chunks), size))):
                 return
             yield batch
+            if number >= _BATCHES_IN_FLIGHT:  # the first are asked for without waiting for any pages
+                fitting = int(size * _BRIEF_BATCH_SECONDS / max(time.monotonic() - began, 1e-6))
+                brief = max(1, min(fitting, size + 1, most))
