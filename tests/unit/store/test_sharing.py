@@ -101,8 +101,10 @@ def test_after_a_read_error_no_copy_with_that_file_is_a_base(store, monkeypatch)
     two = take(store, "two", NEXT, one)
     store.delete("team", "one", keep_cached=True)
 
-    def fail(*_):
-        raise OSError(errno.EIO, "Input/output error")
+    def fail(fd, *span, pread=os.pread):
+        if os.fstat(fd).st_size == len(MEMORY):
+            raise OSError(errno.EIO, "Input/output error")
+        return pread(fd, *span)
 
     with pytest.raises(OSError, match="Input/output"):
         take(store, "three", NEXT, two, meanwhile=lambda: monkeypatch.setattr(os, "pread", fail))
