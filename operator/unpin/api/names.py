@@ -32,6 +32,7 @@ WORKER_LABELS = (
 )
 
 SEAL_ANNOTATION = f"{GROUP}/seal"
+MADE_AS_ANNOTATION = f"{GROUP}/made-as"  # a worker's own name, which marks it from before its seal
 DRAIN_ANNOTATION = f"{GROUP}/drain"
 RETIRING = "retiring"  # its value on a worker that the pool deletes once it is empty
 ABANDON_ANNOTATION = f"{GROUP}/abandon"

@@ -106,6 +106,7 @@ def worker(
             **(_NO_LINKERD if shared else {}),
             **(template.get("annotations") or {}),
             names.CONTAINER_ANNOTATION: actor["name"],
+            names.MADE_AS_ANNOTATION: key.name,
         },
     }
     spec = {

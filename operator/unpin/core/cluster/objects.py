@@ -222,13 +222,19 @@ def _parse_pod(body: Json) -> Pod:
         pull_secrets=tuple(
             secret["name"] for secret in spec.get("imagePullSecrets", ()) if secret.get("name")
         ),
-        pool_name=seal.pool if seal else owner.name if owner else "",
+        pool_name=seal.pool if seal else owner.name if owner else _pool_at_creation(metadata),
         idle_digest=_idle_digest(spec),
         changeable_spec=_changeable_spec(spec),
         tolerations=_hashed(spec.get("tolerations")),
         gated=bool(spec.get("schedulingGates")),
         seal=seal,
     )
+
+
+def _pool_at_creation(metadata: Json) -> str:
+    """The pool of a worker that lost its owner before it was sealed. A copy of one has another name, and no pool."""
+    is_ours = metadata.get("annotations", {}).get(names.MADE_AS_ANNOTATION) == metadata["name"]
+    return str(metadata.get("labels", {}).get(names.POOL_LABEL, "")) if is_ours else ""
 
 
 def _seal(metadata: Json) -> Seal | None:

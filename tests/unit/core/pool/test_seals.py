@@ -83,6 +83,23 @@ def test_a_worker_without_a_seal(key, expected):
 
 
 @table(
+    "made_as, expected",
+    {
+        "is deleted": ("w1", ["confirm w1", "delete w1 in 2 s"]),
+        "but a tenant's copy of one is not": ("w0", []),
+    },
+)
+def test_a_worker_that_was_orphaned_before_it_was_sealed(made_as, expected):
+    def orphan(body):
+        body["metadata"]["ownerReferences"] = []
+        assert body["metadata"]["annotations"]["unpin.dev/made-as"].startswith("pool-")
+        body["metadata"]["annotations"]["unpin.dev/made-as"] = made_as
+
+    view = Cluster(BASE, worker("w1", sealed=False, edit=orphan)).view
+    assert effects(decide_for_worker(view, W1, NOW)) == expected
+
+
+@table(
     "in_a_row, expected, reason",
     {
         "three are replaced at once": (3, ["create worker"], "WorkersStarting"),
