@@ -95,7 +95,7 @@ def test_a_worker_that_was_orphaned_before_it_was_sealed(made_as, expected):
         assert body["metadata"]["annotations"]["unpin.dev/made-as"].startswith("pool-")
         body["metadata"]["annotations"]["unpin.dev/made-as"] = made_as
 
-    view = Cluster(BASE, worker("w1", sealed=False, edit=orphan)).view
+    view = Cluster(pool(), worker("w1", sealed=False, edit=orphan)).view
     assert effects(decide_for_worker(view, W1, NOW)) == expected
 
 
