@@ -71,7 +71,7 @@ def _bare_dump(mib):
             os.sync()
             began = time.perf_counter()
             options = f"--tree={process.pid}", f"--images-dir={images}", "--manage-cgroups=ignore"
-            subprocess.run(["criu", "dump", "--leave-stopped", *options], check=True, stdout=sys.stderr)
+            subprocess.run(["criu", "dump", "--leave-stopped", *options], check=True, capture_output=True)
             subprocess.run(["sync", "--file-system", images], check=True)
             return time.perf_counter() - began
         finally:

@@ -21,12 +21,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
-enum { CHUNK = 1 << 20, PIECE = 256 << 10, PIECES_AT_ONCE = 64, LEAST_PAGE = 4096, MOST_THREADS = 8, MOST_OLD = 64 };
+enum { PIECE = 64 << 10 }; /* what is compared at once. With 256 KiB, that took two thirds longer */
+enum { CHUNK = 1 << 20, PIECES_AT_ONCE = 256, LEAST_PAGE = 4096, MOST_THREADS = 8, MOST_OLD = 64 };
 enum { NEW = MOST_OLD }; /* a page's owner is this, or the number of an old file */
+enum { POPULATE_READ = 22 }; /* for madvise, since Linux 5.14 */
 enum { NO_ROOM = 28 };   /* an exit status */
 
 typedef struct { uint64_t start, end; } Range;
@@ -35,6 +38,7 @@ typedef struct { Range range; size_t first_page; } Piece;
 typedef struct {
     int fd;
     uint64_t size;
+    const char *mapped;
     Extent *extents;
     size_t count;
     _Atomic uint64_t matching;
@@ -45,7 +49,7 @@ typedef struct { FILE *file; Extent last; } MapWriter;
 static uint64_t page;
 static pid_t pid;
 static bool is_running;
-static int source = -1;
+static int source = -1, pagemap = -1;
 static Old old[MOST_OLD];
 static int old_count;
 static Piece *pieces;
@@ -78,7 +82,7 @@ static void add_range(uint64_t start, uint64_t end) {
 }
 
 /* Reading an absent page would give the process page tables for it. */
-static void add_present_pages(int pagemap, Range range) {
+static void add_present_pages(Range range) {
     static uint64_t entries[8192];
     for (uint64_t at = range.start; at < range.end;) {
         size_t wanted = least(sizeof entries, (range.end - at) / page * sizeof *entries);
@@ -93,22 +97,28 @@ static void add_present_pages(int pagemap, Range range) {
 }
 
 static void read_ranges(void) {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/pagemap", pid);
-    int pagemap = is_running ? open(path, O_RDONLY) : -1;
     for (Range range; fread(&range, sizeof range, 1, stdin);) {
-        if (is_running) add_present_pages(pagemap, range);
+        if (is_running) add_present_pages(range);
         else add_range(range.start, range.end);
     }
     require(!ferror(stdin), "cannot read the ranges");
 }
 
+/* process_vm_readv is the quicker, but it gives a process its own copy of each page that it shares with a fork. */
+static bool has_them_alone(uint64_t start, uint64_t size) {
+    uint64_t entries[PIECE / LEAST_PAGE], count = size / page, all = -1;
+    ssize_t wanted = count * sizeof *entries;
+    if (pread(pagemap, entries, wanted, start / page * sizeof *entries) != wanted) return false;
+    while (count) all &= entries[--count];
+    return all >> 56 & 1;
+}
+
 static void read_source(uint64_t start, uint64_t size, char *into) {
-    while (size) {
+    for (bool is_alone = pid && size && has_them_alone(start, size); size;) {
         struct iovec here = {into, size}, there = {(void *)start, size};
-        ssize_t got = pid ? process_vm_readv(pid, &here, 1, &there, 1, 0) : pread(source, into, size, start);
+        ssize_t got = is_alone ? process_vm_readv(pid, &here, 1, &there, 1, 0) : pread(source, into, size, start);
         if (got <= 0) {
-            require(is_running && (errno == EFAULT || errno == ESRCH), "cannot read a page");
+            require(is_running, "cannot read a page");
             memset(into, 0, got = page);
         }
         start += got, into += got, size -= got;
@@ -124,6 +134,7 @@ static bool load(Old *file, const char *data, const char *map) {
     file->size = of_data.st_size, file->count = of_map.st_size / sizeof(Extent);
     file->extents = allocated(NULL, of_map.st_size);
     if (file->size % CHUNK || read(fd, file->extents, of_map.st_size) != of_map.st_size) return false;
+    if ((file->mapped = mmap(NULL, file->size, PROT_READ, MAP_SHARED, file->fd, 0)) == MAP_FAILED) return false;
     uint64_t address = 0, offset = 0;
     for (Extent *each = file->extents; each < file->extents + file->count; each++) {
         if ((each->start | each->end | each->offset) % page || each->start < address || each->end <= each->start ||
@@ -144,11 +155,18 @@ static Extent *first_ending_after(const Old *file, uint64_t address) {
     return file->extents + low;
 }
 
+/* Reading ahead gives an error for a page that the disk cannot read, where touching it would give SIGBUS. */
+static const char *old_bytes(const Old *file, uint64_t first, uint64_t last, char *spare) {
+    if (!madvise((void *)(file->mapped + first), last - first, POPULATE_READ)) return file->mapped + first;
+    return pread(file->fd, spare, last - first, first) == (ssize_t)(last - first) ? spare : NULL;
+}
+
 /* Give an old file the pages of a piece that it has. `now` is read at the first need. */
-static void compare(int number, const Piece *piece, char *now, bool *is_read, char *before) {
+static void compare(int number, const Piece *piece, char *now, bool *is_read, char *spare) {
     Old *file = &old[number];
     const Range range = piece->range;
-    uint64_t first = 0, last = 0, matching = 0; /* `before` has the file's bytes between these offsets */
+    uint64_t first = 0, last = 0, matching = 0;
+    const char *before = NULL; /* the file's bytes between `first` and `last` */
     Extent *end = file->extents + file->count, *final = first_ending_after(file, range.end - 1);
     if (final == end || final->start >= range.end) final--;
     for (Extent *each = first_ending_after(file, range.start); each <= final; each++) {
@@ -157,7 +175,7 @@ static void compare(int number, const Piece *piece, char *now, bool *is_read, ch
             if (offset >= last) {
                 first = offset;
                 last = least(offset + PIECE, final->offset + least(final->end, range.end) - final->start);
-                if (pread(file->fd, before, last - first, first) != (ssize_t)(last - first)) {
+                if (!(before = old_bytes(file, first, last, spare))) {
                     file->is_dropped = true;
                     return;
                 }
@@ -175,12 +193,12 @@ static void compare(int number, const Piece *piece, char *now, bool *is_read, ch
 }
 
 static void *compare_pieces(void *unused) {
-    char *now = allocated(NULL, PIECE), *before = allocated(NULL, PIECE);
+    char *now = allocated(NULL, PIECE), *spare = allocated(NULL, PIECE);
     for (size_t first; (first = atomic_fetch_add(&next_piece, PIECES_AT_ONCE)) < piece_count;) {
         for (size_t index = first; index < least(first + PIECES_AT_ONCE, piece_count); index++) {
             bool is_read = false;
             for (int number = 0; number < old_count; number++)
-                if (old[number].count && !old[number].is_dropped) compare(number, &pieces[index], now, &is_read, before);
+                if (old[number].count && !old[number].is_dropped) compare(number, &pieces[index], now, &is_read, spare);
         }
     }
     return unused;
@@ -249,7 +267,7 @@ static void write_all(int fd, const char *data, size_t size) {
 }
 
 static void write_new_pages(const char *data, const char *map_path) {
-    char *buffer = allocated(NULL, 2 * PIECE);
+    char *buffer = allocated(NULL, CHUNK / 2 + PIECE);
     int fd = open(data, O_WRONLY | O_CREAT | O_EXCL, 0644);
     require(fd >= 0, "cannot make a file of pages");
     MapWriter map = begin_map(map_path);
@@ -268,7 +286,7 @@ static void write_new_pages(const char *data, const char *map_path) {
                 filled += page;
             }
         }
-        if (filled >= PIECE) write_all(fd, buffer, filled), written += filled, filled = 0;
+        if (filled >= CHUNK / 2) write_all(fd, buffer, filled), written += filled, filled = 0;
     }
     write_all(fd, buffer, filled), written += filled;
     end_map(&map);
@@ -276,12 +294,23 @@ static void write_new_pages(const char *data, const char *map_path) {
     if (!written) require(!unlink(data) && !unlink(map_path), "cannot remove an empty file");
 }
 
+static int open_in_proc(const char *name) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
+    return open(path, O_RDONLY);
+}
+
 int main(int count, char **words) {
     if (count < 5 || (count - 5) % 3 || (old_count = (count - 5) / 3) > MOST_OLD)
         errx(2, "usage: unpin-pages stopped|running|file PID|PATH DATA MAP [OLD_DATA OLD_MAP KEPT_MAP]...");
     is_running = !strcmp(words[1], "running");
-    if (strcmp(words[1], "file")) pid = atoi(words[2]), page = sysconf(_SC_PAGESIZE);
-    else require((source = open(words[2], O_RDONLY)) >= 0, "cannot open the file"), page = LEAST_PAGE;
+    if (strcmp(words[1], "file")) {
+        pid = atoi(words[2]), page = sysconf(_SC_PAGESIZE);
+        source = open_in_proc("mem"), pagemap = open_in_proc("pagemap");
+    } else {
+        source = open(words[2], O_RDONLY), page = LEAST_PAGE;
+    }
+    require(source >= 0 || is_running, "cannot open what is to be saved");
     char **old_paths = words + 5;
     for (int number = 0; number < old_count; number++)
         old[number].is_dropped = !load(&old[number], old_paths[3 * number], old_paths[3 * number + 1]);

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import Any
 
 type Check = Callable[[], None]
 
@@ -26,6 +27,12 @@ async def to_the_end[T](work: Awaitable[T], hurry: Callable[[], None] = lambda: 
             task.exception()  # which the cancellation outranks
         raise
     return task.result()
+
+
+def cancel_once(task: asyncio.Task[Any]) -> None:
+    """Cancel a task, unless it is clearing up after that already."""
+    if not task.cancelling():
+        task.cancel()
 
 
 async def on_thread[T](work: Callable[[Check], T]) -> T:

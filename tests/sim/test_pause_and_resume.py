@@ -120,6 +120,23 @@ def test_during_an_upgrade_a_new_snapshot_goes_to_no_agent_that_cannot_read_it()
     assert stage.machine_of("alice") is upgraded
 
 
+def test_a_restart_waits_for_an_agent_that_can_read_its_files():
+    stage = Stage(nodes=0)
+    upgraded = stage.add_machine()
+    upgraded.processor = upgraded.processor.but(snapshot_format=9)
+    stage.open("alice", replicas=1).pause("alice")
+    stage.start("bob")
+    stage.add_machine()
+    stage.scale(2)
+    stage.user.restart(stage.actor("alice"))
+    stage.want("alice", "Running")
+    stage.settle()
+    assert stage.actor("alice").status["phase"] == "Pending"
+    stage.pause("bob")
+    stage.until_shown("alice", "Running")
+    assert stage.machine_of("alice") is upgraded
+
+
 def test_an_actor_waits_for_its_own_pool_though_another_is_free():
     stage = Stage().open("alice", replicas=1).open(name="other", replicas=1)
     stage.user.apply_actor("bob")

@@ -82,7 +82,7 @@ class Jobs:
             state=JobState.WORKING,
             priority=priority,
         )
-        usual = Priority.DRAIN if kind is JobKind.DRAFT else Priority.BACKGROUND
+        usual = Priority.DRAIN if isinstance(command, FetchDraft) else Priority.BACKGROUND
         job = self._jobs[key] = _Job(report, Ticket(usual if priority is None else priority))
         job.task = asyncio.create_task(self._run(key, job, command))
         return self._inventory.set_job(key, report)
@@ -94,7 +94,7 @@ class Jobs:
             return
         if job.report.state is JobState.WORKING:
             await self._abort(key, job, "the copy was deleted")
-        if job.report.kind in (JobKind.TAKE, JobKind.DRAFT) and job.report.state is JobState.DONE:
+        if job.report.kind is JobKind.TAKE and job.report.state is JobState.DONE:
             self._forget(key, job)
 
     async def close(self) -> None:
@@ -176,7 +176,5 @@ def _kind(command: JobCommand) -> JobKind:
             return JobKind.UPLOAD
         case PurgeStored():
             return JobKind.PURGE
-        case TakeDraft() | FetchDraft():
-            return JobKind.DRAFT
         case _:
             return JobKind.TAKE

@@ -147,10 +147,10 @@ class Priority(IntEnum):
 
 
 class JobKind(StrEnum):
-    TAKE = "Take"  # CheckpointRun, CloneCopy or AdoptDirectory
+    # An operator refuses a report with a kind that it does not know, so an upgrade must add none.
+    TAKE = "Take"  # CheckpointRun, CloneCopy, AdoptDirectory, TakeDraft or FetchDraft
     UPLOAD = "Upload"
     PURGE = "Purge"
-    DRAFT = "Draft"  # TakeDraft or FetchDraft
 
 
 class JobState(StrEnum):

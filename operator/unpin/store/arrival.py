@@ -50,10 +50,16 @@ class Arrival:
             self._changed.notify_all()
 
     def next_wanted(self, partial: Partial, most: int, is_over: Callable[[], bool]) -> list[int] | None:
-        """Wait a while for wanted chunks that are missing. Return None once `is_over`, after a call of `wake`."""
+        """Wait a while for wanted chunks that are missing, or linked and perhaps wrong.
+
+        Return None once `is_over`, after a call of `wake`.
+        """
         with self._changed:
             while not is_over():
-                if found := list(islice(filter(partial.lacks, self.wanted), most)):
+                needed = (
+                    each for each in self.wanted if partial.lacks(each) or partial.loans.is_unchecked(each)
+                )
+                if found := list(islice(needed, most)):
                     return found
                 if not self._changed.wait(_LONGEST_IDLE):
                     return []

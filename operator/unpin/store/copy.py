@@ -28,6 +28,9 @@ class Copy:
     arrived_ns: int = field(default=0, compare=False)  # by this node's clock
     inodes: Mapping[bytes, Inode] = field(default_factory=dict, compare=False)  # of the files it may share
     hashed_at: float | None = field(default=None, compare=False)  # monotonic, if a fetch checked every byte
+    just_hashed: frozenset[bytes] = field(
+        default=frozenset(), compare=False
+    )  # a draft's files that came checked
 
     @property
     def is_sound(self) -> bool:

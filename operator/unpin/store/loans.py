@@ -21,6 +21,7 @@ from unpin.store.sharing import Shareable
 class Loan(NamedTuple):
     file: Shareable
     lender: Copy
+    is_just_hashed: bool  # it came for a draft, checked, and has not been written since
 
 
 class Loans:
@@ -40,6 +41,13 @@ class Loans:
     def inodes(self) -> list[sharing.Inode]:
         return [loan.lender.inodes[path] for path, loan in self.by_path.items()]
 
+    def doubtful(self) -> list[bytes]:
+        """Return the linked files that must be hashed before anything relies on them."""
+        return [path for path, loan in self.by_path.items() if not loan.is_just_hashed]
+
+    def is_unchecked(self, chunk: int) -> bool:
+        return chunk in self._unchecked
+
     @property
     def are_checked(self) -> bool:
         return not self._unchecked
@@ -58,7 +66,7 @@ class Loans:
         with suppress(FileNotFoundError):
             os.unlink(self._spare)
         if not self._manifest.header.draft:  # nothing relies on a draft
-            self._unchecked = set(self.chunks())
+            self._unchecked = {chunk for path in self.doubtful() for chunk in self.by_path[path].file.chunks}
 
     def check(
         self, among: Iterable[int], check_cancelled: Callable[[], None], *, gently: bool = False
@@ -109,7 +117,9 @@ class Loans:
             self._link(source.root + b"/" + path, path)
             self._directory.hints.touch()
             self._directory.write_hints(file.chunks.start, hints)
-            self.by_path[path] = Loan(file, lender)
+            self.by_path[path] = Loan(
+                file, lender, path in lender.just_hashed and found.mtime == old.entry.mtime
+            )
 
     def _link(self, source: bytes, path: bytes) -> None:
         """Make a link in one step, since a running actor may be loading from the file that it replaces."""

@@ -118,7 +118,7 @@ class Store(Holdings):
         if not partial.finished:
             raise RefusedError("the copy is not finished")
         header, path = partial.manifest.header, partial.directory.path
-        return self._install(path, header.namespace, header.id, draft=bool(header.draft), is_fetched=True)
+        return self._install(path, header.namespace, header.id, draft=bool(header.draft), fetched=partial)
 
     def base_for(self, namespace: str, actor_uid: str, restored_from: str | None) -> Copy | None:
         """Return the copy that an actor's next snapshot or draft should share files with. It is not held."""
@@ -247,7 +247,7 @@ class Store(Holdings):
         return manifest
 
     def _install(
-        self, source: Path, namespace: str, id: str, *, draft: bool, is_fetched: bool = False
+        self, source: Path, namespace: str, id: str, *, draft: bool, fetched: Partial | None = None
     ) -> Copy:
         """Move a draft, or a directory whose content is on disk, into the inventory. Drop the drafts before it."""
         target = self._layout.copies / source.name
@@ -265,8 +265,10 @@ class Store(Holdings):
                 target.rename(source)  # or a restart would find a copy whose commit had failed
                 raise
             self._in_use.discard(source)
-            hashed_at = time.monotonic() if is_fetched else None
-            copy = self._record(replace(self._load(namespace, id), hashed_at=hashed_at))
+            copy = replace(self._load(namespace, id), hashed_at=time.monotonic() if fetched else None)
+            if draft and fetched:
+                copy = replace(copy, just_hashed=frozenset(copy.inodes.keys() - fetched.loans.doubtful()))
+            self._record(copy)
             if draft:
                 self.pins.add(copy)
             dropped: list[Copy] = []

@@ -232,7 +232,9 @@ class _Fetch:
 
         def pull_wanted(stream: Stream) -> None:
             while (wanted := arrival.next_wanted(partial, BATCH_CHUNKS, has_ended.is_set)) is not None:
-                if wanted:
+                if any(map(partial.loans.is_unchecked, wanted)):
+                    partial.check_links(self._check_cancelled, wanted)
+                elif wanted:
                     stream.pull(iter([wanted]))
                 else:
                     stream.keep_alive()

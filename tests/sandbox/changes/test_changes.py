@@ -7,7 +7,7 @@ import pytest
 from tests.sandbox.actors import Actor, eventually
 from tests.sandbox.lazy.snapshots import MIB
 from tests.sandbox.lazy.test_lazy_restore import DIGEST, MARKER, SIZE, fill
-from unpin.sandbox.engine import CheckpointFailed
+from unpin.sandbox.engine import CheckpointFailed, Reuse
 from unpin.sandbox.layer.geometry import written_spans
 
 PAGE = 4096
@@ -80,6 +80,15 @@ async def test_a_child_keeps_its_zeros_where_its_parent_has_data(large):
     await large.move(large.pod)
     assert await large.ask("os.write(go[1], b'.') and int(os.read(answer[0], 99))") == digest
     assert await large.ask(DIGEST) == large.digest != digest
+
+
+async def test_reading_a_parent_and_its_child_leaves_their_pages_shared(large):
+    private = "int(Path('/proc/self/smaps_rollup').read_text().split('Private_Dirty:')[1].split()[0]) << 10"
+    await large.ask("os.fork() or os.closerange(3, 99) or time.sleep(600)")
+    await large.draft()
+    await large.engine.checkpoint_changes(large.run, large.directory / "later", Reuse(large.base, MIB))
+    await large.engine.thaw(large.run)
+    assert await large.ask(private) < SIZE // 2
 
 
 async def test_damage_in_the_base_is_named_and_not_used(large):

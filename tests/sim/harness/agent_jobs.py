@@ -24,8 +24,8 @@ FORGET_AFTER = 600
 _KINDS = {
     UploadCopy: JobKind.UPLOAD,
     PurgeStored: JobKind.PURGE,
-    TakeDraft: JobKind.DRAFT,
-    FetchDraft: JobKind.DRAFT,
+    TakeDraft: JobKind.TAKE,
+    FetchDraft: JobKind.TAKE,
 }
 
 

@@ -161,3 +161,31 @@ async def test_a_copy_that_has_just_come_is_hashed_for_a_restore_only_if_it_was_
     flip(largest(lender), 0)
     with pytest.raises(DamagedError):
         target.store.verify("team", "one", lender.digest, unless_fresh=True)
+
+
+@pytest.mark.parametrize("is_written", [False, True])
+async def test_a_drafts_files_are_hashed_again_only_if_they_were_written(
+    source, target, monkeypatch, is_written
+):
+    first = take(source.store, "first", draft=True)
+    await target.fetch(first, source, draft=True)
+    second = take(source.store, "second", NEXT, first, draft=True)
+    here = await target.fetch(second, source, draft=True)
+    if is_written:
+        flip(largest(here), MIB)
+    read, read_chunk = [], PageFiles.read_chunk
+    monkeypatch.setattr(PageFiles, "read_chunk", lambda self, n: read.append(n) or read_chunk(self, n))
+    wanted = take(source.store, "run", NEXT, second)
+    read.clear()
+    copy = await target.fetch(wanted, source)
+    assert bool(read) == is_written
+    assert_whole(target, copy)
+
+
+def test_a_linked_chunk_that_the_actor_waits_for_is_checked_out_of_turn(source, target, lender, wanted):
+    arrival = Arrival(Deferring(MEMORY_FILES, MIB), lambda: None)
+    with target.store.receive("team", "two", wanted.digest, source.store.export_manifest(wanted)) as partial:
+        partial.prepare(lambda: None)
+        arrival.want([chunk := partial.loans.chunks()[0]])
+        assert not partial.lacks(chunk)
+        assert arrival.next_wanted(partial, 4, lambda: False) == [chunk]

@@ -61,7 +61,7 @@ async def dump_to_disk(run: ActiveRun, into: Path, *, vital: bool) -> Reused | N
     room, key = run.node.room, run.record.key
     with await room.reserve(key, run.process, vital=vital), room.pausing(key) if vital else nullcontext():
         await run.node.records.save(run.record)
-        if not (engine := run.node.incremental):
+        if not (engine := run.incremental):
             await dump(run, into)
             return None
         began = time.monotonic()

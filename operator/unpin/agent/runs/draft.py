@@ -13,26 +13,21 @@ from unpin.agent.runs.checkpoint import write_changes
 from unpin.agent.runs.run import ActiveRun
 from unpin.core.conditions import moment
 from unpin.sandbox.engine import CheckpointFailed, IncrementalEngine
-from unpin.threads import to_the_end
+from unpin.threads import cancel_once, to_the_end
 
 
 async def take_draft(run: ActiveRun, drafts: Drafts, key: Key) -> Taken:
     """Take a draft, unless the run begins to pause or ends first."""
-    if not (engine := run.node.incremental):
+    if not (engine := run.incremental):
         raise CheckpointFailed("this node takes no drafts")
     if run.is_interrupted or not run.process:
         raise CheckpointFailed(f"run {run.report.id} is not running on this node")
     task = asyncio.create_task(drafts.take(key, partial(_write, run, engine)))
-
-    def cancel() -> None:
-        if not task.cancelling():  # a second time would interrupt the engine as it clears up
-            task.cancel()
-
-    run.on_interruption.add(cancel)
+    run.drafting.add(task)
     try:
-        await to_the_end(asyncio.gather(task, return_exceptions=True), cancel)
+        await to_the_end(asyncio.gather(task, return_exceptions=True), partial(cancel_once, task))
     finally:
-        run.on_interruption.remove(cancel)
+        run.drafting.remove(task)
     if task.cancelled():
         raise CheckpointFailed("the actor's run began to pause, or ended")
     return task.result()

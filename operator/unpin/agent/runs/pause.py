@@ -1,5 +1,6 @@
 """The steps that pause an actor: onto this node's disk, or by a handover to a peer."""
 
+import asyncio
 from functools import partial
 
 from unpin.agent.handover.handover import CalledOff, Handover, is_out_of_room
@@ -20,7 +21,12 @@ async def pause(run: ActiveRun) -> None:
         if run.stop_request or run.handovers:
             return
         attempt, times_freed = run.report.pause_attempt, room.times_freed
+        drafts = set(run.drafting)
         error = await _try_on_disk(run)
+        if error and is_out_of_room(error) and drafts:  # they are cancelled, and may still have had the room
+            await asyncio.wait(drafts)
+            await run.node.engine.thaw(run.process)
+            error = await _try_on_disk(run)
         if error and is_out_of_room(error) and not isinstance(error, TooLargeError):
             await room.make()
             if room.times_freed != times_freed and not run.stop_request:

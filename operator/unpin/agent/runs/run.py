@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import structlog
 
@@ -21,7 +22,7 @@ from unpin.agent.runs.records import Record, Records
 from unpin.api.agent import EndCause, RunReport, RunState, StartRun
 from unpin.sandbox.engine import CheckpointFailed, Engine, IncrementalEngine, Run
 from unpin.store.sealing import Reused
-from unpin.threads import to_the_end
+from unpin.threads import cancel_once, to_the_end
 
 log = structlog.get_logger(__name__)
 
@@ -74,7 +75,7 @@ class ActiveRun:
         self.stop_if_pause_fails = ""  # the reason, once the node's actors are being stopped
         self.checkpoints: list[CheckpointRequest] = []  # asked for, and not begun
         self.handovers: list[Handover] = []  # not closed yet; all but the last are called off
-        self.on_interruption: set[Callable[[], None]] = set()  # called when it begins to pause or to end
+        self.drafting: set[asyncio.Task[Any]] = set()  # cancelled when it begins to pause or to end
         self.following_load: asyncio.Task[None] | None = None  # after a lazy restore
         self.load_has_stalled = False
         self.agent_is_leaving = False
@@ -90,6 +91,14 @@ class ActiveRun:
     def command(self) -> StartRun:
         assert self.record.command
         return self.record.command
+
+    @property
+    def incremental(self) -> IncrementalEngine | None:
+        """The engine, unless the run began under an older agent: its origin then promises an older format."""
+        command, written = self.record.command, self.node.engine.machine().snapshot_format
+        return (
+            self.node.incremental if command and command.origin.machine.snapshot_format == written else None
+        )
 
     @property
     def is_interrupted(self) -> bool:
@@ -164,8 +173,8 @@ class ActiveRun:
         self.wake.set()
 
     def _interrupt(self) -> None:
-        for cancel in self.on_interruption:
-            cancel()
+        for task in self.drafting:
+            cancel_once(task)
 
     def _begin_pause(self) -> None:
         self._interrupt()
@@ -188,7 +197,7 @@ class ActiveRun:
         self.node.room.count(self.record.key, process, most_bytes, self._report_size)
 
     def _report_size(self, footprint: int) -> None:
-        least = self.node.limits.incremental_from if self.node.incremental else 0
+        least = self.node.limits.incremental_from if self.incremental else 0
         size = large_bytes(footprint, least, self.report.large_bytes)
         if size != self.report.large_bytes and self.report.state is RunState.RUNNING:
             self.update(self.report.but(large_bytes=size))

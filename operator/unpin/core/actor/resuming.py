@@ -74,7 +74,7 @@ def _choose_worker(facts: ActorFacts) -> Worker | None:
         ]:
             candidates, needs = candidates + prepared, less
     if facts.starts_afresh:
-        candidates = [each for each in candidates if each.node.keeps_files]
+        candidates = [each for each in candidates if each.node.can_start_on(snapshot)]
     waiter = facts.queue_entry().since.timestamp(), key_of(facts.actor)
     if not candidates or not placement.has_turn(view, pool_key(facts.actor), workers, needs, waiter):
         return None

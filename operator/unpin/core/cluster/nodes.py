@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from unpin.api import names
 from unpin.api.agent import Machine
 from unpin.api.reasons import Reason
+from unpin.api.snapshot import Snapshot
 from unpin.core.cluster.inventory import Inventory
 from unpin.core.cluster.objects import Node, Pod, Role
 from unpin.core.settings import GUARD_STARTS_WITHIN, SILENT_AFTER, Settings
@@ -69,6 +70,12 @@ class NodeFacts:
     def keeps_files(self) -> bool:
         """Whether its agent can save an ended run's files, and start an actor on files."""
         return bool(self.machine and self.machine.snapshot_format)
+
+    def can_start_on(self, snapshot: Snapshot | None) -> bool:
+        """Whether its agent can start an actor on that snapshot's files, in the format that they have."""
+        origin = snapshot.status.origin if snapshot else None
+        needed = (origin.machine.snapshot_format if origin else None) or 1
+        return bool(self.machine and (self.machine.snapshot_format or 0) >= needed)
 
     @property
     def leaving(self) -> str:

@@ -79,6 +79,8 @@ class LazyRestore:
             self._note.write(Loading(0, True, tuple(file.number_in_snapshot(each) for file, each in lacking)))
             needed = lacking
             time.sleep(_ARRIVAL_POLL)
+            for file in {file for file, _ in lacking}:
+                file.reopen()
 
     def pagemaps(self) -> dict[str, bytes]:
         """Return the images that CRIU must read in place of the snapshot's."""

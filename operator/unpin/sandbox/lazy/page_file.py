@@ -35,7 +35,8 @@ class PageFile:
         self._unchecked = snapshot.unchecked.get(name, Unchecked(0, 0, b""))
         self._count = len(self._unchecked.hashes) // _HASH_BYTES
         self._places = [place / name for place in snapshot.places]
-        self.fd = os.open(directory / name, _FLAGS)
+        self._path = directory / name
+        self.fd = os.open(self._path, _FLAGS)
         self.size = os.fstat(self.fd).st_size
 
     def chunk_at(self, offset: int) -> int:
@@ -66,8 +67,13 @@ class PageFile:
         edges = iter([0, *chain.from_iterable(spans), self.size])
         return self.unchecked_within(zip(edges, edges, strict=True))
 
+    def reopen(self) -> None:
+        """Take the file that has the name now. A transfer replaces a linked one that proves damaged."""
+        with syscalls.opened(self._path, _FLAGS) as fd:
+            os.dup2(fd, self.fd, inheritable=False)
+
     def is_right(self, chunk: int) -> bool:
-        """Say whether an unchecked chunk is right in the file that was opened at first."""
+        """Say whether an unchecked chunk is right in the file that was opened."""
         return self._read_if_right(self.fd, chunk)
 
     def read(self, chunk: int) -> int | None:

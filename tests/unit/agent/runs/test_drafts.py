@@ -168,3 +168,15 @@ def test_the_reported_size_rises_at_once_and_falls_only_well_below_a_step():
     for footprint in (63, 64, 63, 65, 63, 49, 47, 1025, 1000, 700):
         seen.append(reported := large_bytes(footprint, 64, reported))
     assert seen == [0, 64, 64, 128, 128, 128, 0, 2048, 2048, 1024]
+
+
+async def test_a_run_from_before_an_upgrade_keeps_the_format_that_its_origin_names(
+    node, process, monkeypatch
+):
+    upgraded = node.engine.machine().but(snapshot_format=3)
+    monkeypatch.setattr(node.engine, "machine", lambda: upgraded)
+    monkeypatch.setattr(node.engine, "checkpoint_changes", None)
+    assert (await node.job(take_draft())).message == "this node takes no drafts"
+    assert (
+        await node.job(CheckpointRun(namespace=NAMESPACE, id="taken", run="one", attempt=1))
+    ).state == "Done"

@@ -1,7 +1,19 @@
 """How a worker that was changed is told from one that was not, and what is done about it."""
 
 from tests.unit.core.deciding import for_pool
-from tests.unit.core.news import BASE, NAMESPACE, NOW, POOL, Cluster, actor, condition, pool, silent, worker
+from tests.unit.core.news import (
+    BASE,
+    NAMESPACE,
+    NOW,
+    POOL,
+    Cluster,
+    actor,
+    condition,
+    host,
+    pool,
+    silent,
+    worker,
+)
 from tests.unit.core.plans import actions, effects, table
 from unpin.core.cluster.objects import Key, Kind
 from unpin.core.cluster.view import WorkerChanges
@@ -95,7 +107,7 @@ def test_a_worker_that_was_orphaned_before_it_was_sealed(made_as, expected):
         assert body["metadata"]["annotations"]["unpin.dev/made-as"].startswith("pool-")
         body["metadata"]["annotations"]["unpin.dev/made-as"] = made_as
 
-    view = Cluster(pool(), worker("w1", sealed=False, edit=orphan)).view
+    view = Cluster(host("a"), pool(), worker("w1", sealed=False, edit=orphan)).view
     assert effects(decide_for_worker(view, W1, NOW)) == expected
 
 
