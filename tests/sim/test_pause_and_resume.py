@@ -122,9 +122,9 @@ def test_during_an_upgrade_a_new_snapshot_goes_to_no_agent_that_cannot_read_it()
 
 def test_a_restart_waits_for_an_agent_that_can_read_its_files():
     stage = Stage(nodes=0)
-    upgraded = stage.add_machine()
+    upgraded = stage.add_machine(room=1)
     upgraded.processor = upgraded.processor.but(snapshot_format=9)
-    stage.open("alice", replicas=1).pause("alice")
+    stage.open("alice", replicas=1).pause("alice", protected=False)
     stage.start("bob")
     stage.add_machine()
     stage.scale(2)

@@ -96,6 +96,7 @@ class Driver:
                 self._actor, self._changed_at = self._versions.get(timeout=wait)
             except queue.Empty:
                 return
+            self._world.actors[self._number] = self._actor
             if self._actor.reason("Ready") in ("Pausing", "Restoring", "Starting"):
                 self._world.busy_at[self._actor.status.get("node")] = self._changed_at
             pauses, wait = len(self.history.pauses), 0

@@ -26,7 +26,7 @@ LANES = (
     Lane("drains", ClusterFaults, (8, 22), _DRAINS),
     Lane("system", ClusterFaults, (8, 24), _SYSTEM),
     Lane("workers", ClusterFaults, (4, 14), _WORKERS),
-    Lane("moves", MoveFaults, (8, 20), ("strike_in_mid_round", "strike_in_mid_load")),
+    Lane("moves", MoveFaults, (3, 8), ("strike_in_mid_round", "strike_in_mid_load")),
     Lane("disks", StorageFaults, (15, 35), ("fill_disk",)),
     Lane("store", StorageFaults, (15, 35), ("stop_store", "freeze_store", "refuse_keys")),
     Lane("tenant", TenantFaults, (3, 11), _TENANT),

@@ -13,6 +13,7 @@ from tests.soak.driver import Driver
 from tests.soak.forks import ForkDriver, is_checkpoint
 from tests.soak.gateway import GatewayDriver
 from tests.soak.lanes import LANES, heal
+from tests.soak.move_faults import LargeDriver
 from tests.soak.violation import Kind, Violation
 from tests.soak.watches import Watch
 
@@ -95,7 +96,7 @@ class Soak:
         policies, numbers = itertools.cycle(["RollBack", "Hold"]), itertools.count()
         for pool in world.pools:
             common = world, statuses, pool.name
-            kind = GatewayDriver if pool.auto else Driver
+            kind = GatewayDriver if pool.auto else LargeDriver if pool.ballast_mib else Driver
             drivers = [kind(*common, next(policies), next(numbers)) for _ in range(pool.actors)]
             forks = [ForkDriver(*common, next(policies), next(numbers), drivers) for _ in range(pool.forks)]
             self._drivers += drivers + forks

@@ -52,6 +52,8 @@ class World:
         self.claims = {name: threading.Lock() for name in self.nodes}  # see Saboteur
         self.calm = threading.Event()
         self.calm.set()
+        self.large_one_should_pause = threading.Event()
+        self.actors = {}  # as their drivers last saw them, by the driver's number
         self.off = set()  # the nodes that are powered off
         self.busy_at = {}  # when each node last began a pause or a launch
         self.harmed = {}  # see History

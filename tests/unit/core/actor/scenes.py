@@ -61,7 +61,7 @@ UNREADY = {"ready": False, "was_ready": False}
 # A large actor's worker is being drained, and another node has a free one.
 LARGE = process(large_bytes=SIZE)
 MUST_MOVE = [worker("w1", drain="true"), worker("w2", on="b"), LARGE]
-DRAFT_TAKEN = job("a", "Draft", "Done", "alice-2-d1", digest="draft")
+DRAFT_TAKEN = job("a", "Take", "Done", "alice-2-d1", digest="draft")
 
 
 def _endings(state):
@@ -166,7 +166,7 @@ SCENES = {
     **_endings("Running"),
     ("PreCopying", "next round", "PreCopying"): [
         Scene(
-            [actor("PreCopying"), MUST_MOVE, job("b", "Draft", "Done", "alice-2-d1", new_bytes=SIZE)],
+            [actor("PreCopying"), MUST_MOVE, job("b", "Take", "Done", "alice-2-d1", new_bytes=SIZE)],
             "PreCopying",
             "Running",
             ["TakeDraft alice-2-d2 on a"],
@@ -192,7 +192,7 @@ SCENES = {
     ],
     ("PreCopying", "pause wanted", "Pausing"): [
         Scene(
-            [actor("PreCopying"), MUST_MOVE, job("b", "Draft", "Done", "alice-2-d1", new_bytes=1)],
+            [actor("PreCopying"), MUST_MOVE, job("b", "Take", "Done", "alice-2-d1", new_bytes=1)],
             "Pausing",
             "Pausing",
             PAUSE,

@@ -43,7 +43,7 @@ THIRD_NODE = [host("c"), worker("w3", on="c")]
 )
 def test_what_follows_a_round(before, outcome, mib, done):
     alice = actor("PreCopying", run={"pre_copy": pre_copy(**before)})
-    fetch = job("b", "Draft", outcome, "alice-2-d1", new_bytes=mib * MIB)
+    fetch = job("b", "Take", outcome, "alice-2-d1", new_bytes=mib * MIB)
     assert effects(for_actor(alice, MUST_MOVE, fetch).plan) == done
 
 
