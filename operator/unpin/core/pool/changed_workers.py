@@ -13,6 +13,7 @@ from unpin.core.settings import backoff
 # Its first process may be any program, and one that ignores SIGTERM would hold up a drain.
 _GRACE_WHEN_EMPTY = 2
 _LOOK_AGAIN_AFTER = 10.0
+_ENDS_WITHIN = 15.0
 _CHANGED_AT_ONCE_WITHIN = 20.0
 _REPLACED_WITHOUT_WAITING = 3
 
@@ -37,10 +38,22 @@ def remove(view: View, pod: Pod, change: str, now: float, plan: Plan) -> None:
         plan.add(Patch(pod, {"labels": {names.ROLE_LABEL: Role.WORKER, names.CHANGED_LABEL: "true"}}))
     elif occupied:
         plan.look_again(now + _LOOK_AGAIN_AFTER)
+    elif not pod.grace_over:
+        _end_if_it_lingers(view, pod, now, plan)
     if is_news and (pool := view.pool(pod.pool)):
         message = f"Worker {pod.metadata.name} takes no actor, and is replaced: {change}."
         changes = WorkerChanges(_in_a_row(view, pod, now), now, message)
         plan.add(NoteChange(pod.pool, changes), PostEvent(pool, Reason.WORKER_CHANGED, message, warning=True))
+
+
+def _end_if_it_lingers(view: View, pod: Pod, now: float, plan: Plan) -> None:
+    """A kubelet that is stopping a container for its new image gives it the whole grace, and sees no deletion."""
+    assert pod.metadata.deletion_timestamp
+    due = pod.metadata.deletion_timestamp.timestamp() - pod.grace + _ENDS_WITHIN
+    if now >= due and not _may_run_actors(view, pod):
+        plan.add(Delete(pod, grace=0))
+    else:
+        plan.look_again(due if now < due else now + _LOOK_AGAIN_AFTER)
 
 
 def _may_run_actors(view: View, pod: Pod) -> bool:

@@ -1,5 +1,7 @@
 """How a worker that was changed is told from one that was not, and what is done about it."""
 
+from datetime import UTC, datetime
+
 from tests.unit.core.deciding import for_pool
 from tests.unit.core.news import (
     BASE,
@@ -29,6 +31,15 @@ def edited(*path, **changes):
         for step in path:
             body = body[step]
         body.update(changes)
+
+    return worker("w1", edit=edit)
+
+
+def deleted_and_changed(seconds_ago):
+    def edit(body):
+        body["spec"]["containers"][0]["image"] = "other"
+        ends_at = datetime.fromtimestamp(NOW - seconds_ago + 2, UTC).isoformat()
+        body["metadata"] |= {"deletionTimestamp": ends_at, "deletionGracePeriodSeconds": 2}
 
     return worker("w1", edit=edit)
 
@@ -72,6 +83,9 @@ def test_what_counts_as_a_change(news, part):
             ["confirm w1", "delete w1"],
         ),
         "a busy one is marked, so that its actors move": ([actor("Running"), NEW_IMAGE], ["mark w1 changed"]),
+        "one that was just deleted gets a moment": ([deleted_and_changed(5)], []),
+        "and is then ended by force": ([deleted_and_changed(20)], ["delete w1 in 0 s"]),
+        "but not while an actor is in it": ([actor("Running"), deleted_and_changed(20)], []),
         "undoing the change does not save it": (
             [edited("metadata", "labels", **{"unpin.dev/changed": "true"})],
             ["confirm w1", "delete w1 in 2 s"],
