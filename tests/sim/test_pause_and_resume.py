@@ -131,7 +131,7 @@ def test_a_restart_waits_for_an_agent_that_can_read_its_files():
     stage.user.restart(stage.actor("alice"))
     stage.want("alice", "Running")
     stage.settle()
-    assert stage.actor("alice").status["phase"] == "Pending"
+    assert "must be upgraded before it can read" in stage.actor("alice").message()
     stage.pause("bob")
     stage.until_shown("alice", "Running")
     assert stage.machine_of("alice") is upgraded

@@ -131,6 +131,12 @@ def _why_waiting(facts: ActorFacts) -> Verdict:
         return resumable
     if setback and not facts.may_try_again():
         return Verdict(False, setback.reason, f"It will be tried again. Cause: {setback.message}")
+    free = placement.open_workers(facts.workers, None) if facts.starts_afresh else []
+    if free and not any(worker.node.can_start_on(facts.snapshot) for worker in free):
+        message = (
+            f"The agent on node {free[0].node.name} must be upgraded before it can read the actor's files."
+        )
+        return Verdict(False, Reason.NO_COMPATIBLE_WORKER, message)
     counted = facts.actor.status.waiting or (facts.actor.status.run and facts.actor.status.worker)
     return facts.over_quota() or placement.why_no_slot(
         facts.view, facts.pool, facts.workers, facts.needs, facts.now, joining=0 if counted else 1
