@@ -51,6 +51,7 @@ async def test_sqlite_writes_on_in_its_default_journal_mode(actor, worker):
 
 
 async def test_a_snapshot_has_neither_holes_nor_deleted_files(actor, worker):
+    actor.incremental_from = 0  # it looks at the file of a small layer
     await actor.start(pod := worker())
     await actor.ask(f"""
         Path('/kept').write_bytes(os.urandom({5 * MIB})); open('/sparse', 'w').truncate({1 << 40})
@@ -127,6 +128,7 @@ async def test_another_image_starts_afresh_on_the_files_of_a_run(
 
 
 async def test_a_snapshot_of_the_first_format_becomes_an_image(actor, worker):
+    actor.incremental_from = 0  # it looks at the file of a small layer
     await actor.start(pod := worker())
     await actor.ask(
         "held = open('/note', 'w+'); held.write('kept'); held.flush(); os.unlink('/etc/issue')\n0"
