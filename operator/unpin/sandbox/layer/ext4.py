@@ -5,7 +5,7 @@ import fcntl
 import os
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -131,6 +131,9 @@ def withhold(device: Device, size: int) -> None:
 
 
 def has_failed(device: Device) -> bool:
-    with suppress(FileNotFoundError):  # it has just been unmounted
+    try:
         return int(_setting(device, "errors_count").read_text()) > 0
-    return False
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENODEV):  # it was unmounted before the open, or after it
+            raise
+        return False
