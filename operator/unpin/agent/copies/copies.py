@@ -104,10 +104,6 @@ class Copies:
             report = CopyReport(namespace=key[0], id=key[1], state=Holding.FAILED, message=message)
         self._inventory.set_copy(key, report)
 
-    @property
-    def knows_memory(self) -> bool:
-        return self._deferring is not None
-
     def is_verified(self, key: Key) -> bool:
         copy = self._store.get(*key)
         return copy is not None and copy.state is Holding.VERIFIED
@@ -154,16 +150,6 @@ class Copies:
         """Check every byte of a copy, and report any damage. A deleted copy is refused, even if it is cached."""
         with self._checking(key):
             return await asyncio.to_thread(self._store.verify, *key, digest, unless_fresh=unless_fresh)
-
-    async def verify_all_but_memory(self, key: Key, digest: str) -> Copy:
-        """Do as `verify` does, except for the actor's pages. It needs `knows_memory`."""
-        assert self._deferring
-        with self._checking(key):
-            deferring = Deferring(self._deferring.files, least_bytes=0)
-            await asyncio.to_thread(self._store.verify_except, *key, digest, deferring)
-        if not (copy := self._store.get(*key)):
-            raise RefusedError("this node's copy has been deleted")
-        return copy
 
     def may_load_lazily(self, key: Key) -> bool:
         """Say whether a copy is arriving with its memory last, or is here and large."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -44,18 +43,14 @@ def plan(command: StartRun, home: Path, default_storage_limit: int) -> Launch:
     )
 
 
-async def restorable_files(
-    command: StartRun, copies: Copies, machine: Machine, *, but_memory: bool = False
-) -> Path:
+async def restorable_files(command: StartRun, copies: Copies, machine: Machine) -> Path:
     """Return the directory of the snapshot to restore, or raise CannotLaunch.
 
-    A CRIU image is as good as root, so every byte is checked first. Only the actor's pages can wait, until it runs:
-    the actor itself can put anything in those.
+    A CRIU image is as good as root, so every byte is checked first.
     """
     assert command.snapshot
-    verify = copies.verify_all_but_memory if but_memory else partial(copies.verify, unless_fresh=True)
     with blaming_the_copy(command):
-        copy = await verify((command.namespace, command.snapshot), command.digest)
+        copy = await copies.verify((command.namespace, command.snapshot), command.digest, unless_fresh=True)
     require_match(command, copy.origin, machine)
     return copy.path
 

@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from unpin.agent.runs import checks, lazy
 from unpin.agent.runs.run import ActiveRun
@@ -73,28 +72,10 @@ async def _start(run: ActiveRun, plan: Launch, clearing: Sequence[asyncio.Task[N
 
 
 async def _restore(run: ActiveRun, plan: Launch, clearing: Sequence[asyncio.Task[None]]) -> Run:
-    """Restore the actor from this node's copy. Its memory is checked while the engine works, and before it runs."""
-    engine, copies = run.node.engine, run.node.copies
-    check = partial(checks.restorable_files, run.command, copies, engine.machine())
-    last_checks: list[asyncio.Task[Path]] = []
-
-    async def check_what_the_engine_parses() -> Path:
-        files = await check(but_memory=copies.knows_memory)
-        if copies.knows_memory:
-            last_checks.append(asyncio.create_task(check()))
-        return files
-
-    def restore(files: Awaitable[Path], before_running: Callable[[], Awaitable[None]]) -> Awaitable[Run]:
-        async def once_all_is_checked() -> None:
-            await before_running()
-            await asyncio.gather(*last_checks)
-
-        return engine.restore(plan, files, once_all_is_checked)
-
-    try:
-        return await _check_and_restore(run, clearing, check_what_the_engine_parses(), restore)
-    finally:
-        await asyncio.gather(*last_checks)  # damage explains any other failure
+    """Restore the actor from this node's copy, once every byte is checked."""
+    engine = run.node.engine
+    check = checks.restorable_files(run.command, run.node.copies, engine.machine())
+    return await _check_and_restore(run, clearing, check, partial(engine.restore, plan))
 
 
 async def _restore_lazily(run: ActiveRun, plan: Launch, clearing: Sequence[asyncio.Task[None]]) -> Run:

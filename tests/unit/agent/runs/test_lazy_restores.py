@@ -43,20 +43,6 @@ async def test_a_small_actor_is_restored_eagerly_and_so_is_any_if_the_flag_is_ze
     assert not lazy.runs["two"].loading
 
 
-@pytest.mark.parametrize("engine_fails", [False, True])
-async def test_damage_in_a_small_actors_memory_is_found_before_it_runs(lazy, monkeypatch, engine_fails):
-    async def fail(launch, snapshot, before_running):
-        await snapshot
-        raise LaunchFailed("it choked on a page")
-
-    flip_a_byte(pages_of(copy := await lazy.snapshot(MEMORY[: 7 * MIB])))
-    if engine_fails:
-        monkeypatch.setattr(lazy.engine, "restore", fail)
-    await lazy.send(restore_run(copy))
-    await lazy.run_is("two", state="Ended", cause="CopyUnusable", ran=False)
-    assert "two" not in lazy.engine.processes
-
-
 async def test_damage_outside_the_deferred_chunks_is_found_before_the_restore(lazy):
     copy = await lazy.snapshot(MEMORY)
     pages_of(copy).write_bytes(MEMORY[:-4] + b"four")
