@@ -42,7 +42,7 @@ from unpin.sandbox.run.session import CommandSession, Streams
 from unpin.sandbox.selftest import round_trip
 from unpin.sandbox.usage import memory, storage
 from unpin.sandbox.usage.meters import Meters
-from unpin.threads import to_the_end
+from unpin.threads import cancel_once, to_the_end
 
 _KNOWN_WORKERS = 1024
 _FOLLOW_SECONDS = 0.1
@@ -196,8 +196,7 @@ class BaseEngine:
         self._stopped.add(run.home)
         if tasks := [task for task, owner in self._commands.items() if owner == run]:
             for task in tasks:
-                if not task.cancelling():  # a second cancel would not wait for the command's end
-                    task.cancel()
+                cancel_once(task)  # a second cancel would not wait for the command's end
             await asyncio.wait(tasks)
         try:
             return await self._server.call(
