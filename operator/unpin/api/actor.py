@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, Field
 
 from unpin.api.agent import Machine
 from unpin.api.model import DnsLabel, DnsName, Model
@@ -36,6 +36,8 @@ class ActorSpec(Model):
     """Change this number to release an actor that is Lost or Failed, or to repeat a failed pause now."""
     restart: int = 0
     """Change this number to drop the actor's memory, and start the pool's present template on its files."""
+    token_sha256: str | None = Field(None, pattern=r"^[0-9a-fA-F]{64}$")
+    """The SHA-256, in hex, of a token that the gateway then wants with every request."""
 
 
 class ActorPhase(StrEnum):

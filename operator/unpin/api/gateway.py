@@ -25,6 +25,7 @@ class Traffic(Model):
     uid: str
     held: int = 0
     in_flight: int = 0
+    silent: int = 0  # of those in flight: streams that have carried no data for the pool's streamsSilentFor
     idle_seconds: float | None = None  # since its last request ended; None if it has had none
     pausing: tuple[int, int] | None = None  # run.number and run.pauseAttempt, if it is seen in phase Pausing
 

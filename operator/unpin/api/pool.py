@@ -7,6 +7,7 @@ from pydantic import AwareDatetime, Field, StringConstraints
 
 from unpin.api.model import Duration, Json, Model
 from unpin.api.object_store import ObjectStore
+from unpin.api.quantity import Cores
 from unpin.api.resource import Metadata, Status
 
 DEFAULT_COPIES = 2
@@ -40,6 +41,15 @@ class Autoscaling(Model):
 class GatewayAccess(Model):
     allow_from: tuple[NamespaceOrAll, ...] = Field((), max_length=1000)
     """Namespaces whose pods may call the pool's actors, besides the pool's own. "*" is anyone."""
+    serve_running: bool = False
+    """Whether the gateway also serves actors in state Running. It neither wakes nor pauses them."""
+
+
+class IdleWhen(Model):
+    cpu_below: Cores | None = None
+    """An actor that uses this much processor time, such as 50m, is not idle, even with no request."""
+    streams_silent_for: Duration | None = None
+    """An open stream that has carried no data for this long, such as 10m, no longer keeps its actor awake."""
 
 
 class PoolSpec(Model):
@@ -50,6 +60,8 @@ class PoolSpec(Model):
     first container's resources once for each."""
     idle_timeout: Duration = "5m"
     """How long an actor in state Auto runs on after its last request, such as 30s or 1h30m."""
+    idle_when: IdleWhen | None = None
+    """What else decides whether an actor in state Auto is idle."""
     template: Json
     """An ordinary pod template. Its first container describes the actor, and needs a command."""
     durability: Durability = Durability()

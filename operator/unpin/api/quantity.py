@@ -1,8 +1,13 @@
-"""Sizes, written as Kubernetes writes them."""
+"""Sizes and processor time, written as Kubernetes writes them."""
 
 import math
 import re
 from decimal import Decimal
+from typing import Annotated
+
+from pydantic import StringConstraints
+
+Cores = Annotated[str, StringConstraints(pattern=r"^[0-9]{1,6}(m|\.[0-9]{1,3})?$")]
 
 _QUANTITY = re.compile(r"\+?([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE]([-+]?[0-9]{1,2})|([a-zA-Z]*))")
 _UNITS = {
