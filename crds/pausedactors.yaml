@@ -121,6 +121,10 @@ spec:
                 default: 0
                 type: integer
                 format: int64
+              tokenSha256:
+                description: The SHA-256, in hex, of a token that the gateway then wants with every request.
+                pattern: ^[0-9a-fA-F]{64}$
+                type: string
             required:
             - pool
             type: object

@@ -98,8 +98,22 @@ spec:
               idleTimeout:
                 description: How long an actor in state Auto runs on after its last request, such as 30s or 1h30m.
                 default: 5m
-                pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
+                pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
                 type: string
+              idleWhen:
+                description: What else decides whether an actor in state Auto is idle.
+                properties:
+                  cpuBelow:
+                    description: An actor that uses this much processor time, such as 50m, is not idle, even with
+                      no request.
+                    pattern: ^[0-9]{1,6}(m|\.[0-9]{1,3})?$
+                    type: string
+                  streamsSilentFor:
+                    description: An open stream that has carried no data for this long, such as 10m, no longer keeps
+                      its actor awake.
+                    pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                type: object
               template:
                 description: An ordinary pod template. Its first container describes the actor, and needs a command.
                 x-kubernetes-preserve-unknown-fields: true
@@ -585,7 +599,7 @@ spec:
                   checkpointEvery:
                     description: How often running actors are checkpointed, such as 5m, and at least 10s. A rollback
                       goes to the newest.
-                    pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
+                    pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
                     type: string
                     maxLength: 64
                     x-kubernetes-validations:
@@ -644,7 +658,7 @@ spec:
                   scaleDownAfter:
                     description: How long demand must stay lower before workers are removed.
                     default: 1m
-                    pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
+                    pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
                     type: string
                 required:
                 - maxReplicas
@@ -665,9 +679,15 @@ spec:
                       type: string
                     maxItems: 1000
                     type: array
+                  serveRunning:
+                    description: Whether the gateway also serves actors in state Running. It neither wakes nor pauses
+                      them.
+                    default: false
+                    type: boolean
                 type: object
                 default:
                   allowFrom: []
+                  serveRunning: false
             required:
             - template
             type: object
