@@ -42,7 +42,7 @@ class Requests:
         if report:
             self.reports[gateway] = new
         for key, each in new.items():
-            idle = 0.0 if each.held or each.in_flight else each.idle_seconds
+            idle = 0.0 if each.held or _is_busy(each) else each.idle_seconds
             if idle is not None:
                 self.last_used[key] = max(self.last_used.get(key, 0.0), now - idle)
         return [key for key in old | new if _gist(old.get(key)) != _gist(new.get(key))]
@@ -59,7 +59,16 @@ class Requests:
         return any(each.held for each in self.of(actor))
 
     def in_flight(self, actor: PausedActor) -> bool:
+        """Whether a pause would cut a request off, be it only a silent stream."""
         return any(each.in_flight for each in self.of(actor))
+
+    def is_busy(self, actor: PausedActor) -> bool:
+        """Whether a request is in flight that is not a silent stream."""
+        return any(map(_is_busy, self.of(actor)))
+
+
+def _is_busy(traffic: Traffic) -> bool:
+    return traffic.in_flight > traffic.silent
 
 
 def _is_served(actor: PausedActor) -> bool:
@@ -67,4 +76,10 @@ def _is_served(actor: PausedActor) -> bool:
 
 
 def _gist(traffic: Traffic | None) -> object:
-    return traffic and (traffic.uid, traffic.held > 0, traffic.in_flight > 0, traffic.pausing)
+    return traffic and (
+        traffic.uid,
+        traffic.held > 0,
+        traffic.in_flight > 0,
+        _is_busy(traffic),
+        traffic.pausing,
+    )
