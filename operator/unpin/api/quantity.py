@@ -16,11 +16,19 @@ _UNITS = {
 }
 
 
-def parse_bytes(quantity: object) -> int:
+def _parse(quantity: object, wanted: str) -> Decimal:
     match = _QUANTITY.fullmatch(str(quantity))
     if not match or (unit := match[3] or "") not in _UNITS:
-        raise ValueError(f"{str(quantity)[:40]!r} is not a size such as 500M or 2Gi")
-    return math.ceil(Decimal(match[1]).scaleb(int(match[2] or 0)) * _UNITS[unit])
+        raise ValueError(f"{str(quantity)[:40]!r} is not {wanted}")
+    return Decimal(match[1]).scaleb(int(match[2] or 0)) * _UNITS[unit]
+
+
+def parse_bytes(quantity: object) -> int:
+    return math.ceil(_parse(quantity, "a size such as 500M or 2Gi"))
+
+
+def parse_cores(quantity: object) -> float:
+    return float(_parse(quantity, "a number of cores such as 0.5 or 50m"))
 
 
 def format_bytes(size: int) -> str:
