@@ -2,10 +2,10 @@
 
 from enum import StrEnum
 
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime, ConfigDict, Field
 
 from unpin.api.agent import Machine
-from unpin.api.model import DnsLabel, DnsName, Model
+from unpin.api.model import DnsLabel, DnsName, Duration, Model
 from unpin.api.resource import Metadata, Status
 
 
@@ -21,6 +21,31 @@ class LossPolicy(StrEnum):
     RESTART = "Restart"
 
 
+class KeyRef(Model):
+    name: DnsName
+    """The name of the Secret or ConfigMap, in the actor's namespace."""
+    key: str = Field(pattern=r"^[-._a-zA-Z0-9]+$", max_length=253)
+    """The key whose value is taken."""
+    optional: bool | None = None
+    """If true, the variable is left out when the object or its key is missing. Otherwise the actor waits."""
+
+
+class ValueFrom(Model):
+    secret_key_ref: KeyRef | None = None
+    """A key of a Secret. Give either this or configMapKeyRef."""
+    config_map_key_ref: KeyRef | None = None
+    """A key of a ConfigMap."""
+
+
+class EnvVar(Model):
+    name: str = Field(pattern=r"^[ -<>-~]+$", max_length=253)
+    """The variable's name: any printable ASCII characters but =."""
+    value: str | None = Field(None, repr=False)
+    """Its value, which is taken literally: $(NAME) is not expanded. The default is the empty string."""
+    value_from: ValueFrom | None = None
+    """Where its value is read from, in place of value."""
+
+
 class ActorSpec(Model):
     pool: DnsLabel
     """The WorkerPool, in this namespace, that the actor runs in. It cannot be changed."""
@@ -33,9 +58,18 @@ class ActorSpec(Model):
     """What happens when the running process is lost: RollBack resumes from the newest snapshot, Hold
     waits until retry is changed, and Restart starts the command afresh on the actor's newest files."""
     retry: int = 0
-    """Change this number to release an actor that is Lost or Failed, or to repeat a failed pause now."""
+    """Change this number to release an actor that is Lost or Failed, or to repeat a failed pause now. While
+    revertTo is set, a change also repeats that revert."""
     restart: int = 0
     """Change this number to drop the actor's memory, and start the pool's present template on its files."""
+    revert_to: DnsName | None = None
+    """Set or change this to take the actor back to that Snapshot, once. Its present memory and files are
+    dropped. The Snapshot must be one of this actor, or its fromSnapshot. The condition Reverted gives the outcome."""
+    env: tuple[EnvVar, ...] = Field((), max_length=256)
+    """Environment variables of this actor, over those of the pool's template. They are read at each fresh start.
+    A process that is resumed, forked or reverted keeps those that it started with."""
+    expire_after: Duration | None = None
+    """The actor is deleted, with its state, once it has been in phase Paused for this long, such as 7d."""
     token_sha256: str | None = Field(None, pattern=r"^[0-9a-fA-F]{64}$")
     """The SHA-256, in hex, of a token that the gateway then wants with every request."""
 
@@ -112,6 +146,8 @@ class Run(Model):
     """The slot in the worker."""
     revision: str
     """The worker's revision."""
+    env: str | None = None
+    """A digest of the spec.env that the process started with, if it had any."""
     launched: bool = False
     """Whether the agent may have been asked to start the process. Until then the run is only a reservation."""
     since: AwareDatetime
@@ -154,6 +190,31 @@ class Setback(Model):
     """When the next try is due."""
 
 
+class RevertState(StrEnum):
+    WAITING = "Waiting"
+    STOPPING = "Stopping"
+    DONE = "Done"
+    REFUSED = "Refused"
+
+
+class Revert(Model):
+    to: str
+    """The value of spec.revertTo that was last taken up."""
+    state: RevertState
+    """Waiting for the Snapshot, Stopping the process, Done or Refused. Once Stopping, it cannot be called off."""
+    message: str | None = None
+    """Why it was refused."""
+    generation: int = 0
+    """The actor's generation when it was taken up."""
+
+
+class Expiry(Model):
+    paused_since: AwareDatetime
+    """When the time began to count."""
+    at: AwareDatetime
+    """When the actor will be deleted, unless it is resumed first."""
+
+
 class ActorStatus(Status):
     phase: ActorPhase = ActorPhase.PENDING
     """A summary of the conditions."""
@@ -179,10 +240,16 @@ class ActorStatus(Status):
     """The value of spec.restart that was last acted on."""
     files_only: bool | None = None
     """Whether the actor takes only the files of its snapshot, and starts afresh on them."""
+    revert: Revert | None = None
+    """What has become of spec.revertTo."""
+    expiry: Expiry | None = None
+    """Present while the actor is paused and has spec.expireAfter."""
 
 
 class PausedActor(Model):
     """A stateful process. It is paused into a Snapshot, and resumes on any free worker of its pool."""
+
+    model_config = ConfigDict(hide_input_in_errors=True)  # errors are logged, and must not quote spec.env
 
     metadata: Metadata
     spec: ActorSpec

@@ -31,6 +31,10 @@ class Reason(StrEnum):
     RECOVERY_NEEDED = "RecoveryNeeded"
     RECOVERED = "Recovered"
     RECOVERY_DECLINED = "RecoveryDeclined"
+    ENV_UNAVAILABLE = "EnvUnavailable"
+    REVERTING = "Reverting"
+    REVERTED = "Reverted"
+    REVERT_REFUSED = "RevertRefused"
 
     # Snapshot
     VERIFIED = "Verified"
