@@ -111,7 +111,7 @@ spec:
                 default: RollBack
               retry:
                 description: Change this number to release an actor that is Lost or Failed, or to repeat a failed
-                  pause now.
+                  pause now. While revertTo is set, a change also repeats that revert.
                 default: 0
                 type: integer
                 format: int64
@@ -121,6 +121,85 @@ spec:
                 default: 0
                 type: integer
                 format: int64
+              revertTo:
+                description: Set or change this to take the actor back to that Snapshot, once. Its present memory
+                  and files are dropped. The Snapshot must be one of this actor, or its fromSnapshot. The condition
+                  Reverted gives the outcome.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                type: string
+              env:
+                description: Environment variables of this actor, over those of the pool's template. They are read
+                  at each fresh start. A process that is resumed, forked or reverted keeps those that it started
+                  with.
+                default: []
+                items:
+                  properties:
+                    name:
+                      description: 'The variable''s name: any printable ASCII characters but =.'
+                      maxLength: 253
+                      pattern: ^[ -<>-~]+$
+                      type: string
+                    value:
+                      description: 'Its value, which is taken literally: $(NAME) is not expanded. The default is
+                        the empty string.'
+                      type: string
+                    valueFrom:
+                      description: Where its value is read from, in place of value.
+                      properties:
+                        secretKeyRef:
+                          description: A key of a Secret. Give either this or configMapKeyRef.
+                          properties:
+                            name:
+                              description: The name of the Secret or ConfigMap, in the actor's namespace.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                            key:
+                              description: The key whose value is taken.
+                              maxLength: 253
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                            optional:
+                              description: If true, the variable is left out when the object or its key is missing.
+                                Otherwise the actor waits.
+                              type: boolean
+                          required:
+                          - name
+                          - key
+                          type: object
+                        configMapKeyRef:
+                          description: A key of a ConfigMap.
+                          properties:
+                            name:
+                              description: The name of the Secret or ConfigMap, in the actor's namespace.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                            key:
+                              description: The key whose value is taken.
+                              maxLength: 253
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                            optional:
+                              description: If true, the variable is left out when the object or its key is missing.
+                                Otherwise the actor waits.
+                              type: boolean
+                          required:
+                          - name
+                          - key
+                          type: object
+                      type: object
+                  required:
+                  - name
+                  type: object
+                maxItems: 256
+                type: array
+              expireAfter:
+                description: The actor is deleted, with its state, once it has been in phase Paused for this long,
+                  such as 7d.
+                pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                type: string
               tokenSha256:
                 description: The SHA-256, in hex, of a token that the gateway then wants with every request.
                 pattern: ^[0-9a-fA-F]{64}$
@@ -236,6 +315,9 @@ spec:
                     format: int64
                   revision:
                     description: The worker's revision.
+                    type: string
+                  env:
+                    description: A digest of the spec.env that the process started with, if it had any.
                     type: string
                   launched:
                     description: Whether the agent may have been asked to start the process. Until then the run
@@ -455,6 +537,47 @@ spec:
               filesOnly:
                 description: Whether the actor takes only the files of its snapshot, and starts afresh on them.
                 type: boolean
+              revert:
+                description: What has become of spec.revertTo.
+                properties:
+                  to:
+                    description: The value of spec.revertTo that was last taken up.
+                    type: string
+                  state:
+                    description: Waiting for the Snapshot, Stopping the process, Done or Refused. Once Stopping,
+                      it cannot be called off.
+                    enum:
+                    - Waiting
+                    - Stopping
+                    - Done
+                    - Refused
+                    type: string
+                  message:
+                    description: Why it was refused.
+                    type: string
+                  generation:
+                    description: The actor's generation when it was taken up.
+                    type: integer
+                    format: int64
+                required:
+                - to
+                - state
+                type: object
+              expiry:
+                description: Present while the actor is paused and has spec.expireAfter.
+                properties:
+                  pausedSince:
+                    description: When the time began to count.
+                    format: date-time
+                    type: string
+                  at:
+                    description: When the actor will be deleted, unless it is resumed first.
+                    format: date-time
+                    type: string
+                required:
+                - pausedSince
+                - at
+                type: object
             type: object
         x-kubernetes-validations:
         - rule: self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
