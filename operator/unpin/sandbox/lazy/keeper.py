@@ -40,6 +40,7 @@ def keep(
     def load() -> None:
         forking.name_this_process("unpin-loader")
         try:
+            loader.write_note()  # a quick restore has had none yet, and the agent counts on its bytes from now
             on_kept()
             loader.load_all(_Freezing(paths, init))
         except Exception as error:

@@ -152,18 +152,22 @@ class Loader:
                 self._events.unregister(space.faults.fd)
                 os.close(space.faults.fd)
 
+    def write_note(self) -> None:
+        """Tell the agent what is left and what is awaited."""
+        left, urgent = sum(space.missing.size for space in self._spaces.values()), self._urgent_chunks()
+        self._note.write(Loading(left, self._lacks_chunks or bool(urgent), urgent))
+        self._noted, self._noted_at = urgent, time.monotonic()
+
     def _keep_note(self) -> None:
-        """Tell the agent what is left and what is awaited, and give up if nothing has come for too long."""
-        now, urgent = time.monotonic(), self._urgent_chunks()
+        """Write the note if it is old or has news, and give up if nothing has come for too long."""
+        now = time.monotonic()
         if now - self._noted_at >= _NOTE_EVERY:
             for space in list(self._spaces.values()):
                 with self._working_on(space):
                     space.faults.is_settled()  # which finds those that have ended
-        elif urgent == self._noted:
+        elif self._urgent_chunks() == self._noted:
             return
-        left = sum(space.missing.size for space in self._spaces.values())
-        self._note.write(Loading(left, self._lacks_chunks or bool(urgent), urgent))
-        self._noted, self._noted_at = urgent, now
+        self.write_note()
         if now - self._loaded_at > self._patience:
             raise SandboxError(f"no copy of its snapshot gave the next page within {self._patience:g} s")
 
