@@ -58,6 +58,23 @@ async def large(actor, worker):
 
 
 @IN_BOTH_FORMATS
+async def test_an_actor_may_reserve_more_address_space_than_the_node_has_memory(large, held):
+    """Chromium, Node.js and the JVM do."""
+    await large.ask("reserved = mmap.mmap(-1, 1 << 40, mmap.MAP_PRIVATE, prot=0)\nlen(reserved)")
+    copy = await (await held(large)).resume(large.pod)
+    assert any(copy.whole.glob("data/pages-*")) == bool(large.incremental_from)
+    assert (await copy.loading()).bytes_left > SIZE // 2
+    assert await large.ask(DIGEST) == large.digest
+    copy.give_all()
+    await copy.until_loaded()
+
+    await large.move(large.pod)
+    assert await large.ask(DIGEST) == large.digest
+    status = await large.ask("open('/proc/self/status').read()")
+    assert int(status.partition("VmSize:")[2].split()[0]) << 10 > 1 << 40
+
+
+@IN_BOTH_FORMATS
 async def test_an_actor_answers_before_its_memory_is_in_and_then_gets_all_of_it(large, held):
     copy = await (await held(large)).resume(large.pod)
     assert await large.ask("6 * 7") == 42

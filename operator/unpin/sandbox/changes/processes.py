@@ -7,8 +7,6 @@ from contextlib import suppress
 from unpin.sandbox.linux.process import Process
 
 _MOST_PROCESSES = 256
-# To restore such pages CRIU maps all of the process writable, and the kernel refuses a mapping larger than the node.
-_MOST_RESERVED = 4 << 30
 _SHARE_OF_THE_LEAST = 8  # a process with less than this part of `least_bytes` is quicker to write whole
 _PLAIN_MAPPING = re.compile(rb"^(\w+)-(\w+) r..p \w+ 00:00 0 *(?:\[heap\]|\[anon:.*\])?$", re.MULTILINE)
 
@@ -20,8 +18,7 @@ def large_ones(init: Process, least_bytes: int) -> set[int]:
         with suppress(OSError, KeyError):  # it has ended
             status = process.status_now()
             size = (int(status["RssAnon"][0]) + int(status["VmSwap"][0])) << 10
-            if (int(status["VmSize"][0]) << 10) - size <= _MOST_RESERVED:
-                sizes[int(status["NSpid"][-1])] = size
+            sizes[int(status["NSpid"][-1])] = size
     if sum(sizes.values()) < least_bytes:
         return set()
     largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:_MOST_PROCESSES]
