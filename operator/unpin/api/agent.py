@@ -20,6 +20,9 @@ Id = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][-a-z0-9]*$", max_lengt
 SELF_FENCE_SECONDS = 60.0
 HANDOVER_IDLE_SECONDS = 60.0
 DRAFT_IDLE_SECONDS = 300.0
+# A run's use of the processor is averaged over this time. Less than LEAST_MILLICORES is reported as none.
+LOAD_SECONDS = 5.0
+LEAST_MILLICORES = 10
 
 
 class Xsave(Model):
@@ -96,6 +99,7 @@ class RunReport(Model):
     ran: bool = False  # the actor's own code has, or may have, executed
     ready: bool = False
     was_ready: bool = False
+    not_listening: bool = False  # it has long left its port closed, and `message` says where it does listen
     port: int | None = None  # on the worker pod's IP
     cause: EndCause | None = None
     message: str = ""  # why it ended, or why it is not ready
@@ -108,6 +112,7 @@ class RunReport(Model):
     loading: bool = False  # it still takes pages from its snapshot, so this node must have or get a copy
     # About what a pause would write, rounded up to a power of two. It is 0 unless a TakeDraft is worth while.
     large_bytes: int = 0
+    millicores: int = 0  # the processor time that it uses, to within a tenth
     timings: dict[str, float] = Field(default_factory=dict)  # seconds: verify, restore or start, ready
 
     @property

@@ -2,15 +2,28 @@
 
 import asyncio
 import itertools
+import sys
 
 from aiohttp import web
 
 counts = itertools.count(1)
+workers = []
 
 
 async def count(request):
     await asyncio.sleep(float(request.query.get("after", 0)))
     return web.Response(text=str(next(counts)))
+
+
+async def work(request):
+    """Computes in a child, until the next call of `rest`."""
+    workers.append(await asyncio.create_subprocess_exec(sys.executable, "-c", "while True: pass"))
+    return await count(request)
+
+
+async def rest(request):
+    workers.pop().kill()
+    return await count(request)
 
 
 async def stream(request):
@@ -32,4 +45,5 @@ async def socket(request):
 
 application = web.Application()
 application.add_routes([web.post("/", count), web.post("/stream", stream), web.get("/socket", socket)])
+application.add_routes([web.post("/work", work), web.post("/rest", rest)])
 web.run_app(application, port=8080, print=None)

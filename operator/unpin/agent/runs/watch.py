@@ -5,6 +5,7 @@ from functools import partial
 
 from unpin.agent.runs.container import Container
 from unpin.agent.runs.health import Health
+from unpin.agent.runs.load import report_load
 from unpin.agent.runs.probes import Prober
 from unpin.agent.runs.run import ActiveRun
 from unpin.api.agent import EndCause, RunState
@@ -19,6 +20,7 @@ async def watch(run: ActiveRun) -> None:
     probing = Health(prober, started_at, partial(_set_readiness, run), lambda: run.report.loading)
     health = asyncio.create_task(probing.watch(run.report))
     ending = asyncio.create_task(run.node.engine.wait(run.process))
+    load = asyncio.create_task(report_load(run, run.process))
     for task in (health, ending):
         task.add_done_callback(lambda _: run.wake.set())
     try:
@@ -31,9 +33,9 @@ async def watch(run: ActiveRun) -> None:
                 saved = run.report.ready
                 await run.try_to_save()
     finally:
-        health.cancel()
-        ending.cancel()
-        await asyncio.wait([health, ending])
+        for task in (health, ending, load):
+            task.cancel()
+        await asyncio.wait([health, ending, load])
     if not ending.cancelled():
         ending.result()
         await end_after_exit(run, run.process)
@@ -48,11 +50,14 @@ async def end_after_exit(run: ActiveRun, process: Run) -> None:
     await run.end(*(run.stop_request or (cause, ending.message)), has_files=ending.has_files)
 
 
-def _set_readiness(run: ActiveRun, ready: bool, message: str) -> None:
+def _set_readiness(run: ActiveRun, ready: bool, message: str, not_listening: bool = False) -> None:
     if run.report.state is RunState.RUNNING:
         if ready != run.report.ready:
             run.wake.set()  # to be saved, so that a restart of the agent does not show in `ready`
         if ready:
             run.end_stage("ready")
             run.stage_began = None
-        run.update(run.report.but(ready=ready, was_ready=ready or run.report.was_ready, message=message))
+        was_ready = ready or run.report.was_ready
+        run.update(
+            run.report.but(ready=ready, was_ready=was_ready, message=message, not_listening=not_listening)
+        )

@@ -134,6 +134,10 @@ class Process:
     def parent_pid(self) -> int:
         return int(self._stat()[1])
 
+    def ticks(self) -> int:
+        """Return the clock ticks that it has run for, with those of the children that it has waited for."""
+        return sum(map(int, self._stat()[11:15]))
+
     def family(self) -> Iterator["Process"]:
         """Yield this process and all of its descendants, parents first.
 

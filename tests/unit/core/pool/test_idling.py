@@ -56,6 +56,40 @@ def test_an_actor_in_state_auto(news, state):
     assert state_of(for_actor(news).status) == state
 
 
+CPU = pool(idle_timeout="1m", idle_when={"cpu_below": "50m"})
+HASTY = pool(idle_timeout="1s", idle_when={"cpu_below": "50m"})
+SILENT = {"in_flight": 1, "silent": 1, "idle_seconds": 300}
+
+
+@table(
+    "news, state",
+    {
+        "one that computes runs on": ([CPU, auto(), process(millicores=50)], "Running"),
+        "one that uses less is paused": ([CPU, auto(), process(millicores=49)], "Pausing"),
+        "with no cpuBelow, the processor does not count": ([auto(), process(millicores=2000)], "Pausing"),
+        "the idle time counts from the end of the work": (
+            [CPU, auto(), process(millicores=1000), process(millicores=0)],
+            "Running",
+        ),
+        "but not from the end of a trickle": ([CPU, auto(), process(millicores=20), process()], "Pausing"),
+        "work that a request began has 12 s to show": (
+            [HASTY, auto(), process(), gateway(alice={"idle_seconds": 11})],
+            "Running",
+        ),
+        "and no longer": ([HASTY, auto(), process(), gateway(alice={"idle_seconds": 12})], "Pausing"),
+        "one that computes keeps its slot": ([CPU, auto(), process(millicores=50), queued("bob")], "Running"),
+        "a silent stream keeps none running": ([auto(), process(), gateway(alice=SILENT)], "Pausing"),
+        "unless another has data": ([auto(), process(), gateway(alice=SILENT | {"in_flight": 2})], "Running"),
+        "nor does it keep a slot": (
+            [auto(), process(), gateway(alice=SILENT | {"idle_seconds": 10}), queued("bob")],
+            "Pausing",
+        ),
+    },
+)
+def test_what_idle_when_changes(news, state):
+    assert state_of(for_actor(news).status) == state
+
+
 DRAINED, STREAM = worker("w1", drain="true"), gateway(alice=SEEN | {"in_flight": 1})
 
 
