@@ -70,6 +70,11 @@ class Kube:
         page = await self._call("GET", collection_path(kind, namespace), query={"limit": "1"})
         return int(page["metadata"]["resourceVersion"])
 
+    async def core_schemas(self) -> Json:
+        """Return the OpenAPI schemas of the core kinds, as this API server knows them."""
+        schemas: Json = (await self._call("GET", "/openapi/v3/api/v1"))["components"]["schemas"]
+        return schemas
+
     async def watch(self, kind: str, since: int, seconds: int) -> AsyncGenerator[tuple[str, Json]]:
         """Yield the changes in all namespaces after a resourceVersion, until the server ends the watch."""
         # kubernetes-asyncio's Watch takes 2.7 times the CPU time for 150 events, and 9 times for a watch with
@@ -112,13 +117,20 @@ class Kube:
         return await self._call("PATCH", object_path(kind, namespace, name), merge_patch)
 
     async def delete(
-        self, kind: str, namespace: str, name: str, uid: str | None = None, grace: int | None = None
+        self,
+        kind: str,
+        namespace: str,
+        name: str,
+        uid: str | None = None,
+        grace: int | None = None,
+        version: int | None = None,
     ) -> Json | None:
         """Delete an object. Return it if it lingers, or None if it is gone at once.
 
-        If the object has another UID than `uid`, that is a Conflict.
+        If the object has another UID than `uid`, or another resourceVersion than `version`, that is a Conflict.
         """
-        options = {"preconditions": {"uid": uid}, "gracePeriodSeconds": grace}
+        preconditions = {"uid": uid, "resourceVersion": str(version) if version else None}
+        options = {"preconditions": preconditions, "gracePeriodSeconds": grace}
         answer = await self._call("DELETE", object_path(kind, namespace, name), options)
         # Some kinds answer with the object even when it is gone.
         metadata = answer.get("metadata", {})

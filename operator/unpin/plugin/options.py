@@ -14,7 +14,7 @@ type Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 type Completer = Callable[[click.Context, click.Parameter, str], list[str]]
 
 _COMPLETION_SECONDS = 5
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 @dataclass
@@ -75,7 +75,7 @@ def connection_options() -> list[click.Parameter]:
 
 
 def _seconds(text: str) -> float:
-    part = r"(\d+(?:\.\d+)?)(ms|s|m|h)"
+    part = r"(\d+(?:\.\d+)?)(ms|s|m|h|d)"
     if text != "0" and not re.fullmatch(f"(?:{part})+", text):
         raise ValueError(f"{text!r} is not a duration such as 30s or 5m")
     return sum(float(number) * _UNITS[unit] for number, unit in re.findall(part, text))
