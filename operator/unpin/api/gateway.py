@@ -5,6 +5,7 @@ holds the request, and that makes the operator resume the actor. To pause one, t
 Pausing, and asks the agent only when every replica has seen that and has no request in flight.
 """
 
+from unpin.api.actor import WantedState
 from unpin.api.model import DnsLabel, Model
 
 # After a replica sees phase Pausing, it closes the actor's streams that are still open after this time.
@@ -12,11 +13,18 @@ CLOSE_STREAMS_AFTER = 30.0
 # A replica passes nothing on by a view older than this. So a slot that an actor leaves without every replica's
 # word is safe to give to another after this time.
 TRUST_VIEW_FOR = 5.0
+# The same for its view of pools and pods.
+TRUST_ACCESS_FOR = 20.0
 
 REPORT_PATH = (
     "/v1/report"  # GET. With the query `after`, the last answer's SEQUENCE_HEADER, it waits for news.
 )
 SEQUENCE_HEADER = "Unpin-Sequence"
+
+
+def is_served_in(state: WantedState, serve_running: bool) -> bool:
+    """Whether the gateway serves an actor in this state, given its pool's `gateway.serveRunning`."""
+    return state is WantedState.AUTO or (serve_running and state is WantedState.RUNNING)
 
 
 class Traffic(Model):
