@@ -64,10 +64,7 @@ async def dump_to_disk(run: ActiveRun, into: Path, *, vital: bool) -> Reused | N
         if not (engine := run.incremental):
             await dump(run, into)
             return None
-        began = time.monotonic()
-        reused = await write_changes(run, engine.checkpoint_changes, into)
-        run.node.metrics.checkpoint_seconds.observe(time.monotonic() - began)
-        return reused
+        return await _timed(run, write_changes(run, engine.checkpoint_changes, into))
 
 
 async def write_changes(
@@ -84,6 +81,11 @@ async def write_changes(
 async def dump(run: ActiveRun, into: Path) -> None:
     """Write the actor's whole state and leave it frozen. Save the record first, so that the next agent thaws it."""
     assert run.process
-    began = time.monotonic()
-    await run.node.engine.checkpoint(run.process, into)
+    await _timed(run, run.node.engine.checkpoint(run.process, into))
+
+
+async def _timed[T](run: ActiveRun, writing: Awaitable[T]) -> T:
+    """Count the time of a checkpoint, unless it fails."""
+    began, result = time.monotonic(), await writing
     run.node.metrics.checkpoint_seconds.observe(time.monotonic() - began)
+    return result

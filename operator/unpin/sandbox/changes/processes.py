@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from unpin.sandbox.linux.process import Process
+from unpin.sandbox.linux.process import Process, private_bytes
 
 _MOST_PROCESSES = 256
 _SHARE_OF_THE_LEAST = 8  # a process with less than this part of `least_bytes` is quicker to write whole
@@ -17,8 +17,7 @@ def large_ones(init: Process, least_bytes: int) -> set[int]:
     for process in init.family():
         with suppress(OSError, KeyError):  # it has ended
             status = process.status_now()
-            size = (int(status["RssAnon"][0]) + int(status["VmSwap"][0])) << 10
-            sizes[int(status["NSpid"][-1])] = size
+            sizes[int(status["NSpid"][-1])] = private_bytes(status)
     if sum(sizes.values()) < least_bytes:
         return set()
     largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:_MOST_PROCESSES]

@@ -10,7 +10,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
 
 from unpin.sandbox.changes.maps import DATA, LAYER, MAPS, memory_of
 from unpin.sandbox.engine import CheckpointFailed, NoRoom, Reuse, SandboxError, Unconfirmed
@@ -21,12 +20,8 @@ from unpin.sandbox.paths import NodePaths
 type Span = tuple[int, int]
 
 _MOST_KEPT = 15  # files of one process, or of the layer. The pages of smaller ones are written again
-_NO_ROOM, _MFD_CLOEXEC = 28, 1
+_NO_ROOM = 28
 _MOST_SECONDS = 600
-
-
-def _file_in_memory() -> BinaryIO:
-    return open(syscalls.call("memfd_create", "unpin", _MFD_CLOEXEC), "w+b")
 
 
 class Saver:
@@ -85,7 +80,7 @@ class Saver:
             path.unlink()
 
     def _run(self, arguments: list[str | Path], spans: Iterable[Span]) -> bytes:
-        with _file_in_memory() as given, _file_in_memory() as report:
+        with syscalls.file_in_memory() as given, syscalls.file_in_memory() as report:
             array("Q", chain.from_iterable(spans)).tofile(given)
             given.seek(0)
             with subprocess.Popen(

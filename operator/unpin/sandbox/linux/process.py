@@ -26,6 +26,11 @@ def split_options(options: str) -> list[str]:
     return _OPTION.findall(options)
 
 
+def private_bytes(status: dict[str, list[str]]) -> int:
+    """Return the anonymous memory of the process that has this status, swapped or not."""
+    return sum(int(status[field][0]) for field in ("RssAnon", "VmSwap")) << 10
+
+
 def _is_pending(number: int, status: dict[str, list[str]]) -> bool:
     return bool(int(status["ShdPnd"][0], 16) >> (number - 1) & 1)
 

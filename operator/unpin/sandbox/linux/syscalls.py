@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from enum import IntFlag
 from pathlib import Path
+from typing import BinaryIO
 
 from unpin.sandbox.engine import SandboxError
 
@@ -19,6 +20,7 @@ _SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN = 424, 434
 _SYS_OPENAT2, _F_OFD_SETLKW = 437, 38
 _NS_GET_USERNS, _NS_GET_PARENT = 0xB701, 0xB702
 AT_FDCWD = -100
+_MFD_CLOEXEC = 1
 _SYS_KEYCTL, _KEYCTL_JOIN_SESSION_KEYRING = {"x86_64": 250, "aarch64": 219}, 1
 
 
@@ -159,3 +161,7 @@ def leave_keyring() -> None:
     """Swap the agent's session keyring, which children would share, for an empty one."""
     with suppress(OSError):  # the kernel has no keyrings
         call("syscall", _SYS_KEYCTL[os.uname().machine], _KEYCTL_JOIN_SESSION_KEYRING, None)
+
+
+def file_in_memory() -> BinaryIO:
+    return open(call("memfd_create", "unpin", _MFD_CLOEXEC), "w+b")

@@ -4,16 +4,16 @@ import os
 from contextlib import suppress
 
 from unpin.sandbox.linux import mounting, syscalls
-from unpin.sandbox.linux.process import Process
+from unpin.sandbox.linux.process import Process, private_bytes
 
 
 def private_memory(init: Process) -> int:
     """Return the bytes of private memory in all of the actor's processes. A checkpoint writes each one's whole."""
-    kibibytes = 0
+    size = 0
     for process in init.family():
         with suppress(OSError, KeyError):  # it has ended
-            kibibytes += sum(int(process.status[field][0]) for field in ("RssAnon", "VmSwap"))
-    return kibibytes << 10
+            size += private_bytes(process.status)
+    return size
 
 
 def in_dev_shm(init: Process) -> int:

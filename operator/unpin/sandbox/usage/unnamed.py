@@ -17,7 +17,7 @@ from typing import NamedTuple
 from unpin.sandbox.linux import mounting, syscalls
 from unpin.sandbox.linux.process import Process
 
-_BLOCK, _MFD_CLOEXEC = 512, 1
+_BLOCK = 512
 _CHECKED_AGAIN = 1000
 
 type _Inode = tuple[int, int]  # the device's number and its own
@@ -32,7 +32,7 @@ class _File(NamedTuple):
 @cache
 def _memory_device() -> int:
     """Return the one file system on which the kernel keeps all memory files and shared mappings."""
-    with open(syscalls.call("memfd_create", "sample", _MFD_CLOEXEC)) as sample:
+    with syscalls.file_in_memory() as sample:
         return os.fstat(sample.fileno()).st_dev
 
 

@@ -1,5 +1,7 @@
 """Incremental pauses and drafts, with real stores and transfers."""
 
+import time
+
 import pytest
 
 from tests.support.agents import NAMESPACE, delete_copy, eventually, origin, restore_run, start_run
@@ -7,6 +9,7 @@ from tests.support.incremental_engine import PAGE, IncrementalFake, changed
 from tests.unit.store.trees import MIB, noise
 from unpin.agent.runs.largeness import large_bytes
 from unpin.api.agent import CheckpointRun, FetchDraft, StopRun, TakeDraft
+from unpin.store import Store
 
 MEMORY = noise(6 * MIB)
 NEXT = changed(MEMORY, 3, 700)
@@ -150,6 +153,21 @@ async def test_a_draft_respects_the_watermark_and_gives_way_to_a_pause(on_small_
     await node.pause()
     await node.run_is("one", state="Paused")
     await eventually(lambda: node.on_disk() == ["copies/team.one"])
+
+
+async def test_a_pause_waits_for_the_room_of_the_draft_that_it_cancels(on_small_disk, monkeypatch):
+    def discard_slowly(store, namespace, id, discard=Store.discard):
+        time.sleep(0.3 if id == "draft" else 0)
+        discard(store, namespace, id)
+
+    monkeypatch.setattr(Store, "discard", discard_slowly)
+    node = await incremental(on_small_disk(), keep_free_percent=1, floor_bytes=MIB)
+    (await node.running()).memory = noise(18 * MIB)
+    node.engine.hold("after draft")
+    await node.send(take_draft())
+    await node.engine.reached("after draft")
+    await node.pause()
+    await node.run_is("one", state="Paused")
 
 
 async def test_an_actor_that_grows_after_its_start_is_reported_before_the_regular_measurement(
