@@ -40,7 +40,7 @@ from unpin.sandbox.run.connect import socket_inside
 from unpin.sandbox.run.records import RunRecord
 from unpin.sandbox.run.session import CommandSession, Streams
 from unpin.sandbox.selftest import round_trip
-from unpin.sandbox.usage import memory, storage
+from unpin.sandbox.usage import memory, processor, storage
 from unpin.sandbox.usage.meters import Meters
 from unpin.threads import cancel_once, to_the_end
 
@@ -171,6 +171,10 @@ class BaseEngine:
                 measuring = self._meters.measure(run.home, init, limit)
                 reading = await asyncio.wait_for(measuring, _FOOTPRINT_SECONDS)
         return size + (reading.files + reading.shared_memory if reading else 0)
+
+    async def processor_seconds(self, run: Run) -> float:
+        init = await asyncio.to_thread(lifecycle.init_of, run.home)
+        return await asyncio.to_thread(processor.seconds_used, init) if init else 0.0
 
     async def checkpoint(self, run: Run, into: Path) -> None:
         await self._checkpoint(run, into, None)
