@@ -56,6 +56,14 @@ class FilesDamaged(CheckpointFailed):
 
 
 @dataclass(frozen=True)
+class Gate:
+    """Who may connect to a worker's actors, besides the containers of its own pod."""
+
+    callers: tuple[str, ...]  # IP addresses
+    open_ports: tuple[int, ...] = ()  # the sidecars', which anyone may call
+
+
+@dataclass(frozen=True)
 class Launch:
     """A run to start or restore."""
 
@@ -73,6 +81,9 @@ class Launch:
     storage_limit: int = DEFAULT_STORAGE_LIMIT  # bytes of this actor's files; a write past it fails
     idle_digest: str = ""  # the start of the SHA-256, in hex, of the worker's PID 1; if empty, any program
     files: Path | None = None  # a checked snapshot, whose files a start begins with
+    other_ports: tuple[int, ...] = ()  # the TCP ports that are declared after `port`
+    gate: Gate | None = None  # if None, anyone may connect to the actor
+    env: dict[str, str] = field(default_factory=dict, repr=False)  # over the worker's; a restore ignores it
 
 
 @dataclass(frozen=True)
@@ -318,3 +329,22 @@ class IncrementalEngine(Protocol):
         It may overlap with anything, and can be cancelled: the caller then removes `into`. It waits for the last
         page of a lazy restore. Raises CheckpointFailed, or NoRoom.
         """
+
+
+@runtime_checkable
+class NetworkEngine(Protocol):
+    """What an `Engine` has besides, if it can change a worker's network under the actors that run there."""
+
+    async def renew_network(self, launch: Launch, /) -> None:
+        """Give the launch's worker the ports and the gate that the launch itself would. Connections go on.
+
+        Raises SandboxError, which is WorkerUnusable if the container is gone.
+        """
+
+
+@runtime_checkable
+class ListeningEngine(Protocol):
+    """What an `Engine` has besides, if it can tell where an actor listens."""
+
+    async def listeners(self, run: Run) -> set[tuple[str, int]]:
+        """The addresses and TCP ports on which the run's own processes listen. Raises OSError if it has ended."""

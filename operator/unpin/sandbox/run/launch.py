@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from unpin.api.ports import MAX_SLOTS
 from unpin.sandbox.engine import (
     CopyDamaged,
     Launch,
@@ -20,13 +21,13 @@ from unpin.sandbox.linux import files, forking, labels, syscalls
 from unpin.sandbox.linux.namespaces import ForeignNamespace
 from unpin.sandbox.linux.process import Identity, Process
 from unpin.sandbox.paths import NodePaths
+from unpin.sandbox.run import variables
 from unpin.sandbox.run.mounts import INIT, StagedMounts, open_null
 from unpin.sandbox.run.records import RunRecord
-from unpin.sandbox.run.slot import Slot
+from unpin.sandbox.run.slot import Slot, prepare_pod
 from unpin.sandbox.run.stopwatch import Stopwatch
-from unpin.sandbox.run.variables import expand
 from unpin.sandbox.usage import storage
-from unpin.sandbox.worker import idle, network
+from unpin.sandbox.worker import idle
 from unpin.sandbox.worker.confinement import Confinement
 from unpin.sandbox.worker.container import Worker, actors_among, refusal_for
 
@@ -116,7 +117,7 @@ def attempting(paths: NodePaths, launch: Launch, known: Identity | None) -> Iter
     Errors become WorkerUnusable if another worker may do, and otherwise LaunchFailed.
     """
     watch = Stopwatch()
-    if not 0 <= launch.slot < min(launch.slots, network.MAX_SLOTS):
+    if not 0 <= launch.slot < min(launch.slots, MAX_SLOTS):
         raise WorkerUnusable(f"the worker has no slot {launch.slot}")
     worker, attempt = Worker.find(launch.container_id, known, paths), None
     try:
@@ -146,7 +147,8 @@ def attempting(paths: NodePaths, launch: Launch, known: Identity | None) -> Iter
         if isinstance(error, WorkerRefused):
             raise
         shortage = attempt and attempt.memory.shortage()
-        raise LaunchFailed(f"the actor {shortage}: {error}" if shortage else str(error)) from None
+        cause = variables.conceal(str(error), launch.home)
+        raise LaunchFailed(f"the actor {shortage}: {cause}" if shortage else cause) from None
 
 
 def _furnish(upper: Path, worker: Worker, *, has_files: bool) -> None:
@@ -167,8 +169,9 @@ def start(paths: NodePaths, engine_filter: bytes, launch: Launch, known: Identit
         raise LaunchFailed("the template has no command")
     with attempting(paths, launch, known) as attempt:
         worker = attempt.worker
-        environment = idle.environment(worker.idle) | {"HOSTNAME": launch.actor}
-        argv = expand(launch.argv, environment)
+        variables.keep(launch.home, launch.env)
+        environment = idle.environment(worker.idle) | {"HOSTNAME": launch.actor} | launch.env
+        argv = variables.expand(launch.argv, environment)
         cwd = idle.working_directory(worker.idle)
         staged = attempt.stage_mounts()
         attempt.make_layer(staged, launch.files)
@@ -204,3 +207,13 @@ def start(paths: NodePaths, engine_filter: bytes, launch: Launch, known: Identit
                 raise LaunchFailed(error.decode(errors="replace"))
         attempt.watch.lap("release")
         return attempt.finish()
+
+
+def renew_network(paths: NodePaths, launch: Launch, known: Identity | None) -> None:
+    """Give a worker's pod the rules that this launch would, and launch nothing."""
+    try:
+        worker = Worker.find(launch.container_id, known, paths)
+        with worker.locked():
+            prepare_pod(worker, launch)
+    except OSError as error:
+        raise SandboxError(str(error)) from None

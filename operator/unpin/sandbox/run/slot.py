@@ -3,13 +3,24 @@
 import os
 from collections.abc import Callable
 
+from unpin.api.ports import shared_port
 from unpin.sandbox.engine import Launch, LaunchFailed, WorkerRefused
 from unpin.sandbox.linux import cgroups, syscalls
 from unpin.sandbox.linux.cgroups import Memory
 from unpin.sandbox.linux.process import Process
 from unpin.sandbox.run.records import MemoryRecord
-from unpin.sandbox.worker import closed_connections, network
+from unpin.sandbox.worker import closed_connections, gate, network
 from unpin.sandbox.worker.container import Worker, actors_among
+
+
+def prepare_pod(worker: Worker, launch: Launch) -> None:
+    """Give the worker's pod the rules that a launch needs. Call it under the worker's lock."""
+    shared = launch.slots > 1
+    with worker.namespaces.visiting("net"):
+        if launch.gate:
+            gate.install(launch.gate, shared=shared)
+        if shared:
+            network.prepare_pod(launch.port, launch.other_ports, launch.slots)
 
 
 class Slot:
@@ -18,7 +29,7 @@ class Slot:
     def __init__(self, worker: Worker, launch: Launch) -> None:
         self._worker, self._launch = worker, launch
         self.shared = launch.slots > 1
-        self.port = launch.port and (network.FIRST_PORT + launch.slot if self.shared else launch.port)
+        self.port = launch.port and (shared_port(launch.slot, 0) if self.shared else launch.port)
         if not (whole := Memory.among(worker.cgroups)):
             raise LaunchFailed("the worker has no memory cgroup")
         self._memory, self._limit = whole, whole.limit()
@@ -27,8 +38,7 @@ class Slot:
             # The template's limit may have been raised since this worker was made.
             share = self._limit and self._limit // launch.slots
             self._limit = min(filter(None, (launch.memory_limit, share)), default=None)
-            with worker.namespaces.visiting("net"):
-                network.prepare_pod(launch.port)
+        prepare_pod(worker, launch)
         self.cgroups = [
             self._memory.directory if each == whole.directory else each for each in worker.cgroups
         ]

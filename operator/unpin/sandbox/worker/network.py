@@ -9,21 +9,21 @@ import fcntl
 import os
 import socket
 import struct
-import subprocess
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from ipaddress import IPv4Network
 from pathlib import Path
 
+from unpin.api.ports import MAX_PORTS, MAX_SLOTS, shared_port
 from unpin.sandbox.engine import LaunchFailed
-from unpin.sandbox.linux import netlink, syscalls
+from unpin.sandbox.linux import netlink, nftables, syscalls
 from unpin.sandbox.linux.netlink import Netlink, attribute
 
-FIRST_PORT = 20000
-MAX_SLOTS = 100
+LINK = "unpin"  # with its slot, the name of the pod's link to an actor
 
+_TABLE = "unpin"
 _NETWORK = IPv4Network("198.19.255.0/24")  # reserved for benchmarks, so no service is there
 _GATEWAY = _NETWORK[254]
-_LINK = "unpin"
 _FIRST_INDEX = 1 << 30  # if both ends of a veth had one index, the kernel would take a second to start it
 _CALLER, _CALLEE = 16, 24  # where a connection's mark has the slot at each end, plus one
 
@@ -44,7 +44,6 @@ _KIND, _KIND_DATA, _VETH_PEER = 1, 2, 1
 _NEW_PROPERTY, _PROPERTIES, _OTHER_NAME = 108, 52 | 1 << 15, 53
 _PEER_ADDRESS, _OWN_ADDRESS, _THROUGH, _VIA = 1, 2, 4, 5
 _DEFAULT_ROUTE = struct.pack("8BI", socket.AF_INET, 0, 0, 0, 254, 3, 0, 1, 0)  # unicast, in the main table
-_GET_CHAIN, _TABLE, _CHAIN, _FAMILY_INET = 10 << 8 | 4, 1, 3, 1
 _DELETE_CONNECTIONS, _MARK, _MARK_MASK = 1 << 8 | 2, 8, 21
 _SIOCGIFADDR, _SIOCGIFMTU = 0x8915, 0x8921
 _UP, _LOOPBACK_INDEX = 1, 1
@@ -55,7 +54,7 @@ def own_interface() -> tuple[str, str] | None:
     names = sorted((name for _, name in socket.if_nameindex() if name != "lo"), key="eth0".__ne__)
     for name in names:
         with suppress(OSError):  # it has no IPv4 address
-            if not name.startswith(_LINK):
+            if not name.startswith(LINK):
                 return name, socket.inet_ntoa(_ask_interface(name, _SIOCGIFADDR)[4:8])
     return None
 
@@ -65,76 +64,82 @@ def _ask_interface(name: str, request: int) -> bytes:
         return fcntl.ioctl(query, request, struct.pack("40s", os.fsencode(name)))[16:]
 
 
-def _rules(port: int | None) -> str:
-    """Return the nftables rules that lead each slot's port to its actor's `port`, and keep the actors apart."""
-    slots = {slot: _NETWORK[slot + 1] for slot in range(MAX_SLOTS)}
-    links = ", ".join(f'"{_LINK}{slot}" . {address}' for slot, address in slots.items())
-    callers = ", ".join(f"{address} : {slot + 1 << _CALLER}" for slot, address in slots.items())
-    forwards = "\n".join(
-        f"meta l4proto {protocol} th dport {FIRST_PORT + slot} "
-        f"ct mark set ct mark or {slot + 1 << _CALLEE} dnat ip to {address}:{port}"
-        for slot, address in slots.items()
-        for protocol in ("tcp", "udp")
-        if port
-    )
+def _chain_for(ports: Sequence[int]) -> str:
+    """Name the chain that forwards these ports, so that its presence shows that the pod's rules are current."""
+    first, *others = ports or [None]
+    return nftables.named_after(f"port{first}", others) if others else f"port{first}"
+
+
+def _forwards(ports: Sequence[int], slots: int) -> Iterator[str]:
+    """Yield the rules that lead each slot's ports on the pod to its actor. The first port takes UDP too."""
+    for slot in range(slots if ports else 0):
+        lead = f"ct mark set ct mark or {slot + 1 << _CALLEE} dnat ip to {_NETWORK[slot + 1]}"
+        for protocol in ("tcp", "udp"):
+            yield f"{protocol} dport {shared_port(slot, 0)} {lead}:{ports[0]}"
+        if others := ", ".join(str(shared_port(slot, index)) for index in range(1, len(ports))):
+            yield f"tcp dport {{ {others} }} {lead} : tcp dport map @ports"
+
+
+def _rules(ports: Sequence[int], slots: int) -> str:
+    """Return the nftables rules that lead callers to each slot's actor, and keep the actors apart."""
+    addresses = {slot: _NETWORK[slot + 1] for slot in range(MAX_SLOTS)}
+    links = ", ".join(f'"{LINK}{slot}" . {address}' for slot, address in addresses.items())
+    callers = ", ".join(f"{address} : {slot + 1 << _CALLER}" for slot, address in addresses.items())
+    chain, forwards = _chain_for(ports), "\n".join(_forwards(ports, slots))
+    inner = (f"{shared_port(slot, at)} : {port}" for slot in range(slots) for at, port in enumerate(ports))
     return f"""
-        table inet unpin
-        delete table inet unpin
-        table inet unpin {{
-            chain screen {{
-                type filter hook prerouting priority raw
-                iif lo accept
-                ip daddr 127.0.0.0/8 drop
-                ip saddr 127.0.0.0/8 drop
-                iifname . ip saddr {{ {links} }} accept
-                iifname "{_LINK}*" drop
-                ip saddr {_NETWORK} drop
-            }}
-            chain port{port} {{
-                {forwards}
-            }}
-            chain arriving {{
-                type nat hook prerouting priority dstnat
-                ct mark set ip saddr map {{ {callers} }}
-                meta nfproto ipv4 fib daddr type local jump port{port}
-            }}
-            chain sidecars {{
-                type nat hook output priority -100
-                meta nfproto ipv4 fib daddr type local jump port{port}
-            }}
-            chain passing {{
-                type filter hook forward priority filter; policy drop
-                ct state invalid drop
-                ip daddr {_NETWORK} oifname != "{_LINK}*" meta l4proto tcp reject with tcp reset
-                ip daddr {_NETWORK} oifname != "{_LINK}*" drop
-                ct state established,related accept
-                ct status dnat accept
-                iifname "{_LINK}*" oifname != "{_LINK}*" accept
-            }}
-            chain leaving {{
-                type nat hook postrouting priority srcnat
-                ip saddr {_NETWORK} masquerade
-                ip saddr 127.0.0.0/8 oifname "{_LINK}*" masquerade
-            }}
+        map ports {{
+            type inet_service : inet_service
+            {nftables.elements(inner)}
+        }}
+        chain screen {{
+            type filter hook prerouting priority raw
+            iif lo accept
+            ip daddr 127.0.0.0/8 drop
+            ip saddr 127.0.0.0/8 drop
+            iifname . ip saddr {{ {links} }} accept
+            iifname "{LINK}*" drop
+            ip saddr {_NETWORK} drop
+        }}
+        chain {chain} {{
+            {forwards}
+        }}
+        chain arriving {{
+            type nat hook prerouting priority dstnat
+            ct mark set ip saddr map {{ {callers} }}
+            meta nfproto ipv4 fib daddr type local jump {chain}
+        }}
+        chain sidecars {{
+            type nat hook output priority -100
+            meta nfproto ipv4 fib daddr type local jump {chain}
+        }}
+        chain passing {{
+            type filter hook forward priority filter; policy drop
+            ct state invalid drop
+            ip daddr {_NETWORK} oifname != "{LINK}*" meta l4proto tcp reject with tcp reset
+            ip daddr {_NETWORK} oifname != "{LINK}*" drop
+            ct state established,related accept
+            ct status dnat accept
+            iifname "{LINK}*" oifname != "{LINK}*" accept
+        }}
+        chain leaving {{
+            type nat hook postrouting priority srcnat
+            ip saddr {_NETWORK} masquerade
+            ip saddr 127.0.0.0/8 oifname "{LINK}*" masquerade
         }}
     """
 
 
-def prepare_pod(port: int | None) -> None:
-    """Load the pod's rules if they are missing, and turn on forwarding.
+def prepare_pod(port: int | None, other_ports: Sequence[int] = (), slots: int = MAX_SLOTS) -> None:
+    """Load the pod's rules unless it has them, and turn on forwarding.
 
     Call it inside the pod's network namespace, for one launch at a time.
     """
-    with Netlink(netlink.NETFILTER) as kernel:
-        try:
-            names = attribute(_TABLE, "unpin") + attribute(_CHAIN, f"port{port}")
-            kernel.ask("read the pod's rules", _GET_CHAIN, struct.pack("Bxxx", _FAMILY_INET), names)
-        except FileNotFoundError:
-            nft = subprocess.run(
-                ["nft", "-f", "-"], input=_rules(port), text=True, capture_output=True, check=False
-            )
-            if nft.returncode:
-                raise LaunchFailed(f"a shared worker needs nftables with NAT: {nft.stderr[:300]}") from None
+    ports = (port, *other_ports)[:MAX_PORTS] if port else ()
+    if not nftables.has_chain(_TABLE, _chain_for(ports)):
+        nftables.replace(
+            _TABLE, _rules(ports, min(slots, MAX_SLOTS)), "a shared worker needs nftables with NAT"
+        )
     # The second is for kubectl port-forward, which calls 127.0.0.1. The rules keep others from that address.
     _set({"ipv4/ip_forward": b"1\n", "ipv4/conf/all/route_localnet": b"1\n"})
 
@@ -225,7 +230,7 @@ def create(slot: int) -> int:
         shape = attribute(_MTU, mtu) + attribute(_SEND_QUEUES, 1) + attribute(_RECEIVE_QUEUES, 1)
         peer = _link() + attribute(_NAME, "eth0") + attribute(_NAMESPACE, namespace) + shape
         veth = attribute(_KIND, "veth") + attribute(_KIND_DATA, attribute(_VETH_PEER, peer))
-        link = _link(index, _UP) + attribute(_NAME, f"{_LINK}{slot}") + shape + attribute(_LINK_INFO, veth)
+        link = _link(index, _UP) + attribute(_NAME, f"{LINK}{slot}") + shape + attribute(_LINK_INFO, veth)
         pod.ask("make a veth pair", _NEW_LINK, link, flags=netlink.CREATE)
         _add_address(pod, index, _GATEWAY.packed, address)
     bring_up(index := socket.if_nametoindex("eth0"))
