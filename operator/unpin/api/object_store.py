@@ -4,11 +4,16 @@ from typing import Annotated
 
 from pydantic import Field, StringConstraints
 
-from unpin.api.model import DnsName, Model
+from unpin.api.model import DnsName, Model, must_be
 
 _SEGMENT = "[-_A-Za-z0-9][-_.A-Za-z0-9]*"
 StoreUrl = Annotated[
-    str, StringConstraints(pattern=f"^(s3|gs|az)://[a-z0-9][-_.a-z0-9]*(/{_SEGMENT})*/?$", max_length=512)
+    str,
+    StringConstraints(pattern=f"^(s3|gs|az)://[a-z0-9][-_.a-z0-9]*(/{_SEGMENT})*/?$", max_length=512),
+    must_be(
+        "s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX, with the bucket in lower case and a "
+        "prefix of letters, digits, hyphens, underscores and dots. An endpoint goes in the Secret"
+    ),
 ]
 
 

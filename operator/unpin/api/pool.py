@@ -5,9 +5,9 @@ from typing import Annotated
 
 from pydantic import AwareDatetime, Field, StringConstraints
 
-from unpin.api.model import Duration, Json, Model
+from unpin.api.model import Duration, Json, Model, must_be
 from unpin.api.object_store import ObjectStore
-from unpin.api.quantity import Cores
+from unpin.api.quantity import Cores, is_cores, parse_cores
 from unpin.api.resource import Metadata, Status
 
 DEFAULT_COPIES = 2
@@ -15,7 +15,11 @@ MAX_COPIES = 10
 MAX_REPLICAS = 5000
 MAX_ACTORS_PER_WORKER = 100
 
-NamespaceOrAll = Annotated[str, StringConstraints(pattern=r"^(\*|[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)$")]
+NamespaceOrAll = Annotated[
+    str,
+    StringConstraints(pattern=r"^(\*|[a-z0-9]([-a-z0-9]*[a-z0-9])?)$", max_length=63),
+    must_be('the whole name of one namespace, in lower case, or "*" alone for anyone'),
+]
 
 
 class Durability(Model):
@@ -47,9 +51,16 @@ class GatewayAccess(Model):
 
 class IdleWhen(Model):
     cpu_below: Cores | None = None
-    """An actor that uses this much processor time, such as 50m, is not idle, even with no request."""
+    """An actor that uses this much processor time, such as 50m or 0.5, is not idle, even with no request."""
     streams_silent_for: Duration | None = None
     """An open stream that has carried no data for this long, such as 10m, no longer keeps its actor awake."""
+
+    @property
+    def cores(self) -> float | None:
+        """cpuBelow as a number. One that is malformed counts as 0, so that no actor is paused by mistake."""
+        if self.cpu_below is None:
+            return None
+        return parse_cores(self.cpu_below) if is_cores(self.cpu_below) else 0.0
 
 
 class PoolSpec(Model):

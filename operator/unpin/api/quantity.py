@@ -5,9 +5,12 @@ import re
 from decimal import Decimal
 from typing import Annotated
 
-from pydantic import StringConstraints
+from pydantic import BeforeValidator, WithJsonSchema
 
-Cores = Annotated[str, StringConstraints(pattern=r"^[0-9]{1,6}(m|\.[0-9]{1,3})?$")]
+# A CRD has no type for both 0.5 and "50m", so it admits any value. An admission policy checks it.
+Cores = Annotated[str, BeforeValidator(str), WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True})]
+CORES_PATTERN = "^([0-9]{1,6}([.][0-9]{0,9})?|[.][0-9]{1,9})m?$"
+CORES_IN_WORDS = "a number of cores above zero, such as 1, 0.5 or 50m"
 
 _QUANTITY = re.compile(r"\+?([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE]([-+]?[0-9]{1,2})|([a-zA-Z]*))")
 _UNITS = {
@@ -29,6 +32,11 @@ def parse_bytes(quantity: object) -> int:
 
 def parse_cores(quantity: object) -> float:
     return float(_parse(quantity, "a number of cores such as 0.5 or 50m"))
+
+
+def is_cores(quantity: str) -> bool:
+    """Whether it is above zero, and in cores or thousandths. 50M is a quantity too, but nobody means it."""
+    return bool(re.fullmatch(CORES_PATTERN, quantity)) and parse_cores(quantity) > 0
 
 
 def format_bytes(size: int) -> str:

@@ -83,8 +83,11 @@ spec:
               pool:
                 description: The WorkerPool, in this namespace, that the actor runs in. It cannot be changed.
                 maxLength: 63
-                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
+                x-kubernetes-validations:
+                - rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                  message: must be a name of lower-case letters, digits and hyphens, with a letter or digit at each
+                    end
               state:
                 description: Whether the actor should run or be paused. In Auto it is resumed by a request to the
                   gateway, and paused when it is idle.
@@ -97,8 +100,11 @@ spec:
               fromSnapshot:
                 description: Start as a fork of this Snapshot. It cannot be changed.
                 maxLength: 253
-                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                 type: string
+                x-kubernetes-validations:
+                - rule: self.matches(r'^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                  message: must be a name of lower-case letters, digits, hyphens and dots, with a letter or digit
+                    at each end
               onWorkerLoss:
                 description: 'What happens when the running process is lost: RollBack resumes from the newest snapshot,
                   Hold waits until retry is changed, and Restart starts the command afresh on the actor''s newest
@@ -126,8 +132,11 @@ spec:
                   and files are dropped. The Snapshot must be one of this actor, or its fromSnapshot. The condition
                   Reverted gives the outcome.
                 maxLength: 253
-                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                 type: string
+                x-kubernetes-validations:
+                - rule: self.matches(r'^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                  message: must be a name of lower-case letters, digits, hyphens and dots, with a letter or digit
+                    at each end
               env:
                 description: Environment variables of this actor, over those of the pool's template. They are read
                   at each fresh start. A process that is resumed, forked or reverted keeps those that it started
@@ -153,8 +162,11 @@ spec:
                             name:
                               description: The name of the Secret or ConfigMap, in the actor's namespace.
                               maxLength: 253
-                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                               type: string
+                              x-kubernetes-validations:
+                              - rule: self.matches(r'^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                                message: must be a name of lower-case letters, digits, hyphens and dots, with a
+                                  letter or digit at each end
                             key:
                               description: The key whose value is taken.
                               maxLength: 253
@@ -174,8 +186,11 @@ spec:
                             name:
                               description: The name of the Secret or ConfigMap, in the actor's namespace.
                               maxLength: 253
-                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                               type: string
+                              x-kubernetes-validations:
+                              - rule: self.matches(r'^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                                message: must be a name of lower-case letters, digits, hyphens and dots, with a
+                                  letter or digit at each end
                             key:
                               description: The key whose value is taken.
                               maxLength: 253
@@ -198,8 +213,12 @@ spec:
               expireAfter:
                 description: The actor is deleted, with its state, once it has been in phase Paused for this long,
                   such as 7d.
-                pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                maxLength: 64
                 type: string
+                x-kubernetes-validations:
+                - rule: self.matches(r'^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$')
+                  message: 'must be a duration such as 30s, 1h30m or 7d: numbers with the units ms, s, m, h or d,
+                    and no spaces'
               tokenSha256:
                 description: The SHA-256, in hex, of a token that the gateway then wants with every request.
                 pattern: ^[0-9a-fA-F]{64}$

@@ -73,8 +73,11 @@ spec:
                 description: The actor whose state this is. It is taken once, and the actor stays in its state.
                   Give either this or source. It cannot be changed.
                 maxLength: 63
-                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
+                x-kubernetes-validations:
+                - rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                  message: must be a name of lower-case letters, digits and hyphens, with a letter or digit at each
+                    end
               filesOnly:
                 description: Take the actor's files without its memory. A fork then starts afresh on them, with
                   any image. It cannot be changed.
@@ -85,8 +88,11 @@ spec:
                   node:
                     description: The node that has the directory.
                     maxLength: 253
-                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                     type: string
+                    x-kubernetes-validations:
+                    - rule: self.matches(r'^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                      message: must be a name of lower-case letters, digits, hyphens and dots, with a letter or
+                        digit at each end
                   path:
                     description: The directory, relative to /var/lib/unpin/import/NAMESPACE.
                     maxLength: 1024
@@ -105,15 +111,21 @@ spec:
                 description: A Snapshot that this one resembles, so that only the pages that differ are sent. It
                   cannot be changed.
                 maxLength: 253
-                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                 type: string
+                x-kubernetes-validations:
+                - rule: self.matches(r'^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                  message: must be a name of lower-case letters, digits, hyphens and dots, with a letter or digit
+                    at each end
               placeOn:
                 description: Nodes that keep a verified copy too, unless they are leaving.
                 default: []
                 items:
                   maxLength: 253
-                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                   type: string
+                  x-kubernetes-validations:
+                  - rule: self.matches(r'^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                    message: must be a name of lower-case letters, digits, hyphens and dots, with a letter or digit
+                      at each end
                 maxItems: 100
                 type: array
               copies:

@@ -98,21 +98,28 @@ spec:
               idleTimeout:
                 description: How long an actor in state Auto runs on after its last request, such as 30s or 1h30m.
                 default: 5m
-                pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                maxLength: 64
                 type: string
+                x-kubernetes-validations:
+                - rule: self.matches(r'^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$')
+                  message: 'must be a duration such as 30s, 1h30m or 7d: numbers with the units ms, s, m, h or d,
+                    and no spaces'
               idleWhen:
                 description: What else decides whether an actor in state Auto is idle.
                 properties:
                   cpuBelow:
-                    description: An actor that uses this much processor time, such as 50m, is not idle, even with
-                      no request.
-                    pattern: ^[0-9]{1,6}(m|\.[0-9]{1,3})?$
-                    type: string
+                    description: An actor that uses this much processor time, such as 50m or 0.5, is not idle, even
+                      with no request.
+                    x-kubernetes-preserve-unknown-fields: true
                   streamsSilentFor:
                     description: An open stream that has carried no data for this long, such as 10m, no longer keeps
                       its actor awake.
-                    pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 64
                     type: string
+                    x-kubernetes-validations:
+                    - rule: self.matches(r'^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$')
+                      message: 'must be a duration such as 30s, 1h30m or 7d: numbers with the units ms, s, m, h
+                        or d, and no spaces'
                 type: object
               template:
                 description: An ordinary pod template. Its first container describes the actor, and needs a command.
@@ -599,11 +606,14 @@ spec:
                   checkpointEvery:
                     description: How often running actors are checkpointed, such as 5m, and at least 10s. A rollback
                       goes to the newest.
-                    pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
-                    type: string
                     maxLength: 64
+                    type: string
                     x-kubernetes-validations:
-                    - rule: duration(self) >= duration('10s')
+                    - rule: self.matches(r'^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$')
+                      message: 'must be a duration such as 30s, 1h30m or 7d: numbers with the units ms, s, m, h
+                        or d, and no spaces'
+                    - rule: '!self.matches(''^([0-9]+([.][0-9]+)?(ms|s|m|h|d))+$'') || self.matches(''[1-9][0-9.]*d'')
+                        || duration(self.replace(''d'', ''h'')) >= duration(''10s'')'
                       message: checkpointEvery must be at least 10s
                   objectStore:
                     description: Where each snapshot is also stored. With it, the last node can drain.
@@ -611,8 +621,12 @@ spec:
                       url:
                         description: s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX.
                         maxLength: 512
-                        pattern: ^(s3|gs|az)://[a-z0-9][-_.a-z0-9]*(/[-_A-Za-z0-9][-_.A-Za-z0-9]*)*/?$
                         type: string
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^(s3|gs|az)://[a-z0-9][-_.a-z0-9]*(/[-_A-Za-z0-9][-_.A-Za-z0-9]*)*/?$')
+                          message: must be s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX, with
+                            the bucket in lower case and a prefix of letters, digits, hyphens, underscores and dots.
+                            An endpoint goes in the Secret
                       secretRef:
                         description: The keys, and the endpoint if it is not the provider's own. An administrator
                           must allow that.
@@ -620,8 +634,11 @@ spec:
                           name:
                             description: A Secret in this namespace.
                             maxLength: 253
-                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                             type: string
+                            x-kubernetes-validations:
+                            - rule: self.matches(r'^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                              message: must be a name of lower-case letters, digits, hyphens and dots, with a letter
+                                or digit at each end
                         required:
                         - name
                         type: object
@@ -658,8 +675,12 @@ spec:
                   scaleDownAfter:
                     description: How long demand must stay lower before workers are removed.
                     default: 1m
-                    pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 64
                     type: string
+                    x-kubernetes-validations:
+                    - rule: self.matches(r'^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$')
+                      message: 'must be a duration such as 30s, 1h30m or 7d: numbers with the units ms, s, m, h
+                        or d, and no spaces'
                 required:
                 - maxReplicas
                 type: object
@@ -675,8 +696,11 @@ spec:
                       anyone.
                     default: []
                     items:
-                      pattern: ^(\*|[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)$
+                      maxLength: 63
                       type: string
+                      x-kubernetes-validations:
+                      - rule: self.matches(r'^(\*|[a-z0-9]([-a-z0-9]*[a-z0-9])?)$')
+                        message: must be the whole name of one namespace, in lower case, or "*" alone for anyone
                     maxItems: 1000
                     type: array
                   serveRunning:

@@ -44,7 +44,12 @@ NAME_IS_DNS_LABEL = rule(
 REPLICAS_IN_ORDER = rule(
     "self.minReplicas <= self.maxReplicas", "minReplicas must not exceed maxReplicas", "minReplicas"
 )
-NOT_TOO_OFTEN = rule("duration(self) >= duration('10s')", "checkpointEvery must be at least 10s")
+NOT_TOO_OFTEN = rule(
+    # CEL knows no days, and the least part of one that can be written is over 10s. Another rule checks the form.
+    "!self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h|d))+$') || self.matches('[1-9][0-9.]*d')"
+    " || duration(self.replace('d', 'h')) >= duration('10s')",
+    "checkpointEvery must be at least 10s",
+)
 ACTOR_OR_SOURCE = rule("has(self.actor) != has(self.source)", "give exactly one of actor and source")
 PATH_STAYS_INSIDE = rule(
     "!self.path.matches('^/|(^|/)[.][.](/|$)|^([.]?/)*[.]?$')",
@@ -74,7 +79,7 @@ KINDS = (
         additions={
             "": {RULES: [NAME_IS_DNS_LABEL]},
             "spec.template": template_schema(),
-            "spec.durability.checkpointEvery": {"maxLength": 64, RULES: [NOT_TOO_OFTEN]},
+            "spec.durability.checkpointEvery": {RULES: [NOT_TOO_OFTEN]},
             "spec.autoscaling": {RULES: [REPLICAS_IN_ORDER]},
         },
         subresources={

@@ -2,13 +2,13 @@
 
 from pydantic import BaseModel
 
-from unpin.api.model import Json
+from unpin.api.model import MUST_BE, Json
 
 KEEP_UNKNOWN = "x-kubernetes-preserve-unknown-fields"
 RULES = "x-kubernetes-validations"
 
 _UNCHANGED = {
-    *("type", "format", "enum", "pattern", "required"),
+    *("type", "format", "enum", "pattern", "required", KEEP_UNKNOWN),
     *("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "maxProperties"),
 }
 
@@ -26,8 +26,8 @@ def structural(model: type[BaseModel]) -> Json:
             "apiVersion": {"description": "The version of this schema.", "type": "string"},
             "kind": {"description": "The kind of this resource.", "type": "string"},
             "metadata": {"type": "object"},
-            "spec": _convert(fields["spec"], definitions, defaults=True),
-            "status": _convert(fields["status"], definitions, defaults=False),
+            "spec": _convert(fields["spec"], definitions, in_spec=True),
+            "status": _convert(fields["status"], definitions, in_spec=False),
         },
     }
 
@@ -42,18 +42,19 @@ def rule(holds: str, message: str, field: str = "", *, naming: str = "") -> Json
     return result
 
 
-def _convert(node: Json, definitions: Json, *, defaults: bool) -> Json:
+def _convert(node: Json, definitions: Json, *, in_spec: bool) -> Json:
     result: Json = {}
-    for key, value in _inline(node, definitions).items():
+    node = _inline(node, definitions)
+    for key, value in node.items():
         match key:
             case _ if key in _UNCHANGED:
                 result[key] = value
-            case "title":
+            case _ if key in ("title", MUST_BE):
                 pass
             case "description":
                 result = {key: _one_line(value), **result}
             case "default":
-                if defaults and value is not None:
+                if in_spec and value is not None:
                     result[key] = _without_nulls(value)
             case "const":
                 result["enum"] = [value]
@@ -62,15 +63,17 @@ def _convert(node: Json, definitions: Json, *, defaults: bool) -> Json:
             case "additionalProperties" if value is True:
                 result[KEEP_UNKNOWN] = True
             case "items" | "additionalProperties":
-                result[key] = _convert(value, definitions, defaults=defaults)
+                result[key] = _convert(value, definitions, in_spec=in_spec)
             case "properties":
                 result[key] = {
-                    name: _convert(field, definitions, defaults=defaults) for name, field in value.items()
+                    name: _convert(field, definitions, in_spec=in_spec) for name, field in value.items()
                 }
             case _:
                 raise ValueError(f"a CRD cannot express {key} in {node}")
     if result.get("type") == "integer":
         result["format"] = "int64"
+    if in_spec and MUST_BE in node:  # a pattern's refusal would show only the pattern
+        result[RULES] = [rule(f"self.matches(r'{result.pop('pattern')}')", f"must be {node[MUST_BE]}")]
     return result
 
 
