@@ -1,4 +1,4 @@
-"""What the gateways have reported: the only evidence about requests."""
+"""The only evidence about requests: what the gateways have reported, and the console's calls."""
 
 from unpin.api.actor import ActorPhase, PausedActor, WantedState
 from unpin.api.gateway import TRUST_VIEW_FOR, GatewayReport, Traffic
@@ -9,6 +9,7 @@ class Requests:
     def __init__(self) -> None:
         self.reports: dict[str, dict[Key, Traffic]] = {}  # by the UID of a gateway that is connected
         self.last_used: dict[Key, float] = {}
+        self._calls: dict[str, Traffic] = {}  # by the actor's UID
         # By worker and slot: for whom, until when.
         self._resting: dict[tuple[str, int], tuple[str, float]] = {}
 
@@ -47,15 +48,30 @@ class Requests:
                 self.last_used[key] = max(self.last_used.get(key, 0.0), now - idle)
         return [key for key in old | new if _gist(old.get(key)) != _gist(new.get(key))]
 
+    def count_call(self, actor: PausedActor, held: int = 0, in_flight: int = 0) -> None:
+        """Add to the console's calls that wait for the actor, and to those that are under way in it."""
+        metadata = actor.metadata
+        none = Traffic(namespace=metadata.namespace, actor=metadata.name, uid=metadata.uid)
+        calls = self._calls.pop(metadata.uid, none)
+        calls = calls.but(held=calls.held + held, in_flight=calls.in_flight + in_flight)
+        if calls != none:
+            self._calls[metadata.uid] = calls
+
+    def has_call(self, actor: PausedActor) -> bool:
+        """Whether a call through the console is under way in the actor."""
+        calls = self._calls.get(actor.metadata.uid)
+        return bool(calls and calls.in_flight)
+
     def at(self, gateway: str, actor: PausedActor) -> Traffic | None:
         found = self.reports[gateway].get(key_of(actor))
         return found if found and found.uid == actor.metadata.uid else None
 
     def of(self, actor: PausedActor) -> list[Traffic]:
-        return [found for gateway in self.reports if (found := self.at(gateway, actor))]
+        found = (self.at(gateway, actor) for gateway in self.reports)
+        return list(filter(None, (*found, self._calls.get(actor.metadata.uid))))
 
     def has_waiting(self, actor: PausedActor) -> bool:
-        """Whether a gateway holds a request until the actor runs."""
+        """Whether a request or a call is held until the actor runs."""
         return any(each.held for each in self.of(actor))
 
     def in_flight(self, actor: PausedActor) -> bool:
