@@ -5,7 +5,7 @@ from math import inf
 
 from unpin.api.actor import ActorPhase, PausedActor, WantedState
 from unpin.api.agent import LOAD_SECONDS, Report, RunReport
-from unpin.api.gateway import CLOSE_STREAMS_AFTER, TRUST_VIEW_FOR
+from unpin.api.gateway import CLOSE_STREAMS_AFTER, TRUST_VIEW_FOR, is_served_in
 from unpin.api.model import seconds
 from unpin.api.pool import WorkerPool
 from unpin.api.quantity import parse_cores
@@ -115,21 +115,24 @@ def quiet_at(
     view: View, actor: PausedActor, pausing: tuple[int, int], since: float, worker: Pod | None
 ) -> float:
     """When a pause that was recorded at `since` may be asked of the agent, unless a report brings it forward."""
-    auto, latest = actor.spec.state is WantedState.AUTO, since + CLOSE_STREAMS_AFTER + TRUST_VIEW_FOR
+    pool, latest = view.pool(pool_key(actor)), since + CLOSE_STREAMS_AFTER + TRUST_VIEW_FOR
+    served = is_served_in(actor.spec.state, bool(pool and pool.spec.gateway.serve_running))
     if worker and view.node(worker.node).terminating:
         latest = since + TRUST_VIEW_FOR
     if worker and (end := worker.metadata.deletion_timestamp):
         latest = min(latest, (since + end.timestamp()) / 2)  # the state matters more than a stream
+    if actor.spec.state is WantedState.AUTO and view.requests.has_call(actor):
+        return latest
     # One that has just left state Auto may have a request that no report shows yet.
     due, routed_until = 0.0, min(latest, view.requests.routed_until(actor))
     for gateway in view.gateway_pods():
         if gateway.metadata.uid in view.requests.reports:
             seen = view.requests.at(gateway.metadata.uid, actor)
             agrees = seen is not None and seen.pausing == pausing
-            if (seen and seen.in_flight) or (auto and not agrees):
+            if (seen and seen.in_flight) or (served and not agrees):
                 return latest
             if not agrees:
                 due = routed_until
         elif gateway.ready and not gateway.metadata.deleting:
-            due = min(latest, since + TRUST_VIEW_FOR) if auto else routed_until
+            due = min(latest, since + TRUST_VIEW_FOR) if served else routed_until
     return due

@@ -110,6 +110,11 @@ DRAINED, STREAM = worker("w1", drain="true"), gateway(alice=SEEN | {"in_flight":
             [pausing(10), worker("w1", deleted=-10), STREAM],
             True,
         ),
+        "one in state Running waits too, if its pool has it served": (
+            [pool(gateway={"serve_running": True}), DRAINED, pausing(wanted="Running"), gateway()],
+            False,
+        ),
+        "and otherwise not": ([DRAINED, pausing(wanted="Running"), gateway()], True),
         "an actor that no gateway serves does not wait": ([pausing(wanted="Paused"), gateway()], True),
     },
 )
