@@ -147,8 +147,10 @@ spec:
                     name:
                       description: 'The variable''s name: any printable ASCII characters but =.'
                       maxLength: 253
-                      pattern: ^[ -<>-~]+$
                       type: string
+                      x-kubernetes-validations:
+                      - rule: self.matches(r'^[ -<>-~]+$')
+                        message: must be a variable's name alone, in printable ASCII and with no =
                     value:
                       description: 'Its value, which is taken literally: $(NAME) is not expanded. The default is
                         the empty string.'
@@ -170,8 +172,10 @@ spec:
                             key:
                               description: The key whose value is taken.
                               maxLength: 253
-                              pattern: ^[-._a-zA-Z0-9]+$
                               type: string
+                              x-kubernetes-validations:
+                              - rule: self.matches(r'^[-._a-zA-Z0-9]+$')
+                                message: must be a key of letters, digits, hyphens, underscores and dots
                             optional:
                               description: If true, the variable is left out when the object or its key is missing.
                                 Otherwise the actor waits.
@@ -194,8 +198,10 @@ spec:
                             key:
                               description: The key whose value is taken.
                               maxLength: 253
-                              pattern: ^[-._a-zA-Z0-9]+$
                               type: string
+                              x-kubernetes-validations:
+                              - rule: self.matches(r'^[-._a-zA-Z0-9]+$')
+                                message: must be a key of letters, digits, hyphens, underscores and dots
                             optional:
                               description: If true, the variable is left out when the object or its key is missing.
                                 Otherwise the actor waits.
@@ -205,9 +211,15 @@ spec:
                           - key
                           type: object
                       type: object
+                      x-kubernetes-validations:
+                      - rule: has(self.secretKeyRef) != has(self.configMapKeyRef)
+                        message: give exactly one of secretKeyRef and configMapKeyRef
                   required:
                   - name
                   type: object
+                  x-kubernetes-validations:
+                  - rule: '!(has(self.value) && has(self.valueFrom))'
+                    message: give either value or valueFrom
                 maxItems: 256
                 type: array
               expireAfter:
@@ -221,8 +233,12 @@ spec:
                     and no spaces'
               tokenSha256:
                 description: The SHA-256, in hex, of a token that the gateway then wants with every request.
-                pattern: ^[0-9a-fA-F]{64}$
+                maxLength: 1024
                 type: string
+                x-kubernetes-validations:
+                - rule: self.matches(r'^[0-9a-fA-F]{64}$')
+                  message: must be the 64 hex digits that `printf %s "$TOKEN" | sha256sum` prints, and not the token
+                    itself
             required:
             - pool
             type: object

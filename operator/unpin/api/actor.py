@@ -1,12 +1,30 @@
 """PausedActor: a stateful process that can be paused, and resumed on any worker of its pool."""
 
 from enum import StrEnum
+from typing import Annotated
 
-from pydantic import AwareDatetime, ConfigDict, Field
+from pydantic import AwareDatetime, ConfigDict, Field, StringConstraints
 
 from unpin.api.agent import Machine
-from unpin.api.model import DnsLabel, DnsName, Duration, Model
+from unpin.api.model import DnsLabel, DnsName, Duration, Model, must_be
 from unpin.api.resource import Metadata, Status
+
+DataKey = Annotated[
+    str,
+    StringConstraints(pattern=r"^[-._a-zA-Z0-9]+$", max_length=253),
+    must_be("a key of letters, digits, hyphens, underscores and dots"),
+]
+VariableName = Annotated[
+    str,
+    StringConstraints(pattern=r"^[ -<>-~]+$", max_length=253),
+    must_be("a variable's name alone, in printable ASCII and with no ="),
+]
+Sha256 = Annotated[
+    str,
+    # The limit leaves room for a hash with a prefix or a file's name, which then gets the sentence.
+    StringConstraints(pattern=r"^[0-9a-fA-F]{64}$", max_length=1024),
+    must_be('the 64 hex digits that `printf %s "$TOKEN" | sha256sum` prints, and not the token itself'),
+]
 
 
 class WantedState(StrEnum):
@@ -24,7 +42,7 @@ class LossPolicy(StrEnum):
 class KeyRef(Model):
     name: DnsName
     """The name of the Secret or ConfigMap, in the actor's namespace."""
-    key: str = Field(pattern=r"^[-._a-zA-Z0-9]+$", max_length=253)
+    key: DataKey
     """The key whose value is taken."""
     optional: bool | None = None
     """If true, the variable is left out when the object or its key is missing. Otherwise the actor waits."""
@@ -38,7 +56,7 @@ class ValueFrom(Model):
 
 
 class EnvVar(Model):
-    name: str = Field(pattern=r"^[ -<>-~]+$", max_length=253)
+    name: VariableName
     """The variable's name: any printable ASCII characters but =."""
     value: str | None = Field(None, repr=False)
     """Its value, which is taken literally: $(NAME) is not expanded. The default is the empty string."""
@@ -70,7 +88,7 @@ class ActorSpec(Model):
     A process that is resumed, forked or reverted keeps those that it started with."""
     expire_after: Duration | None = None
     """The actor is deleted, with its state, once it has been in phase Paused for this long, such as 7d."""
-    token_sha256: str | None = Field(None, pattern=r"^[0-9a-fA-F]{64}$")
+    token_sha256: Sha256 | None = None
     """The SHA-256, in hex, of a token that the gateway then wants with every request."""
 
 

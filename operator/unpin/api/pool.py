@@ -57,7 +57,7 @@ class IdleWhen(Model):
 
     @property
     def cores(self) -> float | None:
-        """cpuBelow as a number. One that is malformed counts as 0, so that no actor is paused by mistake."""
+        """cpuBelow as a number. One that is malformed counts as 0, so that no busy actor is paused."""
         if self.cpu_below is None:
             return None
         return parse_cores(self.cpu_below) if is_cores(self.cpu_below) else 0.0

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, WithJsonSchema
 # A CRD has no type for both 0.5 and "50m", so it admits any value. An admission policy checks it.
 Cores = Annotated[str, BeforeValidator(str), WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True})]
 CORES_PATTERN = "^([0-9]{1,6}([.][0-9]{0,9})?|[.][0-9]{1,9})m?$"
-CORES_IN_WORDS = "a number of cores above zero, such as 1, 0.5 or 50m"
+CORES_IN_WORDS = "a number of cores such as 1, 0.5 or 50m"
 
 _QUANTITY = re.compile(r"\+?([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE]([-+]?[0-9]{1,2})|([a-zA-Z]*))")
 _UNITS = {
@@ -35,8 +35,8 @@ def parse_cores(quantity: object) -> float:
 
 
 def is_cores(quantity: str) -> bool:
-    """Whether it is above zero, and in cores or thousandths. 50M is a quantity too, but nobody means it."""
-    return bool(re.fullmatch(CORES_PATTERN, quantity)) and parse_cores(quantity) > 0
+    """Whether it is in cores or thousandths. 50M is a quantity too, but nobody means it."""
+    return bool(re.fullmatch(CORES_PATTERN, quantity))
 
 
 def format_bytes(size: int) -> str:

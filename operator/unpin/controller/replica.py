@@ -28,6 +28,7 @@ from unpin.controller.standby_watch import StandbyWatch
 from unpin.controller.takeover import take_over
 from unpin.core.cluster.objects import Kind
 from unpin.core.settings import Settings
+from unpin.kube import pod_fields
 from unpin.kube.client import Kube
 from unpin.kube.errors import KubeError, NotFound
 from unpin.kube.lease import Leadership
@@ -39,6 +40,8 @@ _LIST_EVERY = {Kind.NODE: 15.0, Kind.POD: 30.0, Kind.POOL: 60.0, Kind.SNAPSHOT: 
 _STALE_AFTER = 90.0
 _RENEW_CERTIFICATES_EVERY = 60.0
 _SAVE_LEFTOVERS_EVERY = 1.0
+_READ_POD_FIELDS_EVERY = 300.0
+_RETRY_POD_FIELDS_AFTER = 10.0
 _FIND_UNLABELLED_WORKERS_EVERY = 600.0
 # With Python's 700, the collector keeps walking the whole view, which has no cycles, and resumes wait for it.
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
@@ -50,6 +53,7 @@ class Operator:
     def __init__(
         self, kube: Kube, identity: str, settings: Settings, idle_program: Path, write_rate: float
     ) -> None:
+        self._kube = kube
         budget = WriteBudget(write_rate)
         paced = kube.paced(budget.spend)  # for all but the Lease, whose renewal must never wait
         self._installation = Installation(paced, idle_program, settings.store_endpoints)
@@ -150,6 +154,15 @@ class Operator:
         await self._installation.renew_certificates()
         self.context.updater.use_seal_key(self._installation.install_key, time.time())
 
+    async def _follow_pod_fields(self) -> None:
+        """Keep reading which fields a pod has, as an upgrade of Kubernetes adds some."""
+        view = self.context.view
+        while True:
+            if (fields := await pod_fields.of_the_cluster(self._kube)) != view.pod_fields:
+                view.pod_fields = fields
+                self.context.updater.wake(list(view.objects[Kind.POOL]))
+            await asyncio.sleep(_READ_POD_FIELDS_EVERY)
+
     async def _lead(self) -> None:
         """Sync the view and hear from the agents, and only then let reconciles start."""
         mirror = self.context.mirror
@@ -164,6 +177,7 @@ class Operator:
             group.create_task(_repeat(self._leftovers.save, _SAVE_LEFTOVERS_EVERY))
             group.create_task(_repeat(mirror.find_unlabelled_workers, _FIND_UNLABELLED_WORKERS_EVERY))
             group.create_task(GatewayLinks(self.context, self._installation.tls).run())
+            group.create_task(_repeat(self._follow_pod_fields, _RETRY_POD_FIELDS_AFTER))
             group.create_task(_repeat(self._renew_keys, _RENEW_CERTIFICATES_EVERY))
             await links.wait_for_first_reports()
             log.info("reconciling")

@@ -17,7 +17,9 @@ class Kind:
     model: type[BaseModel]
     short_names: tuple[str, ...]
     columns: tuple[Json, ...]
-    additions: dict[str, Json]  # merged into the schema at a dotted path; "" is the root
+    additions: dict[
+        str, Json
+    ]  # merged into the schema at a dotted path; "" is the root, and [] a list's items
     subresources: Json = field(default_factory=dict)
 
 
@@ -55,6 +57,12 @@ PATH_STAYS_INSIDE = rule(
     "!self.path.matches('^/|(^|/)[.][.](/|$)|^([.]?/)*[.]?$')",
     "path must name a directory inside /var/lib/unpin/import/NAMESPACE, relative to that and without '..'",
     "path",
+)
+
+VALUE_OR_SOURCE = rule("!(has(self.value) && has(self.valueFrom))", "give either value or valueFrom")
+ONE_SOURCE = rule(
+    "has(self.secretKeyRef) != has(self.configMapKeyRef)",
+    "give exactly one of secretKeyRef and configMapKeyRef",
 )
 
 AGE = column("Age", ".metadata.creationTimestamp", "date")
@@ -109,6 +117,8 @@ KINDS = (
         additions={
             "": {RULES: [NAME_IS_DNS_LABEL]},
             "spec": {RULES: [immutable("pool"), immutable("fromSnapshot")]},
+            "spec.env[]": {RULES: [VALUE_OR_SOURCE]},
+            "spec.env[].valueFrom": {RULES: [ONE_SOURCE]},
         },
     ),
     Kind(

@@ -185,11 +185,14 @@ def _with_process(facts: ActorFacts, state: State) -> Verdict:
     if state.is_running and report and report.ready:
         loading = _load_in_words(facts) if report.loading else ""
         moving = pre_copying.in_words(facts) if state is State.PRE_COPYING else ""
-        message = f"Running in worker {run.worker} on node {run.node}.{loading}{moving}"
+        closed = f" {report.message}" if report.not_listening else ""
+        message = f"Running in worker {run.worker} on node {run.node}.{loading}{moving}{closed}"
         return Verdict(True, Reason.RUNNING, message)
     awaited = f" So far: {report.message}" if state.is_running and report and report.message else ""
     if state.is_running and report and report.was_ready:
         return Verdict(False, Reason.PROBE_FAILED, f"It runs, but is not serving.{awaited}")
+    if state.is_running and report and report.not_listening:
+        return Verdict(False, Reason.NOT_LISTENING, f"It runs in worker {run.worker}. {report.message}")
     if facts.status.snapshot and not facts.starts_afresh:
         return Verdict(
             False, Reason.RESTORING, f"Restoring {facts.status.snapshot} in worker {run.worker}.{awaited}"

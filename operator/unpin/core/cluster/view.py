@@ -9,6 +9,7 @@ from unpin.api.actor import PausedActor
 from unpin.api.agent import CopyReport, Holding, JobReport, Machine, Report, RunReport
 from unpin.api.leftovers import Leftover
 from unpin.api.object_store import ObjectStore, StoreAccess
+from unpin.api.pod_fields import PodFields
 from unpin.api.pool import WorkerPool
 from unpin.api.snapshot import Snapshot, SnapshotStatus
 from unpin.core.cluster.inventory import Address, Changes, Inventory
@@ -87,6 +88,7 @@ class View:
         self.store_secrets: dict[tuple[str, ObjectStore], StoreSecret] = {}  # by namespace and store
         self.worker_changes: dict[Key, WorkerChanges] = {}  # by pool
         self.idle_program_checks: dict[Key, float] = {}  # by pool: when its ConfigMap was last put right
+        self.pod_fields: PodFields = {}  # those that the API server knows; empty until they are read
         self.unclaimed = Unclaimed()
         self.leftovers: dict[Address, Leftover] = {}  # oldest first
         self.ending_namespaces: dict[str, float] = {}  # when each was deleted

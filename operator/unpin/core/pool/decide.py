@@ -13,7 +13,7 @@ from unpin.core.cluster.revisions import current_revision, find_revision, finger
 from unpin.core.cluster.view import View
 from unpin.core.conditions import MAX_MESSAGE, recorded
 from unpin.core.plan import Delete, Patch, Plan, PostEvent, ProvideIdleProgram
-from unpin.core.pool import changed_workers, idling, placement, scaling, seals
+from unpin.core.pool import changed_workers, idling, mistakes, placement, scaling, seals
 from unpin.core.pool.status import pool_status
 from unpin.core.pool.worker_drains import decide_worker_drains
 from unpin.core.pool.workers import Standing, Worker, start_deadline, workers_of
@@ -44,6 +44,9 @@ def decide_for_pool(view: View, key: Key, now: float) -> Plan:
     ready = recorded(status, "Ready")
     if ready and ready.reason not in (pool.status.reason("Ready"), Reason.WORKERS_STARTING):
         plan.add(PostEvent(pool, ready.reason, ready.message, warning=not ready.holds))
+    valid = recorded(status, mistakes.CONDITION)
+    if valid and not valid.holds and valid != recorded(pool.status, mistakes.CONDITION):
+        plan.add(PostEvent(pool, valid.reason, valid.message, warning=True))
     for pod in unsealed:
         changed_workers.remove(view, pod, seals.UNSEALED, now, plan)
     plan.add(*drains.deletions)

@@ -8,7 +8,6 @@ from unpin.api.agent import LOAD_SECONDS, Report, RunReport
 from unpin.api.gateway import CLOSE_STREAMS_AFTER, TRUST_VIEW_FOR, is_served_in
 from unpin.api.model import seconds
 from unpin.api.pool import WorkerPool
-from unpin.api.quantity import parse_cores
 from unpin.core.cluster.ids import pool_key, run_id
 from unpin.core.cluster.ledger import By
 from unpin.core.cluster.objects import Key, Pod, key_of
@@ -35,7 +34,7 @@ def last_used(view: View, actor: PausedActor) -> float:
 def _cpu_limit(pool: WorkerPool | None) -> float:
     """The millicores from which the pool's actors are not idle."""
     rule = pool.spec.idle_when if pool else None
-    return inf if rule is None or rule.cpu_below is None else parse_cores(rule.cpu_below) * 1000
+    return inf if rule is None or rule.cores is None else rule.cores * 1000
 
 
 def _is_over_limit(report: RunReport | None, pool: WorkerPool | None) -> bool:

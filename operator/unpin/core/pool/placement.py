@@ -14,8 +14,8 @@ from unpin.core.cluster.processors import difference, least_difference
 from unpin.core.cluster.revisions import find_revision, image_digest
 from unpin.core.cluster.view import View
 from unpin.core.conditions import Verdict, sized
-from unpin.core.pool import scaling
-from unpin.core.pool.workers import Standing, Worker
+from unpin.core.pool import mistakes, scaling
+from unpin.core.pool.workers import Standing, Worker, with_remedy
 from unpin.core.snapshot import drafts
 
 # A rough share of a snapshot that must still move when an earlier one is on the node.
@@ -135,7 +135,7 @@ def why_no_slot(
     starting = [worker for worker in vacant if worker.standing is Standing.STARTING and worker.fits(needs)]
     rejection = view.rejections.get(key_of(pool))
     if starting or (not rejection and scaling.will_supply(view, pool, workers, needs, now, joining)):
-        cause = next((f" So far, {worker.obstacle[1]}" for worker in starting if worker.obstacle), "")
+        cause = next((f" So far, {with_remedy(w.obstacle)}" for w in starting if w.obstacle), "")
         return Verdict(
             False, Reason.WORKERS_STARTING, f"Waiting for a worker of pool {name} to start.{cause}"
         )
@@ -151,7 +151,19 @@ def why_no_slot(
         kinds = sorted({_misfit(worker, needs) for worker in misfits})[:_MOST_MISFITS_NAMED]
         message = f"Pool {name} has free workers, but none that can resume the snapshot. {' '.join(kinds)}"
         return Verdict(False, Reason.NO_COMPATIBLE_WORKER, f"{message} {OR_RESTART}")
-    causes = [rejection.message] if rejection else sorted(w.obstacle[1] for w in vacant if w.obstacle)
+    return Verdict(False, Reason.NO_CAPACITY, f"Pool {name} has no free slot{_why_full(view, pool, vacant)}")
+
+
+def _why_full(view: View, pool: WorkerPool, vacant: Sequence[Worker]) -> str:
+    """The rest of that sentence, and the remedy. More replicas are none while those that it has do not start."""
+    if rejection := view.rejections.get(key_of(pool)):
+        return f", and no worker can be made: {mistakes.explain_refusal(view, pool, rejection.message)}"
+    obstacles = sorted(worker.obstacle for worker in vacant if worker.obstacle)
+    if fault := next((each for each in obstacles if each[0] is not Reason.DRAINING), None):
+        return f", as {with_remedy(fault)}"
+    return f". {make_room(pool)}" + (f" Also, {obstacles[0][1]}" if obstacles else "")
+
+
+def make_room(pool: WorkerPool) -> str:
     remedy = "Raise autoscaling.maxReplicas" if pool.spec.autoscaling else "Scale it up"
-    message = f"Pool {name} has no free slot. {remedy}, or pause another actor."
-    return Verdict(False, Reason.NO_CAPACITY, message + (f" Also, {causes[0]}" if causes else ""))
+    return f"{remedy}, or pause another actor."

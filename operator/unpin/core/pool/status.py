@@ -14,8 +14,8 @@ from unpin.core.cluster.view import View
 from unpin.core.conditions import MAX_MESSAGE, Verdict, counted, listed, with_conditions
 from unpin.core.drain_machine import DrainState
 from unpin.core.plan import Plan
-from unpin.core.pool import autoscaler, changed_workers, scaling, seals
-from unpin.core.pool.workers import Standing, Worker
+from unpin.core.pool import autoscaler, changed_workers, mistakes, placement, scaling, seals
+from unpin.core.pool.workers import Standing, Worker, with_remedy
 from unpin.core.snapshot import object_store
 
 
@@ -46,8 +46,18 @@ def pool_status(
         revisions=_revisions(view, pool),
     )
     ready = _store_refusal(view, pool, now, plan) or _ready(view, pool, workers, target.workers, now)
+    if ready.holds and status.waiting_by_reason.get(Reason.NO_CAPACITY):
+        ready = _adding(ready, f"Actors are waiting for a slot. {placement.make_room(pool)}")
     verdicts = {"Ready": ready, "Draining": _draining(view, key, drains)}
+    if valid := mistakes.verdict(view, pool):
+        verdicts[mistakes.CONDITION] = valid
+        if not valid.holds and valid.message not in ready.message:  # it is the message that lists show
+            verdicts["Ready"] = _adding(ready, valid.message)
     return with_conditions(status, verdicts, pool.metadata.generation, now)
+
+
+def _adding(verdict: Verdict, sentences: str) -> Verdict:
+    return verdict._replace(message=f"{verdict.message} {sentences}")
 
 
 def _revisions(view: View, pool: WorkerPool) -> tuple[Revision, ...]:
@@ -71,8 +81,13 @@ def _awaits_its_record(view: View, actor: PausedActor) -> bool:
 def _store_refusal(view: View, pool: WorkerPool, now: float, plan: Plan) -> Verdict | None:
     store = pool.spec.durability.object_store
     refusal = store and object_store.read_secret(view, pool.metadata.namespace, store, now, plan).refusal
-    message = f"Actors run, but no snapshot reaches the object store: {refusal}"
-    return Verdict(False, Reason.OBJECT_STORE_REFUSED, message) if refusal else None
+    if not (store and refusal):
+        return None
+    message = (
+        f"Actors run, but no snapshot reaches the object store: {refusal.rstrip('.')}. Create or correct Secret "
+        f"{store.secret_ref.name} in namespace {pool.metadata.namespace}, or change durability.objectStore."
+    )
+    return Verdict(False, Reason.OBJECT_STORE_REFUSED, message)
 
 
 def _ready(view: View, pool: WorkerPool, workers: Sequence[Worker], wanted: int, now: float) -> Verdict:
@@ -80,7 +95,8 @@ def _ready(view: View, pool: WorkerPool, workers: Sequence[Worker], wanted: int,
     starts = changes.start or changes.start_for or changes.replace
     rejection = view.rejections.get(key_of(pool))
     if starts and rejection and rejection.generation == pool.metadata.generation:
-        return Verdict(False, Reason.TEMPLATE_REJECTED, f"No worker can be made: {rejection.message}")
+        cause = mistakes.explain_refusal(view, pool, rejection.message)
+        return Verdict(False, Reason.TEMPLATE_REJECTED, f"No worker can be made: {cause}")
     if starts and now < changed_workers.replace_at(view, key_of(pool)):
         message = "Something changes each new worker. Stop that, and put what it adds in the pool's template."
         return Verdict(False, Reason.WORKER_CHANGED, f"{message} {view.worker_changes[key_of(pool)].message}")
@@ -88,7 +104,7 @@ def _ready(view: View, pool: WorkerPool, workers: Sequence[Worker], wanted: int,
     obstacles = sorted(w.obstacle for w in workers if w.obstacle and w.obstacle[0] is not Reason.DRAINING)
     ready = sum(worker.pod.ready and worker.standing is not Standing.STARTING for worker in workers)
     if obstacles:
-        return Verdict(False, obstacles[0][0], f"Not every worker can be used: {obstacles[0][1]}")
+        return Verdict(False, obstacles[0][0], f"Not every worker can be used: {with_remedy(obstacles[0])}")
     if ready < wanted or starts or any(worker.standing is Standing.STARTING for worker in workers):
         return Verdict(False, Reason.WORKERS_STARTING, f"{ready} of {counted(wanted, 'worker')} ready.")
     return Verdict(True, Reason.WORKERS_READY, f"{counted(ready, 'worker')} ready.")

@@ -14,8 +14,19 @@ from unpin.core.cluster.objects import Pod, key_of
 from unpin.core.cluster.processors import runs_on
 from unpin.core.cluster.revisions import current_revision, find_revision, image_digest, worker_class
 from unpin.core.cluster.view import View
+from unpin.core.conditions import MAX_MESSAGE
 from unpin.core.manifests import template_hash
 from unpin.core.pool import room
+
+_REMEDIES = {
+    Reason.IMAGE_PULL_FAILED: "Correct the template's image, or give it imagePullSecrets that may pull it.",
+    Reason.UNSCHEDULABLE: "Add a node that fits, or lower the template's requests or loosen where it may run.",
+    Reason.WORKERS_FAILING: "Run kubectl describe on that pod. Then create the Secret, ConfigMap or volume that "
+    "it lacks, or correct the template.",
+    Reason.NODE_UNFIT: "Mend that node, or keep the pool's workers off it with a nodeSelector or a taint.",
+    Reason.AGENT_UNREACHABLE: f"Check that node, and its unpin-agent pod in namespace {names.SYSTEM_NAMESPACE}.",
+    Reason.DISK_FULL: "Free some space on it, or delete actors and Snapshots that are no longer needed.",
+}
 
 
 class Standing(Enum):
@@ -101,6 +112,12 @@ def standing_of(view: View, pod: Pod, now: float) -> tuple[Standing, tuple[Reaso
     ):
         return Standing.STARTING, obstacle
     return Standing.OVERDUE, obstacle or (Reason.WORKERS_FAILING, f"worker {name} did not get ready in time")
+
+
+def with_remedy(obstacle: tuple[Reason, str]) -> str:
+    """What is in a worker's way, and what a person can do. A guard's trouble has its own remedy."""
+    reason, cause = obstacle
+    return f"{cause[: MAX_MESSAGE // 2].rstrip('.: ')}. {_REMEDIES.get(reason, '')}".rstrip()
 
 
 def start_deadline(view: View, pod: Pod) -> float:
