@@ -13,7 +13,7 @@ data:
       conditions[each.type] = each
     end
     local ready, paused, resumable = conditions.Ready, conditions.Paused, conditions.Resumable
-    if obj.status.phase == "Failed" or obj.status.phase == "Lost" then
+    if obj.status.phase == "Failed" or obj.status.phase == "Lost" or ready.reason == "NotListening" then
       return {status = "Degraded", message = ready.message}
     end
     if obj.spec.state ~= "Running" and obj.status.phase == "Paused" and paused.status == "True" then

@@ -8,7 +8,8 @@ spec:
   - apiVersion: unpin.dev/v1alpha1
     kind: PausedActor
     inProgress: status.?observedGeneration.orValue(0) != metadata.generation
-    failed: status.phase in ['Failed', 'Lost']
+    failed: >-
+      status.phase in ['Failed', 'Lost'] || status.conditions.exists(c, c.type == 'Ready' && c.reason == 'NotListening')
     current: >-
       spec.state != 'Paused' && status.conditions.exists(c, c.type == 'Ready' && c.status == 'True')
       || spec.state != 'Running' && status.phase == 'Paused'

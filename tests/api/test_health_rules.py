@@ -91,6 +91,7 @@ CASES = [
     (WAIT, actor("Auto", "Paused", "Paused", resumable="PoolNotFound")),
     (WAIT, actor("Paused", "Paused", "Deleting", resumable="Deleting")),
     (BAD, actor("Running", "Failed", "StartFailed")),
+    (BAD, actor("Running", "Running", "NotListening", "Running")),
     (BAD, actor("Auto", "Failed", "RestoreFailed", "Paused")),
     (BAD, actor("Running", "Lost", "WorkerLost")),
     (BAD, actor("Paused", "Lost", "SnapshotLost", resumable="SnapshotLost")),

@@ -36,11 +36,11 @@ def kubeconfig(tmp_path_factory):
 def start(kubeconfig, tmp_path):
     with ExitStack() as stack:
 
-        def start(identity, kubeconfig=kubeconfig):
+        def start(identity, kubeconfig=kubeconfig, flags=()):
             log = tmp_path / f"{identity}.log"
             stack.callback(lambda: print(log.read_text()))
             output = stack.enter_context(log.open("w"))
-            command = [UNPIN, "operator", "--health-port=0", f"--identity={identity}"]
+            command = [UNPIN, "operator", "--health-port=0", f"--identity={identity}", *flags]
             env = os.environ | {"KUBECONFIG": str(kubeconfig)}
             process = stack.enter_context(subprocess.Popen(command, env=env, stdout=output, stderr=output))
             stack.callback(process.kill)

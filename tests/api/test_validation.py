@@ -1,5 +1,7 @@
 """A bad spec is refused when it is applied, and an ordinary one is not."""
 
+import re
+
 import pytest
 import yaml
 
@@ -29,7 +31,76 @@ def with_spec(manifest, **spec):
     return manifest | {"spec": manifest["spec"] | spec}
 
 
+def actor(**spec):
+    return resource("PausedActor", "a", **{"pool": "p"} | spec)
+
+
+def store(url="s3://bucket", secret="s3"):
+    return with_spec(pool(), durability={"objectStore": {"url": url, "secretRef": {"name": secret}}})
+
+
+def from_secret(**reference):
+    return actor(env=[{"name": "A", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"} | reference}}])
+
+
+def durations(text):
+    return {
+        "spec.idleTimeout": with_spec(pool(), idleTimeout=text),
+        "spec.idleWhen.streamsSilentFor": with_spec(pool(), idleWhen={"streamsSilentFor": text}),
+        "spec.durability.checkpointEvery": with_spec(pool(), durability={"checkpointEvery": text}),
+        "spec.autoscaling.scaleDownAfter": with_spec(
+            pool(), autoscaling={"maxReplicas": 1, "scaleDownAfter": text}
+        ),
+        "spec.expireAfter": actor(expireAfter=text),
+    }
+
+
+MALFORMED = [
+    *(
+        (field, "a duration such as", manifest)
+        for text in ("300", "5 min", "1w", "5M", "", "-1m", "5m\n")
+        for field, manifest in durations(text).items()
+    ),
+    *(
+        ("spec.gateway.allowFrom[1]", "the whole name", with_spec(pool(), gateway={"allowFrom": ["*", text]}))
+        for text in ("team-*", "a,b", "Team")
+    ),
+    *(
+        ("spec.tokenSha256", "the 64 hex digits", actor(tokenSha256=text))
+        for text in ("hunter2", f"{'a' * 64}  -", f"sha256:{'a' * 64}")
+    ),
+    ("spec.durability.objectStore.url", "s3://BUCKET", store(url="https://s3.example.com/bucket")),
+    ("spec.durability.objectStore.secretRef.name", "a name of", store(secret="other/s3")),
+    ("spec.pool", "a name of", actor(pool="My_Pool")),
+    ("spec.fromSnapshot", "a name of", actor(fromSnapshot="snapshot/golden")),
+    ("spec.revertTo", "a name of", actor(revertTo="Golden")),
+    ("spec.env[0].name", "a variable's name", actor(env=[{"name": "A=b"}])),
+    ("spec.env[0].valueFrom.secretKeyRef.name", "a name of", from_secret(name="other/s")),
+    ("spec.env[0].valueFrom.secretKeyRef.key", "a key of", from_secret(key="a b")),
+    ("spec.actor", "a name of", resource("Snapshot", "s", actor="Alice")),
+    ("spec.parent", "a name of", resource("Snapshot", "s", actor="a", parent="a b")),
+    ("spec.placeOn[0]", "a name of", resource("Snapshot", "s", actor="a", placeOn=["node1,node2"])),
+    ("spec.source.node", "a name of", resource("Snapshot", "s", source={"node": "Node1", "path": "p"})),
+]
+
+MISSPELT = {
+    "spec.replica": with_spec(pool(), replica=2),
+    "spec.idleWhen.cpu": with_spec(pool(), idleWhen={"cpu": "50m"}),
+    "spec.durability.copy": with_spec(pool(), durability={"copy": 2}),
+    "spec.gateway.allowfrom": with_spec(pool(), gateway={"allowfrom": []}),
+    "spec.snapshot": actor(snapshot="golden"),
+    "spec.env[0].valueFrom.secretKeyRef.namespace": from_secret(namespace="other"),
+    "spec.source.dir": resource("Snapshot", "s", source={"node": "n", "path": "p", "dir": "d"}),
+    "template": resource("Snapshot", "s", actor="a") | {"template": {}},
+}
+
 REFUSED = [
+    *(
+        ("checkpointEvery must be at least 10s", with_spec(pool(), durability={"checkpointEvery": text}))
+        for text in ("9s", "0d", "0d500ms")
+    ),
+    ("either value or valueFrom", actor(env=[from_secret()["spec"]["env"][0] | {"value": "v"}])),
+    ("exactly one of secretKeyRef", actor(env=[{"name": "A", "valueFrom": {}}])),
     ("metadata.name must be a DNS label", pool() | {"metadata": {"name": "a.b"}}),
     ("metadata.name must be a DNS label", resource("PausedActor", "a" * 64, pool="p")),
     ("spec: Required", {"apiVersion": API_VERSION, "kind": "PausedActor", "metadata": {"name": "a"}}),
@@ -94,6 +165,13 @@ REFUSED = [
 
 ACCEPTED = {
     **{
+        f"{field} {text}": manifest
+        for text in ("10s", "7d", "0.001d", "1d12h", "0d10s")
+        for field, manifest in durations(text).items()
+    },
+    "longest lists": with_spec(pool(), gateway={"allowFrom": ["n" * 63] * 1000}),
+    "most variables": actor(env=from_secret(name="n" * 253, key="k" * 253)["spec"]["env"] * 256),
+    **{
         source: mounting({source: {}})
         for source in ("configMap", "secret", "downwardAPI", "projected", "image")
     },
@@ -157,6 +235,21 @@ async def test_a_bad_spec_is_refused_by_the_name_of_its_field(kube, namespace, s
             assert "evaluating rule" not in str(refusal.value)
 
 
+async def test_a_malformed_value_gets_a_sentence(kube, namespace, subtests):
+    for index, (field, words, manifest) in enumerate(MALFORMED):
+        with subtests.test(field, index=index):
+            with pytest.raises(Rejected) as refusal:
+                await kube.create(manifest["kind"], namespace, manifest)
+            assert re.search(f"{re.escape(field)}: Invalid value: .*: must be {words}", str(refusal.value))
+            assert not re.search(r"evaluating rule|\[a-z|\[0-9", str(refusal.value))
+
+
+def test_kubectl_refuses_an_unknown_field_outside_the_template(kubectl):
+    result = kubectl.run("create", "-f", "-", stdin="---\n".join(map(yaml.dump, MISSPELT.values())))
+    assert re.findall('unknown field "(.*?)"', result.stderr) == list(MISSPELT)
+    assert kubectl.get("unpin")["items"] == []
+
+
 async def test_what_only_resembles_a_bad_spec_is_accepted(kube, namespace, subtests):
     for case, manifest in ACCEPTED.items():
         with subtests.test(case):
@@ -183,14 +276,14 @@ def test_a_hand_written_template_is_stored_as_written(kubectl, flags):
 
 async def test_the_largest_template_stays_within_the_cost_budget(kube, namespace):
     names = [f"{'v' * 59}-{index}" for index in range(200)]
-    actor = ACTOR | {
+    first = ACTOR | {
         "command": ["sh", "-c", "echo hello\n" * 20_000],
         "env": [{"name": f"V{index}", "value": "x" * 100} for index in range(2000)],
         "volumeMounts": [{"name": name, "mountPath": f"/mnt/{name}"} for name in names],
     }
     sidecars = [SIDECAR | {"name": f"sidecar-{index}"} for index in range(63)]
     volumes = [{"name": name, "image": {"reference": "data"}} for name in names]
-    stored = await kube.create("WorkerPool", namespace, pool(containers=[actor, *sidecars], volumes=volumes))
+    stored = await kube.create("WorkerPool", namespace, pool(containers=[first, *sidecars], volumes=volumes))
 
     stored["spec"]["template"]["spec"]["volumes"][-1] = {"name": names[-1], "emptyDir": {}}
     with pytest.raises(Rejected, match=f"the volume {names[-1]} is writable"):

@@ -1,5 +1,7 @@
 """What cannot work shows in a condition, with its cause."""
 
+import pytest
+
 from tests.e2e.harness.templates import PYTHON_IMAGE, pod
 
 
@@ -29,3 +31,36 @@ def test_a_pool_says_why_the_api_server_rejects_its_template(tenant):
     tenant.enforce_restricted()
     pool = tenant.pool(workers=1, wait=False)
     assert "PodSecurity" in pool.wait_for("Ready", False, "TemplateRejected").message("Ready")
+
+
+def serving(*arguments):
+    return pod(PYTHON_IMAGE, "python", "-m", "http.server", *arguments)
+
+
+def told(actor, words):
+    actor.wait_until(
+        f"to be told {words}", lambda state: words in state.condition("Ready").get("message", "")
+    )
+
+
+def test_an_actor_is_told_its_real_port_and_the_advice_works(tenant):
+    pool = tenant.pool(serving("8000"), workers=1)
+    alice = tenant.actor(pool=pool.name)
+    told(alice, "listens on port 8000, and not on port 8080")
+
+    tenant.pool(serving("8080"), workers=1, wait=False)
+    alice.patch(restart=1)
+
+    alice.wait_for("Ready")
+
+
+@pytest.mark.slow
+def test_an_actor_on_loopback_in_a_shared_worker_gets_a_verdict_and_may_still_open_its_port(tenant):
+    if not tenant.cluster.has_ipv4:
+        pytest.skip("shared workers need IPv4")
+    script = "timeout 80 python -m http.server --bind 127.0.0.1 8080; exec python -m http.server 8080"
+    pool = tenant.pool(pod(PYTHON_IMAGE, "sh", "-c", script), workers=1, actorsPerWorker=2)
+    alice = tenant.actor(pool=pool.name)
+
+    assert "port 8080 only at 127.0.0.1" in alice.wait_for("Ready", False, "NotListening").message("Ready")
+    assert alice.wait_for("Ready").status["runs"] == 1

@@ -29,7 +29,7 @@ def of_a_template(types: PodFields) -> PodFields:
     table: PodFields = {QUANTITIES: {ANY_KEY: QUANTITY}}
     waiting = [ROOT]
     while waiting:
-        if (name := waiting.pop()) in types and name not in table:
+        if types.get(name := waiting.pop()) and name not in table:
             table[name] = {
                 field: _QUANTITY_FIELDS.get(field, type_ if types.get(type_) else PLAIN)
                 for field, type_ in types[name].items()

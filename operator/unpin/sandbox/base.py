@@ -34,7 +34,18 @@ from unpin.sandbox.layer import layer
 from unpin.sandbox.linux import files, userfaultfd
 from unpin.sandbox.linux.process import Identity, Process
 from unpin.sandbox.paths import NodePaths
-from unpin.sandbox.run import checkpoint, commands, draft, ending, launch, lifecycle, loading, log, restore
+from unpin.sandbox.run import (
+    checkpoint,
+    commands,
+    draft,
+    ending,
+    launch,
+    lifecycle,
+    listeners,
+    loading,
+    log,
+    restore,
+)
 from unpin.sandbox.run.checkpointer import Checkpointer, IncrementalCheckpointer, LazyCheckpointer
 from unpin.sandbox.run.connect import socket_inside
 from unpin.sandbox.run.records import RunRecord
@@ -361,3 +372,6 @@ class BaseEngine:
             connection.close()
             raise
         return connection
+
+    async def listeners(self, run: Run) -> set[tuple[str, int]]:
+        return await asyncio.to_thread(listeners.find, run)

@@ -1,5 +1,6 @@
 """The CRDs follow the models."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -37,7 +38,7 @@ def test_the_committed_crds_are_current():
     assert result.exit_code == 0, result.output
 
 
-@pytest.mark.parametrize("name", ["snapshots.yaml", "stray.yaml"])
+@pytest.mark.parametrize("name", ["snapshots.yaml", "stray.yaml", "policies/workerpools.yaml"])
 def test_the_check_names_a_file_that_drifted(tmp_path, name):
     run("--write", tmp_path)
     assert run("--check", tmp_path).exit_code == 0
@@ -56,6 +57,13 @@ def test_all_three_kinds_are_printed():
 def test_every_field_is_described(kind):
     schema = definition(kind)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
     assert list(undescribed(schema, "")) == [".metadata"]
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.model.__name__)
+def test_no_spec_is_refused_with_a_pattern(kind):
+    """Give a field that has a pattern its `must_be`."""
+    schema = definition(kind)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    assert '"pattern":' not in json.dumps(schema["properties"]["spec"])
 
 
 @pytest.mark.parametrize(

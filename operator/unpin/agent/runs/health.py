@@ -3,9 +3,10 @@
 import asyncio
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from unpin.agent.runs.container import Probe, TcpSocket
+from unpin.agent.runs.listening import OnReadiness, PortWatch
 from unpin.agent.runs.probes import Prober
 from unpin.api.agent import RunReport
 
@@ -19,11 +20,21 @@ _LOADED_POLL_SECONDS = 0.1
 class Health:
     prober: Prober
     started_at: float | None  # for a fresh start, in seconds since 1970; a restore skips initial delays
-    on_readiness: Callable[[bool, str], None]  # whether it is ready, and if not what is awaited
+    on_readiness: OnReadiness
     is_loading: Callable[[], bool] = lambda: False  # it may then be waiting for a page, so no probe kills it
 
     async def watch(self, report: RunReport) -> str:
         """Probe the actor, going on from the readiness in `report`. Return only to say why it must be killed."""
+        ports = PortWatch(self.prober, self.on_readiness, report)
+        if report.not_listening:
+            await ports.look()  # so that a checkpoint or a new agent does not take the verdict back
+        async with asyncio.TaskGroup() as tasks:
+            looking = tasks.create_task(ports.watch())
+            reason = await replace(self, on_readiness=ports.on_readiness)._probe(report)
+            looking.cancel()
+        return ports.explain(reason)
+
+    async def _probe(self, report: RunReport) -> str:
         container = self.prober.container
         if container.startup_probe and not report.was_ready:
             probe = container.startup_probe

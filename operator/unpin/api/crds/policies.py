@@ -112,7 +112,7 @@ def _sentences(sentence: str) -> str:
     first = f"{list(range(_MOST_NAMED))}.filter(n, n < size(variables.found)).map(n, variables.found[n])"
     cut = f"size(all) > {_LONGEST_MESSAGE} ? all.substring(0, {_LONGEST_MESSAGE}) + '...' : all"
     rest = f"size(variables.found) - {_MOST_NAMED}"
-    more = f"({rest} > 0 ? ' There are ' + string({rest}) + ' more.' : '')"
+    more = f"({rest} > 0 ? ' And ' + string({rest}) + ' more.' : '')"
     return f"[{first}.map(line, {sentence}).join(' ')].map(all, {cut})[0] + {more}"
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from unpin.api import pod_fields
 from unpin.api.pod_fields import ANY_KEY, QUANTITY, ROOT, PodFields
 from unpin.api.pool import WorkerPool
+from unpin.api.ports import beyond_the_limit
 from unpin.api.quantity import CORES_IN_WORDS, is_cores, parse_bytes
 from unpin.api.reasons import Reason
 from unpin.core.cluster.view import View
@@ -40,12 +41,14 @@ def verdict(view: View, pool: WorkerPool) -> Verdict | None:
     unnamed = len(faulty) - len(sentences)
     if (idle := pool.spec.idle_when) and idle.cpu_below is not None and not is_cores(idle.cpu_below):
         sentences.insert(0, _must_be("spec.idleWhen.cpuBelow", CORES_IN_WORDS, idle.cpu_below))
+    if unforwarded := _unforwarded_ports(pool):
+        sentences.insert(0, f"{unforwarded[0].upper()}{unforwarded[1:]}.")
     if not sentences:
         return Verdict(True, Reason.SPEC_VALID)
     while len(" ".join(sentences)) > MAX_MESSAGE - _ROOM_FOR_THE_COUNT:
         sentences.pop()
         unnamed += 1
-    more = f" There are {unnamed} more." if unnamed else ""
+    more = f" And {unnamed} more." if unnamed else ""
     return Verdict(False, Reason.SPEC_MISTAKES, " ".join(sentences) + more)
 
 
@@ -62,6 +65,12 @@ def explain_refusal(view: View, pool: WorkerPool, refusal: str) -> str:
     else:
         remedy = "Correct the pool's template, or create or change what the refusal names."
     return f"{_PATTERN_IN_A_REFUSAL.sub(')', refusal)[: MAX_MESSAGE // 2].rstrip('.')}. {remedy}"
+
+
+def _unforwarded_ports(pool: WorkerPool) -> str:
+    declared = pool.spec.template["spec"]["containers"][0].get("ports") or ()
+    tcp = [port["containerPort"] for port in declared if port.get("protocol", "TCP") == "TCP"]
+    return beyond_the_limit(tcp) if pool.spec.actors_per_worker > 1 else ""
 
 
 def _walk(table: PodFields, pool: WorkerPool) -> Iterator[_Field]:

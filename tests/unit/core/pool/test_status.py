@@ -1,7 +1,8 @@
 """What a pool says of its workers and drains, and whom its decision wakes."""
 
-from tests.unit.core.deciding import for_pool
+from tests.unit.core.deciding import for_actor, for_pool
 from tests.unit.core.news import (
+    BASE,
     POOL,
     STORE,
     actor,
@@ -106,3 +107,33 @@ def test_as_many_actors_are_woken_as_there_are_free_slots():
         ["bob", "carol"],
         ["alice"],
     )
+
+
+@table(
+    "news, remedy",
+    {
+        "a worker that missed its deadline": (worker("w1", state="Starting", age=600), "kubectl describe"),
+        "an image that cannot be pulled": (worker("w1", state="ErrImagePull", age=600), "imagePullSecrets"),
+        "a silent agent": (silent("a"), "unpin-agent pod"),
+        "an unfit node": (report("a", unfit="no CRIU"), "nodeSelector"),
+        "a full disk": (report("a", room_bytes=0), "Free some space"),
+    },
+)
+def test_a_pool_and_its_waiting_actor_give_the_remedy_for_an_unusable_worker(news, remedy):
+    scene = [pool(), worker("w1"), news, queued("bob")]
+    assert remedy in for_pool(scene).status.message("Ready")
+    advice = for_actor(scene, name="bob", base=BASE[:2]).status.message("Ready")
+    assert (remedy in advice, "Scale it up" in advice) == (True, False)
+
+
+def test_an_actor_is_not_told_to_scale_a_pool_whose_workers_are_refused():
+    advice = for_actor(pool(), rejected(POOL), queued("bob"), name="bob", base=BASE[:2]).status.message(
+        "Ready"
+    )
+    assert advice.startswith("Pool pool has no free slot, and no worker can be made: forbidden. Correct")
+
+
+def test_a_ready_pool_says_that_actors_wait_for_a_slot():
+    waiting = actor("Pending", conditions=[condition("Ready", "NoCapacity")])
+    status = for_pool(pool(replicas=0), waiting).status
+    assert (status.holds("Ready"), "Scale it up" in status.message("Ready")) == (True, True)

@@ -112,8 +112,8 @@ spec:
       and no space.
     messageExpression: '[[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23,
       24].filter(n, n < size(variables.found)).map(n, variables.found[n]).map(line, line).join('' '')].map(all,
-      size(all) > 3500 ? all.substring(0, 3500) + ''...'' : all)[0] + (size(variables.found) - 25 > 0 ? '' There
-      are '' + string(size(variables.found) - 25) + '' more.'' : '''')'
+      size(all) > 3500 ? all.substring(0, 3500) + ''...'' : all)[0] + (size(variables.found) - 25 > 0 ? '' And ''
+      + string(size(variables.found) - 25) + '' more.'' : '''')'
   - expression: '!has(object.spec.idleWhen) || !has(dyn(object).spec.idleWhen.cpuBelow) || (type(dyn(object).spec.idleWhen.cpuBelow)
       != map && type(dyn(object).spec.idleWhen.cpuBelow) != list && string(dyn(object).spec.idleWhen.cpuBelow).matches(''^([0-9]{1,6}([.][0-9]{0,9})?|[.][0-9]{1,9})m?$''))'
     message: spec.idleWhen.cpuBelow must be a number of cores such as 1, 0.5 or 50m.
@@ -363,8 +363,8 @@ spec:
       44, 45, 46, 47].exists(i, i < size(k) && (f.startsWith(k.substring(0, i)) && f.endsWith(k.substring(i + 2
       > size(k) ? size(k) : i + 2)))))))[0][?0].optMap(f, '' Did you mean '' + f + ''?'').orValue('''')))[0]).join(''
       '')].map(all, size(all) > 3500 ? all.substring(0, 3500) + ''...'' : all)[0] + (size(variables.found) - 25
-      > 0 ? '' There are '' + string(size(variables.found) - 25) + '' more.'' : '''') + " The pool''s condition
-      SpecValid goes by this cluster''s version of Kubernetes, and has more advice."'
+      > 0 ? '' And '' + string(size(variables.found) - 25) + '' more.'' : '''') + " The pool''s condition SpecValid
+      goes by this cluster''s version of Kubernetes, and has more advice."'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
