@@ -39,9 +39,9 @@ class Outside:
     def fall_silent(self):
         ip(self.pid, "address flush dev other")
 
-    def socket(self, kind=socket.SOCK_STREAM, pid=None):
+    def socket(self, kind=socket.SOCK_STREAM, pid=None, family=socket.AF_INET):
         with network_of(pid or self.pid):
-            self._sockets.append(made := socket.socket(type=kind))
+            self._sockets.append(made := socket.socket(family, kind))
         made.settimeout(10)
         return made
 
@@ -49,3 +49,24 @@ class Outside:
         for each in self._sockets:
             each.close()
         self._holder.communicate()
+
+
+def greets(*ports):
+    """Statements with which an actor tells each caller at these ports its name and the port."""
+    program = (
+        "import select, socket\n"
+        f"servers = [socket.create_server(('', p), family=socket.AF_INET6, dualstack_ipv6=True) for p in {ports}]\n"
+        "print(flush=True)\n"
+        "while True:\n"
+        "    with (server := select.select(servers, [], [])[0][0]).accept()[0] as caller:\n"
+        "        caller.send(f'{socket.gethostname()}:{server.getsockname()[1]}'.encode())"
+    )
+    return f"greeter = subprocess.Popen(['python', '-c', {program!r}], stdout=-1)\ngreeter.stdout.readline()"
+
+
+def greeting(connection, host, port):
+    try:
+        connection.connect((host, port))
+    except ConnectionRefusedError:
+        return "refused"
+    return connection.recv(99).decode()

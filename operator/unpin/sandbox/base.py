@@ -375,3 +375,7 @@ class BaseEngine:
 
     async def listeners(self, run: Run) -> set[tuple[str, int]]:
         return await asyncio.to_thread(listeners.find, run)
+
+    async def renew_network(self, request: Launch, /) -> None:
+        known = self._workers.get(request.container_id)
+        await self._server.call(launch.renew_network, self._paths, request, known)
