@@ -356,15 +356,15 @@ spec:
     messageExpression: '[[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23,
       24].filter(n, n < size(variables.found)).map(n, variables.found[n]).map(line, [line.split('' '', 3)].map(part,
       part[1] + ''.'' + part[2] + (part[0] == ''Quantity'' ? '' is in thousandths of a byte: write Mi or M in place
-      of m.'' : '' is an unknown field.'' + [part[2].lowerAscii().replace(''_'', '''').replace(''-'', '''')].map(k,
+      of m.'' : '' is an unknown field.'' + ([part[2].lowerAscii().replace(''_'', '''').replace(''-'', '''')].map(k,
       variables.fields[part[0]].filter(f, f.lowerAscii() == k) + variables.fields[part[0]].filter(field, [field.lowerAscii()].exists(f,
       size(k) > 2 && size(f) - size(k) in [-1, 0, 1] && [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16,
       17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40, 41, 42, 43,
       44, 45, 46, 47].exists(i, i < size(k) && (f.startsWith(k.substring(0, i)) && f.endsWith(k.substring(i + 2
-      > size(k) ? size(k) : i + 2)))))))[0][?0].optMap(f, '' Did you mean '' + f + ''?'').orValue('''')))[0]).join(''
-      '')].map(all, size(all) > 3500 ? all.substring(0, 3500) + ''...'' : all)[0] + (size(variables.found) - 25
-      > 0 ? '' And '' + string(size(variables.found) - 25) + '' more.'' : '''') + " The pool''s condition SpecValid
-      goes by this cluster''s version of Kubernetes, and has more advice."'
+      > size(k) ? size(k) : i + 2)))))))[0].map(f, '' Did you mean '' + f + ''?'') + [''''])[0]))[0]).join('' '')].map(all,
+      size(all) > 3500 ? all.substring(0, 3500) + ''...'' : all)[0] + (size(variables.found) - 25 > 0 ? '' And ''
+      + string(size(variables.found) - 25) + '' more.'' : '''') + " The pool''s condition SpecValid goes by this
+      cluster''s version of Kubernetes, and has more advice."'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

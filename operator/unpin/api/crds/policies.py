@@ -3,7 +3,8 @@
 A template may have any field, so that one for a newer Kubernetes is kept. A CRD's rules see only the fields
 that it lists, and cannot warn. A policy sees the whole object.
 
-The expressions use only what Kubernetes 1.30 has: no recursion, no flatten, and no index in a loop.
+The expressions use only what Kubernetes 1.30 has: no recursion, no flatten, no index in a loop, and no
+optMap, which it fails to compile on a nested macro.
 """
 
 import json
@@ -72,7 +73,7 @@ def _warnings(fields: PodFields) -> list[Json]:
         line = f"'{QUANTITY} ' + {path} + ' ' + {key} + '\\n'"
         return f"{key} in {json.dumps(pod_fields.SIZES)} && {is_tiny} ? {line} : ''"
 
-    advice = f"{_near('part[0]', 'part[2]')}[?0].optMap(f, ' Did you mean ' + f + '?').orValue('')"
+    advice = f"({_near('part[0]', 'part[2]')}.map(f, ' Did you mean ' + f + '?') + [''])[0]"
     sentence = (
         "[line.split(' ', 3)].map(part, part[1] + '.' + part[2] + "
         f"(part[0] == '{QUANTITY}' ? ' {pod_fields.THOUSANDTHS_IN_WORDS}.' : ' is an unknown field.' + {advice}))[0]"
