@@ -23,7 +23,7 @@ from unpin.core.cluster.objects import (
 )
 from unpin.core.cluster.view import NodeNotes, Remaining, View
 from unpin.core.drain_machine import DrainState
-from unpin.core.pool import seals
+from unpin.core.pool import idling, seals
 from unpin.core.snapshot import leftovers, quota, usage
 from unpin.core.updates.affected import Affected
 
@@ -129,6 +129,7 @@ class ViewUpdater:
         Only one from the watch shows that the agent is connected: the answer to a command may come from one
         that has since died.
         """
+        idling.note_computing(self.view, report, now)
         changes = self.view.take_report(report, now)
         if changes is None:
             return
