@@ -58,7 +58,9 @@ class Inventory:
 
     def __init__(self, node: str, disk: str, machine: Machine) -> None:
         self.session = uuid.uuid4().hex
-        self._header = Report(node=node, disk=disk, session=self.session, sequence=0, machine=machine)
+        self._header = Report(
+            node=node, disk=disk, session=self.session, sequence=0, machine=machine, passes_env=True
+        )
         self._sequence = 0
         self._runs = _Table[RunReport]()
         self._copies = _Table[CopyReport]()

@@ -221,9 +221,9 @@ class Revert(Model):
     state: RevertState
     """Waiting for the Snapshot, Stopping the process, Done or Refused. Once Stopping, it cannot be called off."""
     message: str | None = None
-    """Why it was refused."""
+    """What it waits for, or why it was refused."""
     generation: int = 0
-    """The actor's generation when it was taken up."""
+    """The actor's generation when it was taken up, which tells a repeat from the revert before it."""
 
 
 class Expiry(Model):
@@ -258,6 +258,8 @@ class ActorStatus(Status):
     """The value of spec.restart that was last acted on."""
     files_only: bool | None = None
     """Whether the actor takes only the files of its snapshot, and starts afresh on them."""
+    interrupted: bool | None = None
+    """True while an actor in state Auto that had to move in mid-computation is on its way to run again."""
     revert: Revert | None = None
     """What has become of spec.revertTo."""
     expiry: Expiry | None = None

@@ -8,7 +8,7 @@ their outcome arrives in reports.
 from enum import IntEnum, StrEnum
 from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, Field, StringConstraints
+from pydantic import AwareDatetime, ConfigDict, Field, StringConstraints
 
 from unpin.api.model import DnsLabel, Json, Model
 from unpin.api.object_store import StoreAccess
@@ -70,6 +70,8 @@ class Origin(Model):
     """When that was, by the node's clock."""
     files_only: bool | None = None
     """Whether the snapshot has the actor's files and no memory."""
+    env: str | None = None
+    """A digest of the spec.env that the process started with, if it had any."""
 
 
 class RunState(StrEnum):
@@ -197,6 +199,7 @@ class Report(Model):
     # What vital writes could still take, once every running actor had paused. It is rounded down, in steps
     # of about an eighth. An agent of the first release reports none.
     room_bytes: int | None = None
+    passes_env: bool = False  # it acts on StartRun.env, and keeps those variables in its snapshots
     runs: tuple[RunReport, ...] = ()
     copies: tuple[CopyReport, ...] = ()
     jobs: tuple[JobReport, ...] = ()
@@ -224,6 +227,7 @@ class StartRun(Addressed):
     digest: str = ""  # that the copy must have
     files_only: bool = False  # start the command on the copy's files, and restore nothing
     idle_digest: str = ""  # the start of the SHA-256, in hex, of the program that must be the worker's PID 1
+    env: dict[str, str] = Field(default_factory=dict, repr=False)  # the actor's own, for a fresh start
 
 
 class PauseRun(Addressed):
@@ -366,6 +370,8 @@ class Envelope(Model):
     (epoch, serial) lower than one it accepted for the same run or copy. So a command that is late, or
     comes from a deposed leader, never undoes a newer one.
     """
+
+    model_config = ConfigDict(hide_input_in_errors=True)  # errors are logged, and must not quote StartRun.env
 
     epoch: int
     serial: int

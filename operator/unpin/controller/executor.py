@@ -109,8 +109,9 @@ class Executor:
                 await self._note_leftovers(step)
                 patch = {"metadata": metadata | _precondition(obj)}
                 await self._write(key, step, self._api.patch(*key_of(obj), patch))
-            case plans.Delete(obj, grace):
-                await self._write(key, step, self._api.delete(*key_of(obj), obj.metadata.uid, grace))
+            case plans.Delete(obj, grace, if_unchanged):
+                version = obj.metadata.resource_version if if_unchanged else None
+                await self._write(key, step, self._api.delete(*key_of(obj), obj.metadata.uid, grace, version))
             case _:
                 raise TypeError(f"the reconcile of {key} does not handle {type(step).__name__}")
 

@@ -23,7 +23,13 @@ class Api(Protocol):
     async def patch(self, kind: str, namespace: str, name: str, merge_patch: Json) -> Json: ...
 
     async def delete(
-        self, kind: str, namespace: str, name: str, uid: str | None = None, grace: int | None = None
+        self,
+        kind: str,
+        namespace: str,
+        name: str,
+        uid: str | None = None,
+        grace: int | None = None,
+        version: int | None = None,
     ) -> Json | None: ...
 
 

@@ -43,6 +43,7 @@ class Create:
 class Delete:
     obj: Object
     grace: int | None = None
+    if_unchanged: bool = False  # since the decision saw it
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,6 +121,7 @@ class Plan:
     wakes: list[Key] = field(default_factory=list)
     reminders: list[Subject] = field(default_factory=list)  # woken as background work
     stores_to_open: list[tuple[str, ObjectStore]] = field(default_factory=list)  # last; then decide again
+    reads_env: bool = False  # the same, for the actor's spec.env
 
     def add(self, *actions: Action) -> None:
         self.actions += actions

@@ -47,6 +47,7 @@ class Event(StrEnum):
     LOST_ROLL_BACK = "process lost, RollBack"
     LOST_HOLD = "process lost, Hold"
     RESTARTED = "restart on the files"
+    REVERTED = "revert to a Snapshot"
     SNAPSHOT_LOST = "snapshot lost"
     SNAPSHOT_FOUND = "snapshot found"
     RELEASED = "retry changed"
@@ -63,12 +64,14 @@ _ENDINGS = {
     _E.LOST_ROLL_BACK: _S.WAITING,
     _E.LOST_HOLD: _S.HELD,
     _E.RESTARTED: _S.WAITING,
+    _E.REVERTED: _S.WAITING,
 }
 
 TRANSITIONS: dict[State, dict[Event, State]] = {
     _S.PAUSED: {
         _E.RUN_WANTED: _S.WAITING,
         _E.RESTARTED: _S.PAUSED,
+        _E.REVERTED: _S.PAUSED,
         _E.SNAPSHOT_LOST: _S.STRANDED,
         _E.RECORD_LOST: _S.ORPHANED,
     },
@@ -76,6 +79,7 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
         _E.PAUSE_WANTED: _S.PAUSED,
         _E.SLOT_RESERVED: _S.FETCHING,
         _E.RESTARTED: _S.WAITING,
+        _E.REVERTED: _S.WAITING,
         _E.SNAPSHOT_LOST: _S.STRANDED,
         _E.RECORD_LOST: _S.ORPHANED,
     },
@@ -96,15 +100,21 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
         _E.COPY_ELSEWHERE: _S.PAUSING,
         **_ENDINGS,
     },
-    _S.FAILED: {_E.RELEASED: _S.WAITING, _E.RESTARTED: _S.WAITING, _E.PAUSE_WANTED: _S.PAUSED},
+    _S.FAILED: {
+        _E.RELEASED: _S.WAITING,
+        _E.RESTARTED: _S.WAITING,
+        _E.REVERTED: _S.WAITING,
+        _E.PAUSE_WANTED: _S.PAUSED,
+    },
     _S.HELD: {
         _E.RELEASED: _S.WAITING,
         _E.RESTARTED: _S.WAITING,
+        _E.REVERTED: _S.WAITING,
         _E.PROCESS_RUNS: _S.RUNNING,
         _E.SNAPSHOT_RECORDED: _S.PAUSED,
     },
-    _S.STRANDED: {_E.RELEASED: _S.WAITING, _E.SNAPSHOT_FOUND: _S.WAITING},
-    _S.ORPHANED: {_E.RELEASED: _S.WAITING, _E.RECOVERED: _S.PAUSED},
+    _S.STRANDED: {_E.RELEASED: _S.WAITING, _E.REVERTED: _S.WAITING, _E.SNAPSHOT_FOUND: _S.WAITING},
+    _S.ORPHANED: {_E.RELEASED: _S.WAITING, _E.REVERTED: _S.WAITING, _E.RECOVERED: _S.PAUSED},
 }
 
 PHASES: dict[State, ActorPhase] = {

@@ -73,6 +73,7 @@ class Agent:
             sequence=self.sequence,
             since=since,
             machine=self.machine.processor,
+            passes_env=True,
             **self._space,
             **lists,
         )

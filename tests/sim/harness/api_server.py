@@ -139,8 +139,9 @@ class ApiServer:
         """A patch by someone who does not mind if the object has gone."""
         return self.patch(*obj.key, patch) if obj.uid in self.by_uid else None
 
-    def delete(self, kind, namespace, name, uid=None, grace=None):
-        old = self._checked(kind, namespace, name, {"uid": uid} if uid else {})
+    def delete(self, kind, namespace, name, uid=None, grace=None, version=None):
+        preconditions = {"uid": uid, "resourceVersion": version and str(version)}
+        old = self._checked(kind, namespace, name, {k: v for k, v in preconditions.items() if v})
         if kind != POD or not old.node or old.finished:
             grace = 0
         elif grace is None:

@@ -57,9 +57,9 @@ class Ports:
         call = Call("patch", (str(kind), namespace, name), merge_patch)
         return await self._request(call, lambda: self._api.patch(*call.key, merge_patch))
 
-    async def delete(self, kind, namespace, name, uid=None, grace=None):
+    async def delete(self, kind, namespace, name, uid=None, grace=None, version=None):
         call = Call("delete", (str(kind), namespace, name))
-        return await self._request(call, lambda: self._api.delete(*call.key, uid, grace))
+        return await self._request(call, lambda: self._api.delete(*call.key, uid, grace, version))
 
     async def guard_owner(self):
         await self._world.clock.sleep(self._latency())

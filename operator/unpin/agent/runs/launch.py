@@ -58,7 +58,7 @@ def report_launched(run: ActiveRun, process: Run) -> None:
 
 async def _start(run: ActiveRun, plan: Launch, clearing: Sequence[asyncio.Task[None]]) -> Run:
     """Start the actor's command, on the files of a snapshot if it has one."""
-    engine = run.node.engine
+    engine, plan = run.node.engine, replace(plan, env=run.command.env)
     if run.command.snapshot:
         plan = replace(
             plan, files=await checks.restorable_files(run.command, run.node.copies, engine.machine())

@@ -44,10 +44,10 @@ class Records:
         return self._directory / ".".join(key)
 
     async def save(self, record: Record) -> None:
-        await asyncio.to_thread(durable.write, self._path(record.key), record, self._reserve)
+        await asyncio.to_thread(durable.write, self._path(record.key), _without_env(record), self._reserve)
 
     async def create_unsynced(self, record: Record) -> None:
-        await asyncio.to_thread(durable.create_unsynced, self._path(record.key), record)
+        await asyncio.to_thread(durable.create_unsynced, self._path(record.key), _without_env(record))
 
     async def sync(self, key: Key) -> None:
         await asyncio.to_thread(durable.sync, self._path(key))
@@ -106,6 +106,11 @@ class Records:
 
     def _path(self, key: Key) -> Path:
         return self._directory / f"{'.'.join(key)}.json"
+
+
+def _without_env(record: Record) -> Record:
+    """Only the launch needs the actor's variables, and a record outlives the run and is rewritten on a full disk."""
+    return record.but(command=record.command.but(env={})) if record.command else record
 
 
 def _unpadded_size(path: Path) -> int:

@@ -1,17 +1,21 @@
 """Reconciles PausedActors: starts, pauses and resumes them. `unpin.core.actor` decides."""
 
+from contextlib import suppress
 from typing import Any
 
 import kopf
 
+from unpin.api.actor import PausedActor
 from unpin.api.names import GROUP, VERSION
 from unpin.controller.context import Context, Reconciler
 from unpin.controller.handlers.registry import REGISTRY
 from unpin.controller.queue import Urgency
+from unpin.core.actor import env
 from unpin.core.actor.decide import decide_for_actor
 from unpin.core.cluster.objects import Key, Kind
 from unpin.core.cluster.view import View
 from unpin.core.plan import WriteStatus
+from unpin.kube.errors import KubeError, NotFound
 
 # A pool's count of free slots can wait, or its write would race the one that a resume is waiting for.
 _POSTPONE_POOL_FOR = 0.25
@@ -45,6 +49,29 @@ async def pause_or_resume_actor(context: Context, key: Key) -> None:
         # By now the status records the slot, or the slot is free. Only an unanswered write leaves that open.
         if key not in ledger.uncertain:
             context.updater.release_reservation(key)
+
+    actor = context.view.actor(key.namespace, key.name)
+    if actor and plan.reads_env:
+        outcome = await _read_env(context, actor)
+        context.view.env_readings[key] = env.new_reading(context.view, actor, outcome, context.clock())
+        context.wake(key)
+    elif not env.is_on_its_way(actor):
+        context.view.env_readings.pop(key, None)
+
+
+async def _read_env(context: Context, actor: PausedActor) -> dict[str, str] | env.Unusable:
+    """Read the Secrets and ConfigMaps of the actor's spec.env, and return its variables or why it has none."""
+    objects = {}
+    for source in env.sources(actor):
+        try:
+            with suppress(NotFound):
+                objects[source] = await context.api.get(source.kind, actor.metadata.namespace, source.name)
+        except KubeError as error:
+            return env.Unusable(f"{source.kind} {source.name} cannot be read, and is tried again: {error}")
+    try:
+        return env.resolve(actor, objects)
+    except env.Unusable as refusal:
+        return refusal
 
 
 def urgency(view: View, key: Key) -> Urgency:

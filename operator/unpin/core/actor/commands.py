@@ -40,6 +40,8 @@ def start(facts: ActorFacts) -> bool:
     if (command := _start_command(facts)) is None:
         cancel = CancelRun(namespace=facts.namespace, id=facts.run_id, actor=facts.actor.metadata.name)
         facts.plan.add(SendCommand(run.node, cancel))
+    elif facts.takes_env and not (facts.env_reading and facts.env_reading.run == run.number):
+        facts.plan.reads_env = True  # anew, as the actor may have waited long for its slot
     elif facts.has_passed(facts.view.requests.slot_is_clear_at(run.worker_uid, run.slot, facts.actor)):
         facts.plan.add(SendCommand(run.node, command))
     return True
@@ -57,6 +59,7 @@ def _start_command(facts: ActorFacts) -> StartRun | None:
         revision=revision.name,
         image=facts.worker.image_id,
         machine=facts.node.machine,
+        env=facts.run.env,
     )
     return StartRun(
         namespace=facts.namespace,
@@ -71,6 +74,7 @@ def _start_command(facts: ActorFacts) -> StartRun | None:
         digest=(restore.digest or "") if restore else "",
         files_only=facts.starts_afresh,
         idle_digest=facts.worker.idle_digest,
+        env=facts.env_reading.values if facts.env_reading else {},
     )
 
 
@@ -99,13 +103,20 @@ def stop_if_worker_is_lost(facts: ActorFacts) -> bool:
     return True
 
 
-def stop_for_a_restart(facts: ActorFacts) -> bool:
-    """End the process. A pause that is under way is left to finish, and an old agent to be upgraded."""
+def stop_to_drop_the_memory(facts: ActorFacts) -> bool:
+    """End the process for a revert or a restart. A pause that is under way is left to finish.
+
+    A restart needs the files, so it waits until an old agent is upgraded.
+    """
     runs = facts.report and facts.report.state in (RunState.STARTING, RunState.RUNNING)
-    if not (runs and facts.restart_changed and facts.node.keeps_files):
+    if not (runs and (facts.is_reverting or (facts.restart_changed and facts.node.keeps_files))):
         return False
     facts.plan.add(stop_command(facts))
     return True
+
+
+def stop_for_a_revert(facts: ActorFacts) -> bool:
+    return facts.is_reverting and stop_to_drop_the_memory(facts)
 
 
 def pause(facts: ActorFacts) -> bool:

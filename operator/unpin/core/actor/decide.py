@@ -1,10 +1,10 @@
 """Decides for a PausedActor: runs the resume machine, records the result, and only then commands an agent."""
 
 from unpin.api import names
-from unpin.api.actor import ActorStatus, PausedActor
+from unpin.api.actor import ActorStatus, PausedActor, WantedState
 from unpin.api.reasons import Reason
 from unpin.core import manifests
-from unpin.core.actor import commands, events, pre_copying, saving, stray_runs
+from unpin.core.actor import commands, events, expiring, pre_copying, reverting, saving, stray_runs
 from unpin.core.actor import status as actor_status
 from unpin.core.actor.facts import ActorFacts
 from unpin.core.actor.states import rules_of
@@ -68,7 +68,11 @@ def _is_orphaned(actor: PausedActor, status: ActorStatus) -> bool:
 def _pause_or_resume(facts: ActorFacts) -> None:
     """Move to the state that the facts call for, record it, and only then act on it."""
     _break_the_seal_if_refused(facts)
+    reverting.take_up(facts)
     _run_machine(facts)
+    if _must_read_env_first(facts):
+        facts.status = facts.actor.status
+        return
     _note_what_the_agent_confirms(facts)
     status = actor_status.complete(facts)
     _discard_a_failed_handover(facts)
@@ -97,6 +101,15 @@ def _run_machine(facts: ActorFacts) -> None:
     facts.status = facts.status.but(retry=facts.actor.spec.retry)
 
 
+def _must_read_env_first(facts: ActorFacts) -> bool:
+    """Have spec.env read when that is due. Until the first read, no status could say what the actor waits for."""
+    if not (facts.state is State.WAITING and facts.takes_env and facts.pool):
+        return False
+    reading = facts.env_reading
+    facts.plan.reads_env = reading is None or facts.has_passed(reading.due)
+    return reading is None
+
+
 def _act(facts: ActorFacts) -> None:
     actor, name = facts.actor, facts.status.snapshot
     if name and facts.snapshot is None and is_own(actor, name):
@@ -105,6 +118,7 @@ def _act(facts: ActorFacts) -> None:
         for command in rules_of(facts.state).does:
             if command(facts):
                 break
+    expiring.delete_when_due(facts)
 
 
 def _break_the_seal_if_refused(facts: ActorFacts) -> None:
@@ -133,6 +147,8 @@ def _discard_a_failed_handover(facts: ActorFacts) -> None:
 def _note_what_the_agent_confirms(facts: ActorFacts) -> None:
     """Update the status of a running actor in the ways that change no state."""
     setback = facts.status.setback
+    if facts.state.is_running or facts.actor.spec.state is not WantedState.AUTO:
+        facts.status = facts.status.but(interrupted=None)
     if facts.status.run and not facts.run.ended_at and saving.awaits_files(facts):
         facts.status = facts.status.but(run=facts.run.but(ended_at=moment(facts.now)))
     if not (facts.state.is_running or facts.state is State.PAUSING):

@@ -6,7 +6,7 @@ from unpin.api.actor import LossPolicy
 from unpin.api.agent import EndCause, RunReport, RunState
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import Snapshot
-from unpin.core.actor import history, saving
+from unpin.core.actor import history, reverting, saving
 from unpin.core.actor.facts import ActorFacts
 from unpin.core.actor.step import NO_ROLLBACK, Step, new_setback
 from unpin.core.resume_machine import Event, State
@@ -47,6 +47,8 @@ def ended_without_a_snapshot(facts: ActorFacts) -> Step | None:
         snapshot = facts.snapshot_numbered(facts.pause_number)
         is_recorded = snapshot and snapshot.status.digest
         return None if is_recorded else _loss(facts, "its snapshot vanished from the disk")
+    if facts.is_reverting:
+        return reverting.reverted(facts)
     if saving.awaits_files(facts):
         return None
     if facts.restart_changed:
@@ -74,6 +76,8 @@ def _launch_failure(facts: ActorFacts, report: RunReport, most: int) -> Step:
 
 
 def _loss(facts: ActorFacts, what_happened: str) -> Step:
+    if step := reverting.reverted(facts):
+        return step
     crash_loop = facts.now < facts.run.since.timestamp() + _STABLE_AFTER
     setback = new_setback(facts, Reason.WORKER_LOST, what_happened, 0.25, 300, repeats=crash_loop)
     if facts.actor.spec.on_worker_loss is LossPolicy.HOLD:

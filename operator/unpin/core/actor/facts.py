@@ -3,16 +3,17 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from unpin.api.actor import ActorStatus, Needs, PausedActor, PreCopy, Run, Waiting, WantedState
+from unpin.api.actor import ActorStatus, Needs, PausedActor, PreCopy, RevertState, Run, Waiting, WantedState
 from unpin.api.agent import RunReport
 from unpin.api.pool import WorkerPool
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import Snapshot
+from unpin.core.actor import env
 from unpin.core.cluster.ids import is_own, needs_of, number_of, pool_key, run_id, snapshot_id, snapshot_name
 from unpin.core.cluster.ledger import By
 from unpin.core.cluster.nodes import NodeFacts
 from unpin.core.cluster.objects import Pod, key_of
-from unpin.core.cluster.view import View
+from unpin.core.cluster.view import EnvReading, View
 from unpin.core.conditions import Verdict, moment
 from unpin.core.plan import Plan
 from unpin.core.pool import idling, room
@@ -46,6 +47,8 @@ class ActorFacts:
         if self.actor.spec.state is not WantedState.AUTO:
             return self.actor.spec.state is WantedState.RUNNING
         match self.state:
+            case State.PAUSED | State.WAITING | State.PAUSING if self.status.interrupted:
+                return True
             case State.PAUSED | State.WAITING:
                 return self.view.requests.has_waiting(self.actor)
             case State.RUNNING | State.PRE_COPYING:
@@ -92,9 +95,45 @@ class ActorFacts:
         return self.actor.spec.restart != self.status.restart
 
     @property
+    def is_reverting(self) -> bool:
+        """Whether a revert has been accepted, and only waits for the process to end."""
+        return self.status.revert is not None and self.status.revert.state is RevertState.STOPPING
+
+    @property
+    def drops_its_memory(self) -> bool:
+        """Whether the process is to be ended without a pause."""
+        return self.restart_changed or self.is_reverting
+
+    @property
     def starts_afresh(self) -> bool:
         """Whether it has a snapshot, and takes only the files of that."""
         return bool(self.snapshot and (self.status.files_only or checkpoints.has_only_files(self.snapshot)))
+
+    @property
+    def takes_env(self) -> bool:
+        """Whether its next launch runs the command, and so needs the values of spec.env."""
+        return bool(self.actor.spec.env) and (not self.status.snapshot or self.starts_afresh)
+
+    @property
+    def env_reading(self) -> EnvReading | None:
+        return env.reading_of(self.view, self.actor) if self.takes_env else None
+
+    @property
+    def env_refusal(self) -> str:
+        return self.env_reading.refusal if self.env_reading else ""
+
+    @property
+    def next_env(self) -> str | None:
+        """The digest of the spec.env that the process of its next launch has."""
+        if not self.status.snapshot or self.starts_afresh:
+            return env.digest(self.actor)
+        return self.snapshot.status.origin.env if self.snapshot and self.snapshot.status.origin else None
+
+    def agent_lacks(self, node: NodeFacts) -> str:
+        """What the node's agent is too old to do for the next launch, if anything."""
+        if self.starts_afresh and not node.can_start_on(self.snapshot):
+            return "read the actor's files"
+        return "give the actor its own variables" if self.next_env and not node.passes_env else ""
 
     @cached_property
     def pool(self) -> WorkerPool | None:
@@ -194,6 +233,8 @@ class ActorFacts:
         restorable = self._snapshot_is_ready() and (
             self.snapshot is None or bool(self.snapshot.status.origin)
         )
+        if self.takes_env and (self.env_reading is None or self.env_refusal):
+            return False
         return self.pool is not None and restorable and self.may_try_again() and not self.over_quota()
 
     def placement_stands(self) -> bool:
@@ -202,7 +243,8 @@ class ActorFacts:
         usable = (
             self.worker is not None and standing_of(self.view, self.worker, self.now)[0] is Standing.USABLE
         )
-        wanted = self.wants_to_run and not self.restart_changed
+        has_env = self.run.env == self.next_env and not (self.env_refusal or self.agent_lacks(self.node))
+        wanted = self.wants_to_run and not self.drops_its_memory and has_env
         return wanted and self.pool is not None and same_node and usable and self._snapshot_is_ready()
 
     def _snapshot_is_ready(self) -> bool:

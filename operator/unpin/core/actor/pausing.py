@@ -1,12 +1,13 @@
 """The events on the way from Running to Paused."""
 
-from unpin.api.actor import Handover
+from unpin.api.actor import Handover, WantedState
 from unpin.api.agent import RunReport, RunState
 from unpin.api.reasons import Reason
 from unpin.core.actor import handover
 from unpin.core.actor.facts import ActorFacts
 from unpin.core.actor.step import Step, new_setback
 from unpin.core.conditions import moment
+from unpin.core.pool import idling
 from unpin.core.resume_machine import Event
 
 _LONGEST_BETWEEN_LAST_PAUSES = 30.0
@@ -15,11 +16,19 @@ _LOOK_AT_A_HANDOVER_EVERY = 0.5
 
 def pause_wanted(facts: ActorFacts) -> Step | None:
     running = facts.report is not None and facts.report.state is RunState.RUNNING
-    doomed = facts.worker_is_lost or facts.restart_changed
+    doomed = facts.worker_is_lost or facts.drops_its_memory
     if not (running and facts.pause_cause() and not doomed and _may_pause_now(facts)):
         return None
     run = facts.run.but(pause_attempt=facts.run.pause_attempt + 1, pause_since=moment(facts.now))
-    return Step(Event.PAUSE_WANTED, facts.status.but(run=run))
+    return Step(Event.PAUSE_WANTED, facts.status.but(run=run, interrupted=_is_interrupted(facts) or None))
+
+
+def _is_interrupted(facts: ActorFacts) -> bool:
+    """Whether an Auto actor must move in mid-computation. No request may come to wake it, so it resumes unasked."""
+    must_move = facts.actor.spec.state is WantedState.AUTO and facts.wants_to_run
+    return must_move and (
+        facts.status.interrupted or idling.is_computing(facts.view, facts.pool, facts.actor)
+    )
 
 
 def _may_pause_now(facts: ActorFacts) -> bool:

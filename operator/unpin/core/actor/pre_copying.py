@@ -143,7 +143,7 @@ def _with_a_new_draft(facts: ActorFacts, event: Event, pre_copy: PreCopy) -> Ste
 def _runs_on(facts: ActorFacts) -> bool:
     """Whether the agent says that the process runs, and it is not about to be stopped."""
     runs = facts.report is not None and facts.report.state is RunState.RUNNING
-    return runs and not (facts.worker_is_lost or facts.restart_changed)
+    return runs and not (facts.worker_is_lost or facts.drops_its_memory)
 
 
 def _draft_id(facts: ActorFacts) -> str:

@@ -11,6 +11,7 @@ from unpin.api import names
 from unpin.api.actor import PausedActor
 from unpin.api.agent import RunReport, RunState
 from unpin.api.reasons import Reason
+from unpin.core.actor import advice
 from unpin.core.cluster.ids import number_of, run_id
 from unpin.core.cluster.ledger import By
 from unpin.core.cluster.objects import key_of
@@ -73,6 +74,6 @@ def why_it_waits(view: View, actor: PausedActor) -> Verdict:
         "It has no status, as after a restore from a backup, and an actor of its name may have left state. "
         f"To resume from the newest snapshot, an administrator runs `unpin recover --namespace "
         f"{actor.metadata.namespace}`. To start {f'from Snapshot {origin}' if origin else 'afresh'}, "
-        f"change spec.retry.{trouble}"
+        f"{advice.to_retry(actor)}.{trouble}"
     )
     return Verdict(False, Reason.RECOVERY_NEEDED, message)

@@ -50,6 +50,7 @@ def slot_reserved(facts: ActorFacts) -> Step | None:
         worker_uid=worker.pod.metadata.uid,
         slot=worker.free_slots[0],
         revision=worker.pod.revision,
+        env=facts.next_env,
         since=moment(facts.now),
     )
     deadline = facts.now + RESERVATION_DEADLINE
@@ -73,8 +74,7 @@ def _choose_worker(facts: ActorFacts) -> Worker | None:
             if each.node.name in holders or drafts.has_most_of(view, each.node.name, snapshot.status)
         ]:
             candidates, needs = candidates + prepared, less
-    if facts.starts_afresh:
-        candidates = [each for each in candidates if each.node.can_start_on(snapshot)]
+    candidates = [each for each in candidates if not facts.agent_lacks(each.node)]
     waiter = facts.queue_entry().since.timestamp(), key_of(facts.actor)
     if not candidates or not placement.has_turn(view, pool_key(facts.actor), workers, needs, waiter):
         return None

@@ -33,7 +33,7 @@ def _restarts(facts: ActorFacts) -> bool:
 def _occasion(facts: ActorFacts) -> Occasion | None:
     """Why the files of a run that has ended are wanted, if they are."""
     report = facts.report
-    if not (report and report.state is RunState.ENDED and report.has_files):
+    if not (report and report.state is RunState.ENDED and report.has_files) or facts.is_reverting:
         return None
     if _restarts(facts):
         return Occasion.RESTART

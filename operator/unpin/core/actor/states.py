@@ -6,7 +6,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from unpin.core.actor import commands, endings, pausing, pre_copying, recovering, resuming, saving
+from unpin.core.actor import commands, endings, pausing, pre_copying, recovering, resuming, reverting, saving
 from unpin.core.actor.facts import ActorFacts
 from unpin.core.actor.step import Step
 from unpin.core.resume_machine import State
@@ -26,28 +26,28 @@ _LOOK_AFTER_THE_RUN = (
     saving.save_files_of_an_ended_run,
 )
 _WHILE_IT_RUNS = (
-    commands.stop_for_a_restart,
+    commands.stop_to_drop_the_memory,
     saving.save_files_while_the_node_lasts,
     saving.checkpoint_when_due,
 )
 _THE_RUN_ENDS = (endings.snapshot_recorded, endings.node_gone, endings.ended_without_a_snapshot)
-_STATE_IS_MISSING = (recovering.earlier_state_found, recovering.snapshot_lost)
+_ITS_STATE_CHANGES = (
+    recovering.earlier_state_found,
+    reverting.reverted,
+    recovering.snapshot_lost,
+    recovering.restart_asked,
+)
 
 
 def rules_of(state: State) -> Rules:
     match state:
         case State.PAUSED:
-            return Rules(does=[], until=[*_STATE_IS_MISSING, recovering.restart_asked, resuming.run_wanted])
+            return Rules(does=[], until=[*_ITS_STATE_CHANGES, resuming.run_wanted])
         case State.WAITING:
             # The pool sees the actor in its queue, and starts a worker if it may.
             return Rules(
                 does=[],
-                until=[
-                    *_STATE_IS_MISSING,
-                    recovering.restart_asked,
-                    resuming.run_no_longer_wanted,
-                    resuming.slot_reserved,
-                ],
+                until=[*_ITS_STATE_CHANGES, resuming.run_no_longer_wanted, resuming.slot_reserved],
             )
         case State.FETCHING:
             # The Snapshot sees the reserved slot, and has its node fetch a copy.
@@ -56,7 +56,7 @@ def rules_of(state: State) -> Rules:
             )
         case State.LAUNCHING:
             return Rules(
-                does=[commands.start, *_LOOK_AFTER_THE_RUN, commands.stop_for_a_restart],
+                does=[commands.start, *_LOOK_AFTER_THE_RUN, commands.stop_to_drop_the_memory],
                 until=[*_THE_RUN_ENDS, resuming.process_runs],
             )
         case State.RUNNING:
@@ -67,7 +67,7 @@ def rules_of(state: State) -> Rules:
         case State.PRE_COPYING:
             # A chore deletes the drafts of rounds that were given up, so that no other node can hold this up.
             return Rules(
-                does=[*_LOOK_AFTER_THE_RUN, commands.stop_for_a_restart, pre_copying.copy_draft],
+                does=[*_LOOK_AFTER_THE_RUN, commands.stop_to_drop_the_memory, pre_copying.copy_draft],
                 until=[
                     *_THE_RUN_ENDS,
                     pre_copying.drain_cancelled,
@@ -80,6 +80,7 @@ def rules_of(state: State) -> Rules:
             return Rules(
                 does=[
                     *_LOOK_AFTER_THE_RUN,
+                    commands.stop_for_a_revert,
                     commands.pause,
                     commands.hand_over,
                     saving.save_files_while_the_node_lasts,
@@ -94,7 +95,12 @@ def rules_of(state: State) -> Rules:
         case State.FAILED:
             return Rules(
                 does=[],
-                until=[recovering.restart_asked, recovering.retry_allowed, resuming.run_no_longer_wanted],
+                until=[
+                    reverting.reverted,
+                    recovering.restart_asked,
+                    recovering.retry_allowed,
+                    resuming.run_no_longer_wanted,
+                ],
             )
         case State.HELD:
             return Rules(
@@ -102,11 +108,16 @@ def rules_of(state: State) -> Rules:
                 until=[
                     endings.snapshot_recorded,
                     recovering.process_found,
+                    reverting.reverted,
                     recovering.restart_asked,
                     recovering.rollback_allowed,
                 ],
             )
         case State.STRANDED:
-            return Rules(does=[], until=[recovering.snapshot_found, recovering.fallback_allowed])
+            return Rules(
+                does=[], until=[reverting.reverted, recovering.snapshot_found, recovering.fallback_allowed]
+            )
         case State.ORPHANED:
-            return Rules(does=[], until=[recovering.recovered, recovering.recovery_declined])
+            return Rules(
+                does=[], until=[recovering.recovered, reverting.reverted, recovering.recovery_declined]
+            )

@@ -4,7 +4,7 @@ from unpin.api import names
 from unpin.api.actor import ActorPhase, ActorStatus, WantedState
 from unpin.api.agent import RunState
 from unpin.api.reasons import Reason
-from unpin.core.actor import history, pre_copying, restored, saving
+from unpin.core.actor import advice, env, expiring, history, pre_copying, restored, reverting, saving
 from unpin.core.actor.facts import ActorFacts
 from unpin.core.cluster.ids import is_own
 from unpin.core.cluster.nodes import Link
@@ -13,7 +13,6 @@ from unpin.core.conditions import Verdict, recorded, sized, with_conditions
 from unpin.core.pool import placement
 from unpin.core.resume_machine import State
 
-_RETRY = "change spec.retry"
 _PROGRESS_STEPS = 10
 
 
@@ -29,6 +28,7 @@ def complete(facts: ActorFacts) -> ActorStatus:
         node=facts.run.node if placed else None,
         address=_address(facts) if state.is_running or state is State.PAUSING else None,
         waiting=facts.queue_entry() if queued else None,
+        expiry=expiring.expiry(facts),
     )
     verdicts = {
         "Ready": ready,
@@ -36,6 +36,8 @@ def complete(facts: ActorFacts) -> ActorStatus:
         "Resumable": ready if state is State.ORPHANED else _resumable(facts),
         "RolledBack": facts.rolled_back,
     }
+    if reverted := reverting.verdict(facts):
+        verdicts["Reverted"] = reverted
     return with_conditions(status, verdicts, facts.actor.metadata.generation, facts.now)
 
 
@@ -58,6 +60,8 @@ def deleted(facts: ActorFacts) -> ActorStatus:
         files_only=None,
         waiting=None,
         setback=None,
+        revert=None,
+        expiry=None,
     )
     return with_conditions(status, verdicts, facts.actor.metadata.generation, facts.now)
 
@@ -82,14 +86,12 @@ def _address(facts: ActorFacts) -> str | None:
 
 
 def _ready(facts: ActorFacts, state: State) -> Verdict:
-    setback = facts.status.setback
+    setback, retry = facts.status.setback, advice.to_retry(facts.actor)
     if facts.status.run and not facts.is_ending and saving.awaits_files(facts):
         return _saving_files(facts)
     match state:
-        case State.PAUSED if facts.actor.spec.state is WantedState.AUTO:
-            return Verdict(False, Reason.PAUSED, "A request to the gateway resumes it.")
         case State.PAUSED:
-            return Verdict(False, Reason.PAUSED, "Set spec.state to Running to resume it.")
+            return _how_to_resume(facts)
         case State.WAITING:
             return _why_waiting(facts)
         case State.FETCHING:
@@ -101,7 +103,7 @@ def _ready(facts: ActorFacts, state: State) -> Verdict:
             return Verdict(
                 False,
                 setback.reason,
-                f"It failed {setback.count} times. To try again, {_RETRY}.{way_out} Cause: {setback.message}",
+                f"It failed {setback.count} times. To try again, mend the cause, and {retry}.{way_out} Cause: {setback.message}",
             )
         case State.HELD if setback:
             last = history.last_snapshot(facts)
@@ -109,19 +111,26 @@ def _ready(facts: ActorFacts, state: State) -> Verdict:
             return Verdict(
                 False,
                 Reason.WORKER_LOST,
-                f"The process is lost. To {target}, {_RETRY}. Cause: {setback.message}",
+                f"The process is lost. To {target}, {retry}. Cause: {setback.message}",
             )
         case State.FAILED | State.HELD | State.STRANDED:
             fallback = facts.fallback_snapshot()
             target = f"go back to snapshot {fallback}" if fallback else "start afresh"
-            return Verdict(False, Reason.SNAPSHOT_LOST, f"{_resumable(facts).message} To {target}, {_RETRY}.")
+            return Verdict(False, Reason.SNAPSHOT_LOST, f"{_resumable(facts).message} To {target}, {retry}.")
     return _with_process(facts, state)
+
+
+def _how_to_resume(facts: ActorFacts) -> Verdict:
+    is_auto, resumable = facts.actor.spec.state is WantedState.AUTO, _resumable(facts)
+    how = "A request to the gateway resumes it." if is_auto else "Set spec.state to Running to resume it."
+    obstacle = "" if resumable.holds else f" It cannot be resumed yet: {resumable.message}"
+    return Verdict(False, Reason.PAUSED, f"{how}{expiring.in_words(facts)}{obstacle}")
 
 
 def _saving_files(facts: ActorFacts) -> Verdict:
     message = f"The process has ended. Saving its files on node {facts.run.node}."
     if obstacle := saving.obstacle(facts):
-        message += f" To go on without them, {_RETRY}. So far: {obstacle}"
+        message += f" To go on without them, {advice.to_retry(facts.actor)}. So far: {obstacle}"
     return Verdict(False, Reason.SAVING_FILES, message)
 
 
@@ -129,12 +138,14 @@ def _why_waiting(facts: ActorFacts) -> Verdict:
     resumable, setback = _resumable(facts), facts.status.setback
     if facts.pool is None or not resumable.holds:
         return resumable
+    if facts.env_refusal:
+        return Verdict(False, Reason.ENV_UNAVAILABLE, facts.env_refusal)
     if setback and not facts.may_try_again():
         return Verdict(False, setback.reason, f"It will be tried again. Cause: {setback.message}")
-    free = placement.open_workers(facts.workers, None) if facts.starts_afresh else []
-    if free and not any(worker.node.can_start_on(facts.snapshot) for worker in free):
+    free = [worker.node for worker in placement.open_workers(facts.workers, facts.needs)]
+    if free and all(map(facts.agent_lacks, free)):
         message = (
-            f"The agent on node {free[0].node.name} must be upgraded before it can read the actor's files."
+            f"The agent on node {free[0].name} must be upgraded before it can {facts.agent_lacks(free[0])}."
         )
         return Verdict(False, Reason.NO_COMPATIBLE_WORKER, message)
     counted = facts.actor.status.waiting or (facts.actor.status.run and facts.actor.status.worker)
@@ -168,12 +179,19 @@ def _with_process(facts: ActorFacts, state: State) -> Verdict:
         return Verdict(False, Reason.WORKER_UNREACHABLE, message)
     if facts.is_ending:
         return Verdict(False, Reason.DELETING, "Waiting for the agent to stop the process.")
+    if facts.is_reverting and (reverted := reverting.verdict(facts)):
+        return reverted
     if state is State.PAUSING or (report and report.state in (RunState.PAUSING, RunState.PAUSED)):
         way = f" It goes straight to another node, as the disk of {run.node} is full." if run.handover else ""
         if report and report.loading and not report.is_over:
             way += " The rest of its memory must be loaded first."
         cause = facts.pause_cause() or "was asked"
         return Verdict(False, Reason.PAUSING, f"Taking a snapshot, as {cause}.{way}")
+    if facts.restart_changed and facts.agent_is_connected and not facts.node.keeps_files:
+        message = (
+            f"The agent on node {run.node} must be upgraded before it can keep the files for spec.restart."
+        )
+        return Verdict(False, Reason.SAVING_FILES, message)
     if facts.restart_changed:
         return Verdict(False, Reason.SAVING_FILES, "Ending the process, as spec.restart was changed.")
     if facts.worker_is_lost:
@@ -186,9 +204,12 @@ def _with_process(facts: ActorFacts, state: State) -> Verdict:
         loading = _load_in_words(facts) if report.loading else ""
         moving = pre_copying.in_words(facts) if state is State.PRE_COPYING else ""
         closed = f" {report.message}" if report.not_listening else ""
-        message = f"Running in worker {run.worker} on node {run.node}.{loading}{moving}{closed}"
+        message = (
+            f"Running in worker {run.worker} on node {run.node}.{loading}{moving}{closed}{_stale_env(facts)}"
+        )
         return Verdict(True, Reason.RUNNING, message)
-    awaited = f" So far: {report.message}" if state.is_running and report and report.message else ""
+    logs = f"If this lasts, see `kubectl unpin logs {facts.actor.metadata.name}`."
+    awaited = f" {logs} So far: {report.message}" if state.is_running and report and report.message else ""
     if state.is_running and report and report.was_ready:
         return Verdict(False, Reason.PROBE_FAILED, f"It runs, but is not serving.{awaited}")
     if state.is_running and report and report.not_listening:
@@ -198,6 +219,12 @@ def _with_process(facts: ActorFacts, state: State) -> Verdict:
             False, Reason.RESTORING, f"Restoring {facts.status.snapshot} in worker {run.worker}.{awaited}"
         )
     return Verdict(False, Reason.STARTING, f"Starting in worker {run.worker}.{awaited}")
+
+
+def _stale_env(facts: ActorFacts) -> str:
+    if env.digest(facts.actor) in (None, facts.run.env):
+        return ""
+    return " Its process did not start with the present spec.env. To apply that, change spec.restart."
 
 
 def _load_in_words(facts: ActorFacts) -> str:
@@ -217,10 +244,13 @@ def _paused(facts: ActorFacts, state: State, ready: Verdict) -> Verdict:
         return Verdict(False, Reason.CHECKPOINT_FAILED, message)
     if setback and setback.reason == Reason.CHECKPOINT_FAILED and ready.reason != Reason.SAVING_FILES:
         message = (
-            f"The checkpoint failed and the actor runs on. It will be tried again. Cause: {setback.message}"
+            "The checkpoint failed and the actor runs on. It will be tried again. If the cause lasts, mend it. "
+            f"{placement.OR_RESTART} Cause: {setback.message}"
         )
         return Verdict(False, Reason.CHECKPOINT_FAILED, message)
     if state in (State.PAUSED, State.WAITING, State.FAILED) and facts.status.snapshot:
+        if facts.snapshot is None and facts.status.snapshot == facts.actor.spec.from_snapshot:
+            return Verdict(True, Reason.PAUSED, f"It waits for Snapshot {facts.status.snapshot}.")
         what = "files are" if facts.starts_afresh else "state is"
         return Verdict(True, Reason.PAUSED, f"Its {what} in snapshot {facts.status.snapshot}.")
     if state is State.PAUSED:
@@ -235,18 +265,19 @@ def _resumable(facts: ActorFacts) -> Verdict:
     if snapshot is None and facts.snapshot_is_lost:
         return Verdict(False, Reason.SNAPSHOT_LOST, f"Snapshot {name} has been deleted.")
     if name and snapshot is None and not is_own(facts.actor, name):
-        message = f"There is no Snapshot {name} in namespace {facts.namespace}. Apply it."
-        return Verdict(False, Reason.SNAPSHOT_UNAVAILABLE, message)
+        return Verdict(False, Reason.SNAPSHOT_UNAVAILABLE, advice.no_origin(facts.view, facts.actor))
     if snapshot and snapshot.spec.source:
-        message = f"Snapshot {name} is adopted from another runtime, so no worker can restore it."
+        message = (
+            f"Snapshot {name} is adopted from another runtime, so no worker can restore it. To start from "
+            f"another, {advice.FORK_AGAIN}."
+        )
         return Verdict(False, Reason.NO_COMPATIBLE_WORKER, message)
     if name and not (snapshot and snapshot.status.holds("Ready")):
         reason = Reason.SNAPSHOT_LOST if facts.snapshot_is_lost else Reason.SNAPSHOT_UNAVAILABLE
         cause = snapshot.status.message("Ready") if snapshot else ""
         return Verdict(False, reason, f"Snapshot {name}: {cause or 'Looking for its copies.'}")
     if facts.pool is None:
-        message = f"There is no WorkerPool {facts.actor.spec.pool} in namespace {facts.namespace}. Apply it."
-        return Verdict(False, Reason.POOL_NOT_FOUND, message)
+        return Verdict(False, Reason.POOL_NOT_FOUND, advice.no_pool(facts.actor))
     return (facts.needs and placement.incompatibility(facts.view, facts.pool, facts.needs)) or Verdict(
         True, Reason.RESUMABLE
     )

@@ -24,7 +24,8 @@ def choose(facts: ActorFacts, pre_copy: PreCopy, avoid: str = "") -> Worker | No
     view, needs, key = facts.view, _needs(facts), key_of(facts.actor)
     if needs is None:
         return None
-    fitting = placement.open_workers(facts.workers, needs)
+    usable = placement.open_workers(facts.workers, needs)
+    fitting = [worker for worker in usable if worker.node.passes_env or not facts.run.env]
     candidates = [worker for worker in fitting if not placement.is_spoken_for(view, worker, key)]
     if not candidates or not placement.has_turn(
         view, pool_key(facts.actor), facts.workers, needs, (facts.now, key)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from unpin.api.actor import ActorPhase, Needs, PausedActor, WantedState
+from unpin.api.actor import ActorPhase, Needs, PausedActor, RevertState, WantedState
 from unpin.api.agent import Machine
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import Snapshot
@@ -76,6 +76,8 @@ def _actor_tags(actor: PausedActor) -> Iterator[Tag]:
     yield By.ACTORS_OF_POOL, pool
     if snapshot := status.snapshot if status.conditions else actor.spec.from_snapshot:
         yield By.USERS_OF_SNAPSHOT, Key(Kind.SNAPSHOT, pool.namespace, snapshot)
+    if status.revert and status.revert.state is RevertState.STOPPING:
+        yield By.USERS_OF_SNAPSHOT, Key(Kind.SNAPSHOT, pool.namespace, status.revert.to)
     if (origin := actor.spec.from_snapshot) and status.snapshot not in (None, origin):
         yield By.FORKS_OF_SNAPSHOT, Key(Kind.SNAPSHOT, pool.namespace, origin)
     if status.phase is ActorPhase.PENDING and status.conditions:

@@ -44,6 +44,7 @@ class NodeFacts:
     unfit: str = ""
     disk_full: bool = False  # past its high watermark
     room: int | None = None  # bytes that are left for pauses, if its agent says
+    passes_env: bool = False  # whether its agent can give an actor variables of its own
     control_plane: bool = False  # and tainted to keep tenants off it
     signal: str = "its Node is deleted"  # what, other than an eviction, says that it is leaving
     evicted: bool = False
@@ -207,6 +208,7 @@ def describe(
         unfit=header.unfit if header else "",
         disk_full=header.disk_full if header else False,
         room=header.room_bytes if header else None,
+        passes_env=header.passes_env if header else False,
         control_plane=bool(node and is_control_plane(node)),
         signal=signal,
         evicted=any(is_evicted(guard, signal) for guard in guards),

@@ -69,6 +69,19 @@ class StoreSecret:
 
 
 @dataclass(frozen=True, slots=True)
+class EnvReading:
+    """An actor's spec.env, as last read."""
+
+    uid: str
+    generation: int
+    run: int = 0  # the number of the launch that has these values, if it was read for one
+    values: dict[str, str] = field(default_factory=dict, repr=False)
+    refusal: str = ""
+    refused_since: float = inf
+    due: float = inf  # when to read it again
+
+
+@dataclass(frozen=True, slots=True)
 class Vanishing:
     uid: str = ""
     at: float = -inf
@@ -86,6 +99,7 @@ class View:
         self.rejections: dict[Key, Rejection] = {}  # of what was to be made for a pool, an actor or a node
         self.unknown_copies: dict[str, frozenset[str]] = {}  # by node
         self.store_secrets: dict[tuple[str, ObjectStore], StoreSecret] = {}  # by namespace and store
+        self.env_readings: dict[Key, EnvReading] = {}  # of the actors that are about to start afresh
         self.worker_changes: dict[Key, WorkerChanges] = {}  # by pool
         self.idle_program_checks: dict[Key, float] = {}  # by pool: when its ConfigMap was last put right
         self.pod_fields: PodFields = {}  # those that the API server knows; empty until they are read

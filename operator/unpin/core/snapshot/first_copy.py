@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from unpin.api.actor import ActorPhase, PausedActor, WantedState
 from unpin.api.agent import AdoptDirectory, CheckpointRun, CloneCopy, JobCommand, JobKind, RunState
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import Copy, CopyState, Snapshot, SnapshotSpec, SnapshotStatus, Source
@@ -14,6 +15,8 @@ from unpin.core.drain_machine import DrainState
 from unpin.core.plan import Plan, PostEvent, SendCommand
 from unpin.core.resume_machine import State, state_of
 from unpin.core.snapshot import checkpoints, jobs, quota, usage
+
+_OR_APPLY_AGAIN = "If the name is wrong, delete this Snapshot and apply it again, as that cannot be changed."
 
 
 class _Method(NamedTuple):
@@ -52,7 +55,11 @@ def make(
         verdict = Verdict(False, Reason.TAKING, f"Taking it on node {node.name}.")
         if job_record.message:
             reason = Reason.ADOPTION_FAILED if spec.source else Reason.CHECKPOINT_FAILED
-            verdict = Verdict(False, reason, f"It will be tried again. Cause: {job_record.message}")
+            message = (
+                "It will be tried again. If the cause lasts, mend it or delete this Snapshot. "
+                f"Cause: {job_record.message}"
+            )
+            verdict = Verdict(False, reason, message)
         if progress.send and (not node.awaits_guard or node.written_off or job_record.message):
             command = SendCommand(
                 node.name, method.command(namespace=namespace, id=id_, attempt=job_record.attempt)
@@ -70,9 +77,10 @@ def make(
 def _adoption(view: View, namespace: str, source: Source) -> _Method | Verdict:
     node = view.node(source.node)
     if not node.uid:
-        return Verdict(False, Reason.ADOPTION_FAILED, f"There is no node {source.node}.")
+        return Verdict(False, Reason.ADOPTION_FAILED, f"There is no node {source.node}. {_OR_APPLY_AGAIN}")
     if not node.connected:
-        return Verdict(False, Reason.AGENT_UNREACHABLE, f"The agent on node {source.node} does not answer.")
+        message = f"The agent on node {source.node} does not answer. Check the node and its unpin-agent pod."
+        return Verdict(False, Reason.AGENT_UNREACHABLE, message)
     command = partial(AdoptDirectory, path=source.path, max_bytes=quota.bytes_left(view, namespace))
     return _Method([source.node], command)
 
@@ -87,7 +95,7 @@ def _of_actor(view: View, namespace: str, spec: SnapshotSpec) -> _Method | Verdi
     name = spec.actor
     actor = view.actor(namespace, name or "")
     if actor is None or actor.metadata.deleting:
-        message = f"There is no PausedActor {name} in namespace {namespace}. Apply it."
+        message = f"There is no PausedActor {name} in namespace {namespace}. Apply it. {_OR_APPLY_AGAIN}"
         return Verdict(False, Reason.ACTOR_NOT_FOUND, message)
     state, run = state_of(actor.status), actor.status.run
     if run and view.node(run.node).connected:
@@ -107,10 +115,21 @@ def _of_actor(view: View, namespace: str, spec: SnapshotSpec) -> _Method | Verdi
             return _Method(
                 holders, partial(CloneCopy, original=original.status.id), original.status.size_bytes or 1
             )
-    if not actor.status.snapshot and run is None:
-        return Verdict(
-            False, Reason.NEVER_STARTED, f"Actor {name} has no state yet. It is taken once it runs."
-        )
+    return _why_not_yet(actor)
+
+
+def _why_not_yet(actor: PausedActor) -> Verdict:
+    """What the checkpoint of an actor waits for. The actor's own message is not quoted, as it changes often."""
+    name, status = actor.metadata.name, actor.status
+    step = f"If this lasts, see `kubectl unpin why {name}`."
+    if status.phase in (ActorPhase.FAILED, ActorPhase.LOST):
+        step = f"That actor is {status.phase}, and waits for a person: see `kubectl unpin why {name}`."
+    if status.snapshot or status.run:
+        message = f"Waiting until actor {name} is ready, or its snapshot can be reached. {step}"
+        return Verdict(False, Reason.TAKING, message)
+    if status.phase is ActorPhase.PAUSED:
+        is_auto = actor.spec.state is WantedState.AUTO
+        step = "Send it a request through the gateway." if is_auto else "Set its spec.state to Running."
     return Verdict(
-        False, Reason.TAKING, f"Waiting until actor {name} is ready, or its snapshot can be reached."
+        False, Reason.NEVER_STARTED, f"Actor {name} has no state yet. It is taken once it runs. {step}"
     )

@@ -41,7 +41,11 @@ def _not_stored(status: SnapshotStatus, refusal: str) -> Verdict | None:
     if record is None or object_store.is_stored(status):
         return None
     if cause := refusal or (record.errand and record.errand.message):
-        return Verdict(False, Reason.UPLOAD_FAILED, f"It is not in {record.url} yet. Retrying after: {cause}")
+        message = (
+            f"It is not in {record.url} yet. If this lasts, check the bucket and Secret {record.secret_ref.name}. "
+            f"Retrying after: {cause}"
+        )
+        return Verdict(False, Reason.UPLOAD_FAILED, message)
     return Verdict(False, Reason.UPLOADING, f"Uploading to {record.url}.")
 
 
@@ -63,12 +67,13 @@ def _ready(view: View, snapshot: Snapshot, status: SnapshotStatus, store_refusal
     verified = _nodes(status, CopyState.VERIFIED)
     url = status.object_store.url if status.object_store and object_store.is_stored(status) else ""
     if url and store_refusal and not verified:
-        return Verdict(False, Reason.SNAPSHOT_UNAVAILABLE, f"Its only copy is in {url}: {store_refusal}")
+        message = f"Its only copy is in {url}. Mend that store's Secret. Cause: {store_refusal}"
+        return Verdict(False, Reason.SNAPSHOT_UNAVAILABLE, message)
     if verified or url:
         message = f"Verified on {listed(verified)}." if verified else f"Stored in {url}."
         if snapshot.metadata.deleting:
             users = listed(actor.metadata.name for actor in usage.kept_for(view, snapshot))
-            message += f" Its deletion waits while actor {users} needs it."
+            message += f" Its deletion waits while actor {users} needs it. To end the wait, have that actor run and pause, or delete it."
         return Verdict(True, Reason.VERIFIED, message)
     if in_memory := _nodes(status, CopyState.IN_MEMORY):
         message = (
@@ -82,7 +87,11 @@ def _ready(view: View, snapshot: Snapshot, status: SnapshotStatus, store_refusal
         )
         return Verdict(False, Reason.SNAPSHOT_UNAVAILABLE, message)
     if damage := [f"on {c.node}: {c.message}" for c in status.copies if c.state is CopyState.DAMAGED]:
-        return Verdict(False, Reason.SNAPSHOT_DAMAGED, f"Every copy is damaged; {'; '.join(damage)}")
+        message = (
+            "Every copy is damaged. If the install key has changed, put the old one back. Otherwise this state "
+            f"is lost. Found {'; '.join(damage)}."
+        )
+        return Verdict(False, Reason.SNAPSHOT_DAMAGED, message)
     # A transfer that has not failed may be complete, and so may one on a node that fell silent.
     unsettled = (CopyState.TRANSFERRING, CopyState.DELETING)
     if possible := [c.node for c in status.copies if c.state in unsettled and not c.message]:
@@ -118,13 +127,17 @@ def _protected(view: View, snapshot: Snapshot, status: SnapshotStatus, layout: L
         )
     transfers = [copy for copy in status.copies if copy.state is CopyState.TRANSFERRING]
     if failed := next((copy for copy in transfers if copy.message), None):
-        return Verdict(
-            False, Reason.COPY_FAILED, f"{count} The copy to {failed.node} is being retried: {failed.message}"
+        message = (
+            f"{count} If this lasts, check the disk of {failed.node}, and that agents reach each other on port "
+            f"{names.TRANSFER_PORT}. The copy to {failed.node} is being retried: {failed.message}"
         )
+        return Verdict(False, Reason.COPY_FAILED, message)
     if any(node not in staying for node in layout.nodes):
         return Verdict(False, Reason.COPYING, count)
     if staying and usage.successor_of(view, snapshot):
         return Verdict(False, Reason.SUPERSEDED, "It is kept only until its successor is protected.")
     return Verdict(
-        False, Reason.NOT_ENOUGH_NODES, f"{count} No other node can take one. Add or uncordon a node."
+        False,
+        Reason.NOT_ENOUGH_NODES,
+        f"{count} No other node can take one. Add or uncordon a node, or ask for fewer copies.",
     )

@@ -11,7 +11,7 @@ from unpin.sandbox.layer import layer
 from unpin.sandbox.linux import cgroups, files, syscalls
 from unpin.sandbox.linux.process import Process
 from unpin.sandbox.paths import NodePaths
-from unpin.sandbox.run import first_pages, freezer, loading
+from unpin.sandbox.run import first_pages, freezer, loading, variables
 from unpin.sandbox.run.checkpointer import Checkpointer, IncrementalCheckpointer
 from unpin.sandbox.run.engine_record import EngineRecord
 from unpin.sandbox.run.records import RunRecord
@@ -40,10 +40,13 @@ def checkpoint(
                     checkpointer.dump(home, record, init, into)
                 EngineRecord(checkpointer.name, checkpointer.version).write(into)
                 first_pages.save(home, into)
+                variables.carry(home, into)
         except BaseException as error:
             freezer.thaw(init, paths)
             if isinstance(error, CheckpointFailed) and (init.ended() or init.dying()):
                 raise CheckpointFailed("the actor has ended") from None
+            if isinstance(error, CheckpointFailed):  # it may name the actor's files or processes
+                raise type(error)(variables.conceal(str(error), home)) from None
             raise
     return saver.unconfirmed if saver else {}
 

@@ -15,10 +15,9 @@ from unpin.sandbox.linux.mounting import Flag
 from unpin.sandbox.linux.namespaces import ForeignNamespace, Namespaces
 from unpin.sandbox.linux.process import Process
 from unpin.sandbox.paths import NodePaths
-from unpin.sandbox.run import freezer
+from unpin.sandbox.run import freezer, variables
 from unpin.sandbox.run.lifecycle import init_of
 from unpin.sandbox.run.records import RunRecord
-from unpin.sandbox.run.variables import expand
 from unpin.sandbox.worker import idle as idle_process
 from unpin.sandbox.worker.container import cgroups_of
 
@@ -70,10 +69,10 @@ def _join(
         raise SandboxError(f"the actor's init has moved to {namespace}") from None
     context = labels.file_context(inside.mounts["/"]) if labels.node_module() == labels.SELINUX else ""
     places = cgroups_of(init, paths)
-    environment = idle_process.environment(idle) | {"HOSTNAME": record.actor}
+    environment = idle_process.environment(idle) | {"HOSTNAME": record.actor} | variables.own(home)
     if os.isatty(streams[0]):
         environment.setdefault("TERM", "xterm")
-    argv = expand(command.argv, environment) if probe else command.argv
+    argv = variables.expand(command.argv, environment) if probe else command.argv
     cwd = idle_process.working_directory(idle)
     for fd in streams[probe:3]:  # or /dev/stdout could not be opened; a probe's input is /dev/null
         os.fchown(fd, record.confinement.uid, -1)
@@ -150,4 +149,6 @@ def execute(paths: NodePaths, home: Path, command: Command) -> ExecResult:
         if not (text := os.read(reader, 1 << 16)):
             watched.remove(reader)
         output = (output + text)[:OUTPUT_LIMIT]
-    return ExecResult(forking.exit_status(parent.pid), output.decode(errors="replace"))
+    return ExecResult(
+        forking.exit_status(parent.pid), variables.conceal(output.decode(errors="replace"), home)
+    )

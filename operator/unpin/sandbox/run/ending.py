@@ -7,7 +7,7 @@ from pathlib import Path
 
 from unpin.sandbox.engine import Ending, Run
 from unpin.sandbox.linux.process import Process
-from unpin.sandbox.run import loading
+from unpin.sandbox.run import loading, variables
 from unpin.sandbox.run.records import RunRecord
 
 _TAIL_BYTES = 1000
@@ -50,5 +50,6 @@ def explain(run: Run, kill_reason: str = "") -> Ending:
         message = f"the actor exited with status {status}"
     if shortage:
         message += f", after one of its processes {shortage}"
-    output = _tail(run.log, _TAIL_BYTES)
+    # More is read than is quoted, so that the cut leaves no piece of a value.
+    output = variables.conceal(_tail(run.log, 2 * _TAIL_BYTES), run.home)[-_TAIL_BYTES:]
     return Ending(False, int(status), f"{message}; its last output: {output}" if output else message)

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 from unpin.sandbox.engine import CopyDamaged, Launch, LazySnapshot, WorkerUnusable
 from unpin.sandbox.linux.process import Identity
 from unpin.sandbox.paths import NodePaths
+from unpin.sandbox.run import variables
 from unpin.sandbox.run.checkpointer import Checkpointer, LazyCheckpointer
 from unpin.sandbox.run.engine_record import require_engine
 from unpin.sandbox.run.launch import attempting
@@ -45,6 +46,7 @@ def restore(
         attempt.watch.lap("wait")
         directory = snapshot if isinstance(snapshot, Path) else _pinned(snapshot)
         require_engine(directory, checkpointer.name)
+        variables.carry(directory, launch.home)
         if isinstance(snapshot, Path) or not snapshot.unchecked:
             checkpointer.restore(attempt, staged, directory, lambda: _receive(agent))
         else:
