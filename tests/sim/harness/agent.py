@@ -73,7 +73,7 @@ class Agent:
             sequence=self.sequence,
             since=since,
             machine=self.machine.processor,
-            passes_env=True,
+            passes_env=self.machine.passes_env,
             **self._space,
             **lists,
         )

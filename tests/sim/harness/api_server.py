@@ -87,6 +87,7 @@ class ApiServer:
         self.watchers = []  # called with (old, new); either may be None
         self.closed_namespaces = {}  # being deleted: since when
         self.emptied_namespaces = set()  # those whose pods have gone, so that all else is deleted now
+        self.secrets = {}  # their data, by namespace and name. Nobody watches them
         self.leftovers = ()  # the operator's ConfigMap
         self.by_operator = False  # who makes the change that watchers are being told of
 
@@ -94,7 +95,9 @@ class ApiServer:
         return self.objects[kind].get((namespace, name))
 
     def get(self, kind, namespace, name):
-        if found := self.find(kind, namespace, name):
+        if kind == "Secret" and (namespace, name) in self.secrets:
+            return {"data": self.secrets[namespace, name]}
+        if kind != "Secret" and (found := self.find(kind, namespace, name)):
             return found
         raise NotFound(f"{kind} {name} not found")
 

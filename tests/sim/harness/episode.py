@@ -31,7 +31,7 @@ def _release(world, actor):
         is_its = (snapshot.namespace, snapshot.spec.get("actor")) == (actor.namespace, actor.name)
         if is_its and snapshot.reason() == actor.reason() == "RecoveryNeeded":
             world.api.remove(snapshot)
-    world.user.retry(actor)
+    world.user.revert(actor, None)
 
 
 def play(world):

@@ -34,6 +34,7 @@ class Machine:
         self.processor = Processor(architecture="amd64", cpu_features=features, snapshot_format=2)
         self.disk = Disk(world.new_id())
         self.powered = self.cut = self.destroyed = self.fails_checkpoints = False
+        self.passes_env = True  # as its agent reports
         self.start_seconds = 0.0  # added to the start of each worker
         self.agent_start_seconds = 0.0
         self.bandwidth = 50e6

@@ -12,6 +12,7 @@ from tests.sim.harness.capacity import Capacity
 from tests.sim.harness.safety import LAG, Safety
 from tests.sim.harness.tenants import Tenants
 from tests.sim.harness.truth import End
+from tests.sim.harness.wishes import Wishes, is_being_reverted
 from unpin.api.agent import StartRun
 
 
@@ -25,7 +26,7 @@ class Model:
     def __init__(self, world):
         self._world, self._api = world, world.api
         self.safety, self._capacity = Safety(world, self.fail), Capacity(world, self.fail)
-        self.tenants = Tenants(world, self.fail)
+        self.tenants, self.wishes = Tenants(world, self.fail), Wishes(world, self.fail)
         self.heads = {}  # by the actor's UID
         self.running = {}  # the same
         self.processes = {}  # every one so far, by its run's id
@@ -82,6 +83,7 @@ class Model:
             self._check_restore(process, actor)
         head = self.heads.get(uid, ())
         current = actor and command.id == f"{uid}-{actor.status.get('run', {}).get('number')}"
+        self.wishes.process_started(process, actor, current)
         if current and process.history[: len(head)] != head and not actor.holds("RolledBack"):
             self.fail(3, f"{name} goes back from {head[-1]} to {process.history[-2:-1]} and does not say so")
         elif current and process.history[: len(head)] != head:
@@ -94,12 +96,16 @@ class Model:
             self.fail(9, f"{name} is restored from adopted files, or from another namespace")
         elif content.origin.files_only:
             self.fail(10, f"{name} is restored from a snapshot that has no memory")
-        elif not own and actor and not actor.spec.get("fromSnapshot"):
+        elif not own and actor and not actor.spec.get("fromSnapshot") and not self._was_reverted(actor):
             self.fail(9, f"{name} is restored from the state of {content.origin.actor}")
         elif (content.image, content.security) != (process.container.image, process.security):
             self.fail(9, f"{name} is restored with another image or security context")
         elif not content.features <= set(process.machine.processor.cpu_features.split()):
             self.fail(9, f"{name} is restored on a processor that lacks a feature")
+
+    def _was_reverted(self, actor):
+        """It may then have the state of an earlier actor of its name."""
+        return actor.uid in self.wishes.went_back_to
 
     def process_serves(self, process):
         actor = self._api.by_uid.get(process.actor_uid)
@@ -114,6 +120,7 @@ class Model:
 
     def process_ended(self, process):
         self.running[process.actor_uid].remove(process)
+        self.wishes.process_ended(process)
         actor, machine = self._api.by_uid.get(process.actor_uid), process.machine
         if (
             not actor
@@ -122,8 +129,8 @@ class Model:
         ):
             return
         worker = self._api.by_uid.get(process.container.pod.uid)
-        restarts = actor.spec.get("restart", 0) != actor.status.get("restart", 0)
-        if process.ended is End.STOPPED and worker and worker.grace != 0 and not restarts:
+        asked = actor.spec.get("restart", 0) != actor.status.get("restart", 0) or is_being_reverted(actor)
+        if process.ended is End.STOPPED and worker and worker.grace != 0 and not asked:
             self.fail(3, f"the operator kills {actor.name} on {machine.name}, with no snapshot and no cause")
         since = process.container.stopping_since
         if process.ended is End.GRACE_OVER and not machine.troubled_since(since):
@@ -141,6 +148,7 @@ class Model:
         self._capacity.note_change()
         self.safety.changed(old, new)
         self.tenants.changed(old, new)
+        self.wishes.changed(old, new)
         if obj.kind == NODE and not new:
             self._node_deleted_at[old.uid] = self._world.now
         if not self._api.by_operator:
@@ -158,7 +166,7 @@ class Model:
             and (not new or new.deleting)
         ):
             self._check_removal(old, new)
-        elif obj.kind in (ACTOR, POOL) and old and not old.deleting and (not new or new.deleting):
+        elif obj.kind == POOL and old and not old.deleting and (not new or new.deleting):
             self.fail(8, f"the operator deletes {old.kind} {old.name}")
 
     def _check_removal(self, old, new):
@@ -187,6 +195,7 @@ class Model:
         if (
             not run
             or old.phase == "Lost"
+            or new.reason("RolledBack") == "Reverted"
             or old.status.get("restart", 0) != new.status.get("restart", 0)
             or not (rolls_back or (new.phase == "Lost" and "run" in new.status))
         ):

@@ -8,15 +8,22 @@ from tests.sim.harness.api_server import ACTOR, KINDS, POOL, SNAPSHOT
 from tests.sim.harness.capacity import content_of, vacancies, workers_of
 from tests.sim.harness.model import Violation
 from tests.sim.harness.safety import address_of, is_checkpoint, wanted_copies
+from tests.sim.harness.wishes import lacks_a_secret
 from unpin.api import names
 from unpin.api.agent import Holding
 from unpin.controller.mirror import SELECTORS
 
 
 def check(world):
-    for part in (_view, _actors, _snapshots, _promises, _pools, _nodes, _disks, _tenants):
+    for part in (_view, _actors, _snapshots, _promises, _pools, _nodes, _disks, _tenants, _wishes):
         for invariant, what in part(world):
             raise Violation(invariant, f"at rest, {what}")
+
+
+def _wishes(world):
+    yield from world.model.wishes.unmet()
+    if any(reading.values for reading in world.leader.context.view.env_readings.values()):
+        yield 12, "the operator still holds the values of an actor's variables"
 
 
 def _view(world):
@@ -65,6 +72,8 @@ def _must_wait(world, actor, content):
     is_new_fork = actor.status.get("snapshot", "") == actor.spec.get("fromSnapshot")
     if is_new_fork and actor.phase == "Pending" and not (content and content.origin):
         return True
+    if actor.reason() == "EnvUnavailable":
+        return lacks_a_secret(world, actor)
     if actor.reason() == "QuotaExceeded":
         return not actor.status.get("runs") and _is_over_cap(world, actor.namespace, 1)
     if actor.phase != "Pending" or any(vacancies(world, actor)):
@@ -134,7 +143,9 @@ def _is_replaced(world, snapshot, owner):
     if not (current and current.holds("Protected") and address_of(current)[1].startswith(owner.uid)):
         return False
     if not is_checkpoint(snapshot):
-        return True
+        return int(snapshot.name.rpartition("-")[2]) < int(
+            current.name.rpartition("-")[2]
+        )  # unless it was reverted
     run, occasion = re.match(r"(\d+)(.)", snapshot.name.rpartition("-")[2]).groups()
     return occasion in "cr" and int(run) <= int(current.name.rpartition("-")[2])
 

@@ -1,11 +1,18 @@
 """What a user does with kubectl."""
 
+from base64 import b64encode
 from copy import deepcopy
 
 from tests.sim.harness.api_server import ACTOR, POOL, SNAPSHOT
+from tests.sim.harness.wishes import SECRET_MARK
 from unpin.api import names
 
 HOME = "default"
+
+
+def from_secret(name):
+    """A spec.env whose variable KEY is read from that Secret."""
+    return [{"name": "KEY", "valueFrom": {"secretKeyRef": {"name": name, "key": "key"}}}]
 
 
 def _spec(fields):
@@ -28,6 +35,12 @@ class User:
     def apply_snapshot(self, name, namespace=HOME, **spec):
         return self._api.create(SNAPSHOT, namespace, {"metadata": {"name": name}, "spec": _spec(spec)})
 
+    def apply_secret(self, name, namespace=HOME):
+        """Give it a new value, and return that."""
+        value = f"{SECRET_MARK}/{namespace}/{self._world.new_id()}"
+        self._api.secrets[namespace, name] = {"key": b64encode(value.encode()).decode()}
+        return value
+
     def change(self, obj, **spec):
         self._api.edit(obj, {"spec": spec})
 
@@ -41,6 +54,9 @@ class User:
 
     def restart(self, actor):
         self.change(actor, restart=actor.spec.get("restart", 0) + 1)
+
+    def revert(self, actor, name):
+        self.change(actor, revertTo=name, retry=actor.spec["retry"] + 1)
 
     def drain_worker(self, pod, drain=True):
         self._api.edit(

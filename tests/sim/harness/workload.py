@@ -1,8 +1,9 @@
-"""What users do at random. None of it may lose an actor's state, unless it deletes that actor."""
+"""What users do at random. None of it may lose an actor's state, unless it asks for that."""
 
 from functools import partial
 
 from tests.sim.harness.api_server import ACTOR, NODE, POOL, SNAPSHOT
+from tests.sim.harness.user import from_secret
 
 STORE = {"url": "s3://bucket/unpin", "secretRef": {"name": "s3"}}
 MOST_ACTORS = 7
@@ -32,6 +33,8 @@ class Workload:
             {self.switch_store: 2},
             {self.restart: 3, self.checkpoint_regularly: 2},
             {self.take_snapshot: 3, self.fork: 3, self.adopt: 1},
+            {self.take_snapshot: 3, self.revert: 6, self.expire: 2},
+            {self.set_env: 3, self.change_secret: 3},
         )
         for moves in features:
             self.moves |= moves if self._random.random() < 0.4 else {}
@@ -178,6 +181,36 @@ class Workload:
     def restart(self):
         for actor in self._any(self._api.all(ACTOR)):
             self._user.restart(actor)
+
+    def revert(self):
+        """Mostly to a Snapshot of the actor's own. Or to any, to none, or to one that does not exist."""
+        random = self._random
+        for actor in self._any(self._api.all(ACTOR)):
+            every = [each for each in self._api.all(SNAPSHOT) if each.namespace == actor.namespace]
+            own = [each for each in every if each.spec.get("actor") == actor.name]
+            name = random.choice([each.name for each in own * 6 + every] + ["kept0", None])
+            if random.random() < 0.5:
+                self._user.revert(actor, name)
+            else:
+                self._user.change(actor, revertTo=name)
+
+    def expire(self):
+        for actor in self._any(self._api.all(ACTOR)):
+            self._user.change(actor, expireAfter=self._random.choice(("30s", "30s", "5m", "7d", None)))
+
+    def set_env(self):
+        for actor in self._any(self._api.all(ACTOR)):
+            self._user.change(actor, env=self._random.choice((from_secret("one"), from_secret("two"), None)))
+
+    def change_secret(self):
+        name, namespace = (
+            self._random.choice(("one", "two")),
+            self._random.choice(("default", "default", "other")),
+        )
+        if self._random.random() < 0.75:
+            self._user.apply_secret(name, namespace)
+        else:
+            self._api.secrets.pop((namespace, name), None)
 
     def checkpoint_regularly(self):
         for pool in self._any(self._api.all(POOL)):

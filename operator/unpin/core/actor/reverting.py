@@ -121,7 +121,6 @@ def reverted(facts: ActorFacts) -> Step | None:
         files_only=None,
         setback=None,
         interrupted=None,
-        expiry=None,
         revert=revert.but(state=RevertState.DONE),
     )
     files_only = snapshot is not None and checkpoints.has_only_files(snapshot)

@@ -103,7 +103,8 @@ def _ready(facts: ActorFacts, state: State) -> Verdict:
             return Verdict(
                 False,
                 setback.reason,
-                f"It failed {setback.count} times. To try again, mend the cause, and {retry}.{way_out} Cause: {setback.message}",
+                f"It failed {setback.count} times. To try again, mend the cause, and {retry}.{way_out} "
+                f"Cause: {setback.message}",
             )
         case State.HELD if setback:
             last = history.last_snapshot(facts)

@@ -73,7 +73,8 @@ def _ready(view: View, snapshot: Snapshot, status: SnapshotStatus, store_refusal
         message = f"Verified on {listed(verified)}." if verified else f"Stored in {url}."
         if snapshot.metadata.deleting:
             users = listed(actor.metadata.name for actor in usage.kept_for(view, snapshot))
-            message += f" Its deletion waits while actor {users} needs it. To end the wait, have that actor run and pause, or delete it."
+            message += f" Its deletion waits while actor {users} needs it."
+            message += " To end the wait, have that actor run and pause, or delete it."
         return Verdict(True, Reason.VERIFIED, message)
     if in_memory := _nodes(status, CopyState.IN_MEMORY):
         message = (

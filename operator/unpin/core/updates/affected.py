@@ -126,7 +126,9 @@ class Affected:
         yield from self._find(By.CHECKPOINTS_OF_ACTOR, actor.metadata.uid)
         yield from self._find(By.SNAPSHOTS_TO_TAKE, key_of(actor))
         revert = actor.status.revert
-        for name in filter(None, (actor.status.snapshot, actor.spec.from_snapshot, revert and revert.to)):
+        for name in filter(
+            None, (actor.status.snapshot, actor.spec.from_snapshot, revert.to if revert else None)
+        ):
             yield Key(Kind.SNAPSHOT, actor.metadata.namespace, name)
         yield from self.by_free_slots(pool_key(actor))
         if run := actor.status.run:

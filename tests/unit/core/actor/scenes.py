@@ -49,6 +49,7 @@ NO_SLOT = worker("w1", state="Starting", age=1)
 LOST_SNAPSHOT = snapshot(on="", ready="SnapshotLost")
 FORK, HOLD, RETRY = {"from_snapshot": "golden"}, {"on_worker_loss": "Hold"}, {"retry": 1}
 RESTART = {"restart": 1}
+REVERT, GOLDEN = {"spec": {"revert_to": "golden"}}, snapshot(name="golden", on="ab")
 PAUSED_ON_DISK = [process("Paused"), snapshot(number=2)]
 NEVER_READY = process("Ended", cause="Exited", was_ready=False)
 CANCELLED = process("Ended", cause="Stopped", ran=False, was_ready=False)
@@ -91,6 +92,9 @@ def _endings(state):
         (state, "restart on the files", "Waiting"): [
             Scene([actor(state, spec=RESTART), STOPPED, NO_SLOT], "Waiting", "WorkersStarting"),
         ],
+        (state, "revert to a Snapshot", "Waiting"): [
+            Scene([actor(state, **REVERT), GOLDEN, STOPPED, NO_SLOT], "Waiting", "WorkersStarting"),
+        ],
         (state, "process lost, Hold", "Held"): [
             Scene(
                 [actor(state, spec=HOLD), dead("a")],
@@ -114,6 +118,9 @@ def _missing_state(state, wanted):
         ],
         (state, "restart on the files", state): [
             Scene([actor(state, wanted, spec=RESTART, snapshot=FIRST), snapshot(), NO_SLOT], state, ready)
+        ],
+        (state, "revert to a Snapshot", state): [
+            Scene([actor(state, wanted, **REVERT), GOLDEN, NO_SLOT], state, ready)
         ],
         (state, "earlier life found", "Orphaned"): [
             Scene([actor(state, wanted, runs=0), earlier_pause], "Orphaned", "RecoveryNeeded"),
@@ -264,6 +271,17 @@ SCENES = {
     ("Held", "restart on the files", "Waiting"): [
         Scene([actor("Held", setback=LOST, spec=HOLD | RESTART), dead("a")], "Waiting", "NoCapacity")
     ],
+    **{
+        (state, "revert to a Snapshot", "Waiting"): [
+            Scene([actor(state, **REVERT, **status), GOLDEN, *more, NO_SLOT], "Waiting", "WorkersStarting")
+        ]
+        for state, status, more in (
+            ("Failed", {"setback": FAILED}, []),
+            ("Held", {"setback": LOST}, [STOPPED]),
+            ("Stranded", {"snapshot": FIRST}, [LOST_SNAPSHOT]),
+            ("Orphaned", {}, []),
+        )
+    },
     ("Failed", "pause wanted", "Paused"): [
         Scene([actor("Failed", "Paused", setback=FAILED)], "Paused", "Paused")
     ],

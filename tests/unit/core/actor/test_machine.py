@@ -26,6 +26,13 @@ LEADS_BACK = {
         (state, "restart on the files"): {"Paused"}
         for state in ("Launching", "Running", "PreCopying", "Pausing", "Failed", "Held")
     },
+    ("Paused", "revert to a Snapshot"): {"Waiting", "Failed", "Stranded"},
+    ("Waiting", "revert to a Snapshot"): {"Paused", "Stranded"},
+    **{
+        (state, "revert to a Snapshot"): {"Paused", "Stranded"}
+        for state in set(State) - {"Paused", "Waiting", "Fetching", "Orphaned"}
+    },
+    ("Orphaned", "revert to a Snapshot"): {"Paused", "Stranded", "Orphaned"},
     # The same. And a Stranded actor finds its snapshot at once.
     **{
         (state, "snapshot recorded"): {"Waiting", "Stranded"}
