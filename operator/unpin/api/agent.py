@@ -228,6 +228,10 @@ class StartRun(Addressed):
     files_only: bool = False  # start the command on the copy's files, and restore nothing
     idle_digest: str = ""  # the start of the SHA-256, in hex, of the program that must be the worker's PID 1
     env: dict[str, str] = Field(default_factory=dict, repr=False)  # the actor's own, for a fresh start
+    gateways: tuple[str, ...] | None = (
+        None  # the only IP addresses that may connect to the actor; None is anyone
+    )
+    open_ports: tuple[int, ...] = ()  # with `gateways`: the sidecars' ports, which anyone may still call
 
 
 class PauseRun(Addressed):

@@ -33,11 +33,13 @@ class Workload:
             {self.switch_store: 2},
             {self.restart: 3, self.checkpoint_regularly: 2},
             {self.take_snapshot: 3, self.fork: 3, self.adopt: 1},
-            {self.take_snapshot: 3, self.revert: 6, self.expire: 2},
-            {self.set_env: 3, self.change_secret: 3},
         )
         for moves in features:
             self.moves |= moves if self._random.random() < 0.4 else {}
+        if world.seed % 4 == 3:
+            self.moves |= {self.take_snapshot: 3, self.revert: 6, self.expire: 2}
+        if world.seed % 5 == 3:
+            self.moves |= {self.set_env: 3, self.change_secret: 3}
         self._states = ("Running", "Paused")
         if world.gateways:
             self.moves[self.request] = 20

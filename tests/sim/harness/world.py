@@ -41,6 +41,7 @@ class _Log(structlog.make_filtering_bound_logger(logging.CRITICAL)):
 class World:
     def __init__(self, seed=0, nodes=3, replicas=1, room=4, gateways=0, trace=None, **settings):
         self.random, self.clock, self.trace = Random(seed), Clock(), trace
+        self.seed = seed
         self.steps = self.decisions = 0
         self.settings = Settings(**settings)
         self.snapshot_bytes, self.pause_seconds = 20_000_000, 0.0
