@@ -572,6 +572,10 @@ spec:
               filesOnly:
                 description: Whether the actor takes only the files of its snapshot, and starts afresh on them.
                 type: boolean
+              interrupted:
+                description: True while an actor in state Auto that had to move in mid-computation is on its way
+                  to run again.
+                type: boolean
               revert:
                 description: What has become of spec.revertTo.
                 properties:
@@ -588,10 +592,11 @@ spec:
                     - Refused
                     type: string
                   message:
-                    description: Why it was refused.
+                    description: What it waits for, or why it was refused.
                     type: string
                   generation:
-                    description: The actor's generation when it was taken up.
+                    description: The actor's generation when it was taken up, which tells a repeat from the revert
+                      before it.
                     type: integer
                     format: int64
                 required:

@@ -289,6 +289,9 @@ spec:
                   filesOnly:
                     description: Whether the snapshot has the actor's files and no memory.
                     type: boolean
+                  env:
+                    description: A digest of the spec.env that the process started with, if it had any.
+                    type: string
                 required:
                 - actor
                 - actorUid

@@ -13,6 +13,9 @@ rules:
   resources: [snapshots]
   verbs: [create, delete]
 - apiGroups: [unpin.dev]
+  resources: [pausedactors]  # those whose expireAfter has passed
+  verbs: [delete]
+- apiGroups: [unpin.dev]
   resources: [workerpools/status, pausedactors/status, snapshots/status]
   verbs: [update, patch]
 - apiGroups: [unpin.dev]
@@ -25,13 +28,14 @@ rules:
   resources: [nodes, namespaces]
   verbs: [get, list, watch]
 - apiGroups: [""]
-  resources: [secrets]  # of pools' object stores. It adds nothing to the right to create pods
+  resources: [secrets]  # of pools' object stores and actors' env. It adds nothing to the right to create pods
   verbs: [get]
 - apiGroups: [""]
   resources: [events]
   verbs: [create]
 - apiGroups: [""]
-  resources: [configmaps]  # one for each pool holds its workers' idle program, and is replaced if it was changed
+  # One for each pool holds its workers' idle program, and is replaced if it was changed. Actors' env reads others.
+  resources: [configmaps]
   verbs: [create, get, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
