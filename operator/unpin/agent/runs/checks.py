@@ -36,6 +36,7 @@ def plan(command: StartRun, home: Path, default_storage_limit: int) -> Launch:
         argv=container.command + container.args,
         home=home,
         port=container.first_port,
+        other_ports=tuple(port.container_port for port in container.ports if port.protocol == "TCP")[1:],
         slots=command.slots,
         memory_limit=container.resources.limits.memory or None,
         storage_limit=container.resources.limits.ephemeral_storage or default_storage_limit,
