@@ -33,8 +33,9 @@ async def watch(run: ActiveRun) -> None:
                 saved = run.report.ready
                 await run.try_to_save()
     finally:
-        for task in (health, ending, load):
-            task.cancel()
+        health.cancel()
+        ending.cancel()
+        load.cancel()
         await asyncio.wait([health, ending, load])
     if not ending.cancelled():
         ending.result()
