@@ -39,7 +39,13 @@ COUNT = click.IntRange(min=1)
     "--max-connections",
     type=COUNT,
     default=Settings.max_connections,
-    help="The most connections from callers. More wait to be accepted.",
+    help="The most connections from callers, and the most HTTP/2 streams.",
+)
+@click.option(
+    "--max-token-failures",
+    type=COUNT,
+    default=Settings.max_token_failures,
+    help="The most wrong tokens that one caller may show for one actor in a minute.",
 )
 @click.option(
     "--shutdown-delay",

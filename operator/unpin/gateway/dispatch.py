@@ -1,21 +1,22 @@
 """Holds a request until its actor can take it, and connects it to that actor and no other.
 
-Each request gets a new connection, which is checked against the view once it is open. So nothing is sent into a
-slot's next actor, or into a connection that a pause has closed, and a failure to connect is safe to try again.
+A new connection is checked once it is open, and before a byte is sent. So nothing is sent into a slot's next actor,
+or into a connection that a pause has closed, and a failure to connect is safe to try again.
 """
 
 import asyncio
 import time
 from contextlib import ExitStack
 
-from unpin.gateway.access import Access, Caller, stale_view
+from unpin.gateway.access import Access, Ticket
+from unpin.gateway.agents import Agents
+from unpin.gateway.flight import Flight
 from unpin.gateway.objects import Actor
 from unpin.gateway.peer import Peer
-from unpin.gateway.refusal import Outcome, Refusal
-from unpin.gateway.settings import Settings
+from unpin.gateway.refusal import Outcome, Refusal, stale_view
+from unpin.gateway.spares import Connection, Place, Spares
 from unpin.gateway.tracker import RequestTracker
 from unpin.gateway.view import View
-from unpin.gateway.watch import Key
 
 _CONNECT_SECONDS = 2.5
 _FIRST_RETRY_SECONDS = 0.01
@@ -25,29 +26,31 @@ _LOOK_AGAIN_SECONDS = 1.0  # for what is no change to the actor: a pool, a worke
 class Dispatcher:
     """Gives each admitted request a connection to its actor, and holds the request until it can."""
 
-    def __init__(self, view: View, tracker: RequestTracker, settings: Settings) -> None:
+    def __init__(self, view: View, access: Access, agents: Agents, tracker: RequestTracker) -> None:
         self._view = view
+        self._access = access
+        self._agents = agents
         self._tracker = tracker
-        self._settings = settings
-        self._access = Access(view, settings)
 
-    async def connect(self, address: str, key: Key, cut: asyncio.Timeout, flight: ExitStack) -> Peer:
-        """Return a connection to the actor once it serves, or raise a Refusal.
-
-        The request counts as in flight until `flight` is closed.
-        """
-        deadline = time.monotonic() + self._settings.hold_timeout
-        caller = await self._access.admit(address, key, deadline)
-        held_for, delay = "", _FIRST_RETRY_SECONDS
+    async def connect[C: Connection](
+        self, ticket: Ticket, flight: Flight, spares: Spares[C], deadline: float
+    ) -> tuple[Place, C]:
+        """Return a connection to the actor once it serves, or raise a Refusal. The flight has then begun."""
+        key, held_for, delay = ticket.key, "", _FIRST_RETRY_SECONDS
         with ExitStack() as hold:
             while True:
-                actor, failure = self._checked_actor(caller, key), ""
-                if self._is_serving(key, actor):
+                actor, failure = self._checked_actor(ticket), ""
+                if place := self._place_of(ticket, actor):
                     try:
-                        return await self._open(key, actor, cut, flight)
+                        connection = spares.take(place) or spares.speak(
+                            await self._open(ticket, actor, place)
+                        )
+                        # Since the last check there was no await, so no report can have let go of the actor.
+                        self._tracker.begin(flight, key, actor)
+                        return place, connection
                     except OSError as error:
                         failure = error.strerror or "timed out"
-                    if actor != self._checked_actor(caller, key):
+                    if actor != self._checked_actor(ticket):
                         continue
                 if actor.needs_a_person and self._view.fresh:
                     raise self._refusal(Outcome.UNAVAILABLE, actor, failure)
@@ -63,32 +66,32 @@ class Dispatcher:
                     wait, delay = delay, min(delay * 2, _LOOK_AGAIN_SECONDS)
                 await self._tracker.wait_for_change(key, min(wait, left))
 
-    def _checked_actor(self, caller: Caller, key: Key) -> Actor:
-        if isinstance(result := self._access.check(caller, key), Refusal):
+    def _checked_actor(self, ticket: Ticket) -> Actor:
+        if isinstance(result := self._access.check(ticket), Refusal):
             raise result
         return result
 
-    def _is_serving(self, key: Key, actor: Actor) -> bool:
-        """Tell whether a fresh view still shows this run of the actor serving at its worker's address."""
-        now = self._view.actors.objects.get(key)
-        return bool(
-            actor.route
-            and now
-            and (now.uid, now.route, now.auto, now.deleting) == (actor.uid, actor.route, True, False)
-            and self._view.fresh
-            and self._view.leads_to_its_worker(key[0], actor.route)
-        )
+    def _place_of(self, ticket: Ticket, actor: Actor) -> Place | None:
+        """Return where the view shows the actor serving, if that is at its worker's address."""
+        route, namespace = actor.route, ticket.key[0]
+        if not (route and self._view.usable and self._view.leads_to_its_worker(namespace, route)):
+            return None
+        port = self._view.pod_port(namespace, route, ticket.port)
+        return Place(actor.uid, route.run, route.host, port) if port else None
 
-    async def _open(self, key: Key, actor: Actor, cut: asyncio.Timeout, flight: ExitStack) -> Peer:
-        """Connect to the actor, check that it still serves, and count the request as in flight."""
+    async def _open(self, ticket: Ticket, actor: Actor, place: Place) -> Peer:
+        """Connect, and check that the run is still there. It was there before, so it has the connection."""
         assert actor.route
         async with asyncio.timeout(_CONNECT_SECONDS):
-            peer = await Peer.connect(actor.route.host, actor.route.port)
-        # From this check to the count there is no await, so no report can let go of the actor in between.
-        if not self._is_serving(key, actor):
+            peer = await Peer.connect(place.host, place.port)
+        try:
+            if not (self._view.fresh or await self._agents.confirm(ticket.key[0], actor.uid, actor.route)):
+                raise ConnectionAbortedError(0, "its node's agent does not confirm that it runs")
+            if self._access.check(ticket) != actor or self._place_of(ticket, actor) != place:
+                raise ConnectionAbortedError(0, "it stopped serving")
+        except BaseException:
             peer.close()
-            raise ConnectionAbortedError(0, "it stopped serving")
-        flight.enter_context(self._tracker.in_flight(key, actor.uid, actor.route.run, cut))
+            raise
         return peer
 
     def _refusal(self, outcome: Outcome, actor: Actor, failure: str) -> Refusal:

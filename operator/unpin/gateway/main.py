@@ -9,8 +9,11 @@ from aiohttp import web
 from prometheus_client.aiohttp import make_aiohttp_handler
 
 from unpin.api.names import GATEWAY_REPORT_PORT
+from unpin.gateway import metrics
 from unpin.gateway.proxy import Proxy
+from unpin.gateway.readiness import Readiness
 from unpin.gateway.reporter import Reporter
+from unpin.gateway.router import Router
 from unpin.gateway.settings import Settings
 from unpin.gateway.tracker import RequestTracker
 from unpin.gateway.view import View
@@ -25,8 +28,11 @@ class Gateway:
     def __init__(self, kube: Kube, view: View, listener: socket.socket, settings: Settings) -> None:
         self.view = view
         self.tracker = RequestTracker(view, settings)
-        self._proxy = Proxy(listener, view, self.tracker, settings)
-        self._reporter = Reporter(kube, self.tracker)
+        self._readiness = Readiness(view)
+        self._router = Router(view, self.tracker, self._readiness, settings)
+        self._proxy = Proxy(listener, self._router, settings)
+        self._reporter = Reporter(kube, self.tracker, self._readiness.note_poll)
+        metrics.VIEW_FRESH.set_function(lambda: view.fresh)
 
     async def serve(
         self, host: str | None, report_port: int, health_port: int, stopping: asyncio.Event
@@ -41,8 +47,8 @@ class Gateway:
         try:
             await web.TCPSite(runner, host, health_port).start()
             async with asyncio.TaskGroup() as group:
-                # Both go on through a shutdown: held requests need them to the end.
-                support = (self.view.run(), self._reporter.serve(host, report_port))
+                # These go on through a shutdown: held requests need them to the end.
+                support = (self.view.run(), self._router.run(), self._reporter.serve(host, report_port))
                 tasks = [group.create_task(each) for each in support]
                 await self._proxy.serve(stopping)
                 for task in tasks:
@@ -52,13 +58,8 @@ class Gateway:
 
     async def _ready(self, request: web.Request) -> web.Response:
         # A shutdown is no fault: a Service prefers other pods to a terminating one, but falls back on it.
-        faults = {
-            "the view of the cluster is not fresh": not self.view.fresh,
-            # Until then, the operator could pause an actor without asking this replica.
-            "waiting for the operator's first poll": not self._reporter.polled,
-        }
-        if found := [fault for fault, applies in faults.items() if applies]:
-            return web.Response(status=503, text="; ".join(found))
+        if fault := self._readiness.fault():
+            return web.Response(status=503, text=fault)
         return await _healthy(request)
 
 

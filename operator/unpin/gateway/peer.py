@@ -1,4 +1,4 @@
-"""Reads and writes one end of an HTTP/1.1 connection.
+"""Reads and writes one end of a TCP connection.
 
 It works on a bare socket, for two things that a transport does not give: a held request's body stays in the
 kernel, and an answer can still be read after a write has failed.
@@ -6,12 +6,10 @@ kernel, and an answer can still be read after a write has failed.
 
 import asyncio
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Callable
+from contextlib import suppress
 
-import h11
-
-MAX_HEAD_BYTES = 64 << 10
 _READ_BYTES = 64 << 10
 _READ_AHEAD_BYTES = 16 << 10
 _LINGER_SECONDS = 2.0
@@ -28,12 +26,24 @@ class Broken(Exception):
 
 
 class Peer:
-    """The gateway's connection to a caller or to an actor."""
+    """The gateway's connection to a caller or to an actor.
 
-    def __init__(self, sock: socket.socket, our_role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
-        self.http = h11.Connection(our_role, max_incomplete_event_size=MAX_HEAD_BYTES)
+    It reads a little ahead, so that a hang-up is seen while nobody reads. One behind much data is not.
+    """
+
+    def __init__(self, sock: socket.socket) -> None:
+        self.opened_at = time.monotonic()
+        self.ended = False  # nothing more will arrive
+        self.on_end: Callable[[], None] | None = None
         self._socket = sock
+        self._descriptor = sock.fileno()
         self._loop = asyncio.get_running_loop()
+        self._received = b""
+        self._unsent = bytearray()
+        self._read_error = self._write_error = ""
+        self._reading = False
+        self._arrival: asyncio.Future[None] | None = None
+        self._drained: asyncio.Event | None = None  # while something is unsent
         sock.setblocking(False)
         # A peer that has vanished must not keep an actor awake.
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -45,50 +55,61 @@ class Peer:
     async def connect(cls, host: str, port: int) -> "Peer":
         sock = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
         try:
-            peer = cls(sock, h11.CLIENT)
+            peer = cls(sock)
             await peer._loop.sock_connect(sock, (host, port))
         except BaseException:
             sock.close()
             raise
         return peer
 
-    async def receive(self) -> h11.Event:
-        with self._as_broken():
-            while (event := self.http.next_event()) is h11.NEED_DATA:
-                self.http.receive_data(await self.read())
-        assert isinstance(event, h11.Event)  # nobody reads past the end of a message
-        return event
+    @property
+    def is_at_rest(self) -> bool:
+        """Tell whether the connection is open, with nothing left to read or to send."""
+        return not (self.ended or self._received or self._unsent or self._write_error)
 
-    async def send(self, *events: h11.Event) -> None:
-        with self._as_broken():
-            data = b"".join(self.http.send(event) or b"" for event in events)
-        if data:
-            await self.write(data)
+    async def read(self) -> bytes:
+        """Return what has arrived, or nothing at the end. It can be cancelled without losing data."""
+        while not (self._received or self.ended):
+            self._read_on()
+            self._arrival = self._loop.create_future()
+            try:
+                await self._arrival
+            finally:
+                self._arrival = None
+        data, self._received = self._received, b""
+        if self._read_error and not data:
+            raise Broken(self, self._read_error)
+        self._read_on()
+        return data
 
-    async def read(self, size: int = _READ_BYTES) -> bytes:
-        """Read bytes from the socket. Unlike `loop.sock_recv`, this can be cancelled without losing data."""
-        await asyncio.sleep(0)  # a fast sender must not keep the loop to itself
-        with self._as_broken():
-            while True:
-                try:
-                    return self._socket.recv(size)
-                except BlockingIOError:
-                    await self._readable()
+    def unread(self, data: bytes) -> None:
+        """Put back the end of what was read."""
+        self._received = data + self._received
+
+    def send(self, data: bytes) -> None:
+        """Send the bytes, now or later. `write` does that and waits, and is the one to report a failure."""
+        if self._unsent:
+            self._unsent += data
+        elif data and (sent := self._send(data)) < len(data):
+            self._unsent += data[sent:]
+            self._drained = asyncio.Event()
+            self._loop.add_writer(self._descriptor, self._on_writable)
 
     async def write(self, data: bytes) -> None:
-        with self._as_broken():
-            await self._loop.sock_sendall(self._socket, data)
+        self.send(data)
+        if self._drained:
+            await self._drained.wait()
+        if self._write_error:
+            raise Broken(self, self._write_error)
 
-    async def watch_for_hang_up(self) -> None:
-        """Raise Broken when the other end closes the connection. This never returns.
-
-        What arrives meanwhile is kept for `receive`. If much arrives, a hang-up behind it is not seen.
-        """
-        while (room := _READ_AHEAD_BYTES - len(self.http.trailing_data[0])) > 0:
-            if not (data := await self.read(room)):
-                raise Broken(self, "the connection was closed")
-            self.http.receive_data(data)
-        await asyncio.Future()
+    def end_reading(self) -> None:
+        """Go on as if the other end had sent its last byte."""
+        if not self.ended:
+            self.ended = True
+            self._stop_reading()
+            self._wake_reader()
+            if self.on_end:
+                self.on_end()
 
     def end_writing(self) -> None:
         with suppress(OSError):
@@ -102,24 +123,59 @@ class Peer:
                     pass
 
     def close(self) -> None:
+        self._write_error = self._write_error or "the connection was closed"
+        self._stop_writing()
+        self.end_reading()
         self._socket.close()
 
-    async def _readable(self) -> None:
-        readable = asyncio.Event()
-        self._loop.add_reader(descriptor := self._socket.fileno(), readable.set)
-        try:
-            await readable.wait()
-        finally:
-            self._loop.remove_reader(descriptor)
+    def _read_on(self) -> None:
+        if not (self._reading or self.ended):
+            self._reading = True
+            self._loop.add_reader(self._descriptor, self._on_readable)
 
-    @contextmanager
-    def _as_broken(self) -> Iterator[None]:
+    def _stop_reading(self) -> None:
+        if self._reading:
+            self._reading = False
+            self._loop.remove_reader(self._descriptor)
+
+    def _on_readable(self) -> None:
+        if (room := (_READ_BYTES if self._arrival else _READ_AHEAD_BYTES) - len(self._received)) <= 0:
+            self._stop_reading()
+            return
         try:
-            yield
+            data = self._socket.recv(room)
+        except BlockingIOError:
+            return
         except OSError as error:
-            raise Broken(self, error.strerror or str(error)) from error
-        except h11.ProtocolError as error:
-            closed = self.http.trailing_data[1]
-            raise Broken(
-                self, "the connection was closed" if closed else str(error), malformed=not closed
-            ) from error
+            data, self._read_error = b"", error.strerror or str(error)
+        if data:
+            self._received += data
+            self._wake_reader()
+        else:
+            self.end_reading()
+
+    def _wake_reader(self) -> None:
+        if self._arrival and not self._arrival.done():
+            self._arrival.set_result(None)
+
+    def _send(self, data: bytes | bytearray) -> int:
+        """Return how many bytes are done with, which after a failure is all."""
+        try:
+            return len(data) if self._write_error else self._socket.send(data)
+        except BlockingIOError:
+            return 0
+        except OSError as error:
+            self._write_error = error.strerror or str(error)
+            return len(data)
+
+    def _on_writable(self) -> None:
+        del self._unsent[: self._send(self._unsent)]
+        if not self._unsent:
+            self._stop_writing()
+
+    def _stop_writing(self) -> None:
+        if self._drained:
+            self._loop.remove_writer(self._descriptor)
+            self._unsent.clear()
+            self._drained.set()
+            self._drained = None

@@ -1,42 +1,39 @@
-"""Accepts callers' connections, serves their requests one by one, and shuts down without failing any."""
+"""Accepts callers' connections, has their requests served, and shuts down without failing any."""
 
 import asyncio
 import ipaddress
 import socket
-from contextlib import ExitStack, suppress
+from collections import OrderedDict
+from contextlib import suppress
 
-import h11
 import structlog
 
-from unpin.gateway import headers, metrics
-from unpin.gateway.dispatch import Dispatcher
+from unpin.gateway import metrics
+from unpin.gateway.flight import alongside
+from unpin.gateway.http1.exchange import Exchange
+from unpin.gateway.http2.channel import PREFACE
+from unpin.gateway.http2.session import Sessions
 from unpin.gateway.peer import Broken, Peer
-from unpin.gateway.refusal import Outcome, Refusal
-from unpin.gateway.relay import alongside, relay
+from unpin.gateway.router import Router
 from unpin.gateway.settings import Settings
-from unpin.gateway.tracker import RequestTracker
-from unpin.gateway.view import View
 
 log = structlog.get_logger(__name__)
 
 _ACCEPT_AGAIN_SECONDS = 0.1
 _LAST_REQUEST_SECONDS = 1.0
 _ACCEPT_WHILE_CLOSING_SECONDS = 30.0
+_LOOK_AT_IDLE_SECONDS = 0.25
 
 
 class Proxy:
-    def __init__(
-        self, listener: socket.socket, view: View, tracker: RequestTracker, settings: Settings
-    ) -> None:
-        self._closing = False
+    def __init__(self, listener: socket.socket, router: Router, settings: Settings) -> None:
         self._listener = listener
-        self._tracker = tracker
+        self._router = router
         self._settings = settings
-        self._dispatcher = Dispatcher(view, tracker, settings)
+        self._sessions = Sessions(router, self._set_idle)
         self._loop = asyncio.get_running_loop()
         self._connections: set[asyncio.Task[None]] = set()
-        self._lingering: set[asyncio.Task[None]] = set()
-        self._idle: set[asyncio.Timeout] = set()
+        self._idle = OrderedDict[Peer, float]()  # since when, the longest first
         self._listening = True
         self._accepted_at = 0.0
         listener.setblocking(False)
@@ -45,22 +42,36 @@ class Proxy:
         """Accept and serve connections. After `stopping` is set, return when the last request has ended."""
         self._listen()
         try:
-            await stopping.wait()
-            # From now on each answer ends its connection, so callers move on without racing against a close.
-            self._closing = True
-            self._tracker.close()
-            await self._wait_for_no_new_connections()
-            self._accept()
-            self._stop_listening()
-            for idle in self._idle:
-                if not idle.expired():
-                    idle.reschedule(self._loop.time() + _LAST_REQUEST_SECONDS)
-            await asyncio.gather(*self._connections)
+            await alongside(self._shut_down(stopping), self._end_idle_connections())
         finally:
             self._stop_listening()
-            for task in (tasks := self._connections | self._lingering):
+            for task in self._connections:
                 task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await asyncio.gather(*self._connections, return_exceptions=True)
+
+    async def _shut_down(self, stopping: asyncio.Event) -> None:
+        await stopping.wait()
+        # From now on each answer ends its connection, so callers move on without racing against a close.
+        self._router.tracker.close()
+        await self._wait_for_no_new_connections()
+        self._accept()
+        self._stop_listening()
+        self._sessions.go_away()
+        self._idle = OrderedDict.fromkeys(self._idle, self._loop.time())
+        await asyncio.gather(*self._connections)
+
+    async def _end_idle_connections(self) -> None:
+        """Look at them in turn, which costs less than a timer for each request."""
+        while True:
+            await asyncio.sleep(_LOOK_AT_IDLE_SECONDS)
+            seconds = self._settings.idle_connection_timeout if self._listening else _LAST_REQUEST_SECONDS
+            while self._idle and next(iter(self._idle.values())) < self._loop.time() - seconds:
+                self._idle.popitem(last=False)[0].close()
+
+    def _set_idle(self, caller: Peer, idle: bool) -> None:
+        self._idle.pop(caller, None)
+        if idle:
+            self._idle[caller] = self._loop.time()
 
     async def _wait_for_no_new_connections(self) -> None:
         """Wait until no connection has come for the shutdown delay, up to a limit.
@@ -99,90 +110,38 @@ class Proxy:
         self._loop.call_later(_ACCEPT_AGAIN_SECONDS, self._listen)
 
     async def _serve_connection(self, sock: socket.socket, address: str) -> None:
-        with sock:
+        with sock, suppress(OSError):  # a connection that is already reset takes no options
+            caller = Peer(sock)
             try:
-                caller = Peer(sock, h11.SERVER)
-                while outcome := await self._serve_next(caller, address):
-                    metrics.REQUESTS[outcome].inc()
-                    if not (caller.http.our_state is caller.http.their_state is h11.DONE):
-                        caller.end_writing()
-                        await caller.linger()
-                        return
-                    caller.http.start_next_cycle()
+                self._set_idle(caller, True)
+                if await _begins_http2(caller):
+                    await self._sessions.serve(caller, address)
+                else:
+                    await self._serve_http1(caller, address)
+                caller.end_writing()
+                await caller.linger()
             except Exception:
                 log.exception("a connection ended with an unexpected error", caller=address)
+            finally:
+                self._set_idle(caller, False)
+                caller.close()
 
-    async def _serve_next(self, caller: Peer, address: str) -> Outcome | None:
-        """Serve the connection's next request, and return its outcome, or None if no request came."""
-        request = None
-        try:
-            if not (request := await self._next_request(caller)):
-                return None
-            await self._pass_on(caller, address, request)
-            return Outcome.PASSED
-        except Refusal as error:
-            refusal = error
-        except Broken as error:
-            if error.peer is not caller:
-                message = f"The actor may have seen the request, and gave no whole answer: {error}."
-                refusal = Refusal(Outcome.ACTOR_ERROR, "NoAnswer", message)
-            elif error.malformed:
-                refusal = headers.bad_request(f"This is not HTTP/1.1: {str(error)[:200]}")
-            elif caller.http.our_state in (h11.DONE, h11.MUST_CLOSE) and request:
-                return Outcome.PASSED  # it left as soon as it had the whole answer
-            else:
-                return Outcome.ABANDONED if request else None
-        # Once an answer has begun, only the end of the connection can say that it is incomplete.
-        if caller.http.our_state in (h11.IDLE, h11.SEND_RESPONSE):
-            response, body = refusal.answer()
-            with suppress(Broken, TimeoutError):
-                async with asyncio.timeout(self._settings.close_streams_after):
-                    await caller.send(
-                        response, h11.Data(b"" if request and request.method == b"HEAD" else body)
-                    )
-        return refusal.outcome
+    async def _serve_http1(self, caller: Peer, address: str) -> None:
+        while await (exchange := Exchange(self._router, caller, address)).arrives():
+            self._set_idle(caller, False)
+            metrics.count_request(await exchange.serve())
+            if not exchange.keeps_connection:
+                return
+            self._set_idle(caller, True)
 
-    async def _next_request(self, caller: Peer) -> h11.Request | None:
-        seconds = self._settings.idle_connection_timeout if self._listening else _LAST_REQUEST_SECONDS
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds) as idle:
-                self._idle.add(idle)
-                try:
-                    event = await caller.receive()
-                finally:
-                    self._idle.remove(idle)
-            return event if isinstance(event, h11.Request) else None
-        return None
 
-    async def _pass_on(self, caller: Peer, address: str, request: h11.Request) -> None:
-        """Wait for the request's actor, and then relay the request and its answer."""
-        key = headers.actor_of(request)
-        try:
-            async with asyncio.timeout(None) as cut:
-                with ExitStack() as flight:
-
-                    async def connect() -> Peer:
-                        actor = await self._dispatcher.connect(address, key, cut, flight)
-                        flight.callback(self._close_connection, actor)
-                        return actor
-
-                    actor = await alongside(connect(), caller.watch_for_hang_up())
-                    await relay(caller, actor, headers.for_actor(request, address), lambda: self._closing)
-        except TimeoutError:
-            seconds = self._settings.close_streams_after
-            message = f"The request was still open {seconds:g} s after its actor or this replica had to stop."
-            raise Refusal(Outcome.CUT, "Cut", message) from None
-
-    def _close_connection(self, actor: Peer) -> None:
-        """Close the connection to an actor. After a whole answer, let the actor close it first."""
-        if actor.http.their_state not in (h11.DONE, h11.MUST_CLOSE):
-            actor.close()
-            return
-        # The end that closes first keeps the port for a minute, and the gateway would run out of them.
-        task = self._loop.create_task(actor.linger())
-        self._lingering.add(task)
-        task.add_done_callback(self._lingering.discard)
-        task.add_done_callback(lambda _: actor.close())
+async def _begins_http2(caller: Peer) -> bool:
+    start = b""
+    with suppress(Broken):
+        while len(start) < len(PREFACE) and PREFACE.startswith(start) and (data := await caller.read()):
+            start += data
+    caller.unread(start)
+    return start.startswith(PREFACE)
 
 
 def _plain_address(host: str) -> str:

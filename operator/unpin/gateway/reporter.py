@@ -3,6 +3,7 @@
 import asyncio
 import ssl
 from base64 import b64decode
+from collections.abc import Callable
 
 import structlog
 from aiohttp import web
@@ -25,8 +26,8 @@ _SECRET_POLL_SECONDS = 15.0
 class Reporter:
     """Serves this replica's report, and keeps its certificate up to date."""
 
-    def __init__(self, kube: Kube, tracker: RequestTracker) -> None:
-        self.polled = False
+    def __init__(self, kube: Kube, tracker: RequestTracker, on_poll: Callable[[], None]) -> None:
+        self._on_poll = on_poll
         self._kube = kube
         self._tracker = tracker
         self._identity: GatewayIdentity | None = None
@@ -65,7 +66,7 @@ class Reporter:
     async def _report(self, request: web.Request) -> web.Response:
         if not (self._identity and self._identity.is_operator(request.get_extra_info("peercert") or {})):
             return web.Response(status=403, text="only the operator may read a gateway's report")
-        self.polled = True
+        self._on_poll()
         if (after := request.query.get("after", "")).isdecimal():
             await self._tracker.wait_for_new_report(int(after), POLL_SECONDS)
         return web.json_response(

@@ -3,13 +3,12 @@
 import asyncio
 from contextlib import suppress
 
-from unpin.api.gateway import TRUST_VIEW_FOR
-from unpin.gateway.objects import Pod, Route, parse_actor, parse_pod, parse_pool
+from unpin.api.gateway import TRUST_ACCESS_FOR, TRUST_VIEW_FOR, is_served_in
+from unpin.gateway.objects import Actor, Pod, Pool, Program, Route, Worker, parse_actor, parse_pod, parse_pool
 from unpin.gateway.watch import Key, Watch
 from unpin.kube.client import Kube
 from unpin.kube.errors import NotFound
 
-_TRUST_ACCESS_FOR = 20.0
 _LIVE_READS_AT_ONCE = 8
 _CATCH_UP_POLL_SECONDS = 0.005
 
@@ -17,10 +16,12 @@ _CATCH_UP_POLL_SECONDS = 0.005
 class View:
     def __init__(self, kube: Kube, trust_for: float = TRUST_VIEW_FOR) -> None:
         self.actors = Watch(kube, "PausedActor", parse_actor, 1, trust_for)
-        self.pools = Watch(kube, "WorkerPool", parse_pool, 5, _TRUST_ACCESS_FOR)
-        self.pods = Watch(kube, "Pod", parse_pod, 5, _TRUST_ACCESS_FOR)
+        self.pools = Watch(kube, "WorkerPool", parse_pool, 5, TRUST_ACCESS_FOR)
+        self.pods = Watch(kube, "Pod", parse_pod, 5, TRUST_ACCESS_FOR)
         self.pods.on_change = self._index_pod
+        self.left_behind = False  # the API server answers others, so the cluster changes unseen
         self._kube = kube
+        self._programs: dict[Key, tuple[str, Program]] = {}  # each with its address
         self._pods_at: dict[str, tuple[Key, ...]] = {}
         self._live_reads = asyncio.Semaphore(_LIVE_READS_AT_ONCE)
 
@@ -28,6 +29,17 @@ class View:
     def fresh(self) -> bool:
         """Tell whether all three kinds are recent enough to route by."""
         return self.actors.fresh and self.pools.fresh and self.pods.fresh
+
+    @property
+    def usable(self) -> bool:
+        """Tell whether callers may be admitted by this view: it is fresh, or nobody can have a better one."""
+        return self.fresh or (
+            not self.left_behind and self.actors.listed and self.pools.listed and self.pods.listed
+        )
+
+    @property
+    def has_an_operator(self) -> bool:
+        return any(each.component == "operator" and each.ready for _, each in self._programs.values())
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -38,6 +50,39 @@ class View:
         """Return the pods that claim an address, each with its namespace."""
         return [(key[0], self.pods.objects[key]) for key in self._pods_at.get(address, ())]
 
+    def agent_on(self, node: str) -> tuple[str, int] | None:
+        """Return the address and the health port of a node's newest agent."""
+        for address, program in reversed(self._programs.values()):
+            if program.node == node and program.component == "agent":
+                return address, program.health_port
+        return None
+
+    def pool_of(self, namespace: str, actor: Actor) -> Pool | None:
+        return self.pools.objects.get((namespace, actor.pool))
+
+    def serves(self, namespace: str, actor: Actor) -> bool:
+        """Tell whether the gateway serves an actor in the state that this one has."""
+        pool = self.pool_of(namespace, actor)
+        return is_served_in(actor.state, bool(pool and pool.serve_running))
+
+    def ports_of(self, namespace: str, actor: Actor) -> tuple[int, ...]:
+        """Return the ports that an actor has or, if it does not serve, may turn out to have."""
+        if actor.route and (worker := self._worker(namespace, actor.route)):
+            return worker.ports
+        pool = self.pool_of(namespace, actor)
+        return pool.ports if pool else ()
+
+    def pod_port(self, namespace: str, route: Route, port: int | None) -> int | None:
+        """Return the worker pod's port that leads to one of an actor's own, or by default to its first."""
+        if port is None:
+            return route.port
+        worker = self._worker(namespace, route)
+        if not (worker and port in worker.ports):
+            return None
+        # A tenant can edit the label that says whether a worker is shared, so the agent's word must bear it out.
+        agrees = worker.pod_port(route.slot, worker.ports[0]) == route.port
+        return worker.pod_port(route.slot, port) if agrees else None
+
     def leads_to_its_worker(self, namespace: str, route: Route) -> bool:
         """Tell whether a route's address belongs to the worker pod that the route names.
 
@@ -46,8 +91,7 @@ class View:
         worker = self.pods.objects.get((namespace, route.worker))
         if worker is None or worker.uid != route.worker_uid or worker.host_network:
             return False
-        claims = self.pods_at(route.host)
-        taken_over = worker.terminating and any(not pod.terminating for _, pod in claims)
+        taken_over = worker.terminating and any(not pod.terminating for _, pod in self.pods_at(route.host))
         return route.host in worker.addresses and not taken_over
 
     async def catch_up(self, key: Key) -> None:
@@ -64,7 +108,15 @@ class View:
         while self.actors.version < versions[0] or self.pools.version < versions[1]:  # noqa: ASYNC110
             await asyncio.sleep(_CATCH_UP_POLL_SECONDS)
 
+    def _worker(self, namespace: str, route: Route) -> Worker | None:
+        pod = self.pods.objects.get((namespace, route.worker))
+        return pod.role if pod and pod.uid == route.worker_uid and isinstance(pod.role, Worker) else None
+
     def _index_pod(self, key: Key, old: Pod | None, new: Pod | None) -> None:
+        if new and isinstance(new.role, Program):
+            self._programs[key] = new.addresses[0], new.role
+        else:
+            self._programs.pop(key, None)
         for address in old.addresses if old else ():
             if others := tuple(each for each in self._pods_at.pop(address, ()) if each != key):
                 self._pods_at[address] = others

@@ -52,6 +52,11 @@ class Watch[T]:
         """Tell whether the objects were up to date less than `trust_for` seconds ago."""
         return time.monotonic() < self._up_to_date_at + self._trust_for
 
+    @property
+    def listed(self) -> bool:
+        """Tell whether the objects have ever been up to date."""
+        return self._up_to_date_at > -math.inf
+
     async def run(self) -> None:
         delay = 0.0
         while True:

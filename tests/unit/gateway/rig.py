@@ -1,6 +1,8 @@
 """A real gateway on loopback, between real sockets. Only the API server is a fake."""
 
 import asyncio
+import hashlib
+import json
 import socket
 from base64 import b64encode
 from contextlib import AsyncExitStack, suppress
@@ -8,6 +10,7 @@ from datetime import UTC, datetime
 
 import aiohttp
 from aiohttp import web
+from yarl import URL
 
 from tests.support.ports import unused_port
 from unpin import pki
@@ -18,6 +21,7 @@ from unpin.kube.errors import Expired, NotFound, Unavailable
 
 # Any address in 127/8 is loopback, so each pod can have its own.
 GATEWAY, WORKER, CLIENT, STRANGER = "127.0.0.1", "127.0.0.2", "127.0.0.3", "127.0.0.4"
+OPERATOR, AGENT = "127.0.0.8", "127.0.0.9"
 SECRETS = pki.renew({}, datetime.now(UTC))
 NOW = "2030-01-01T00:00:00Z"
 
@@ -27,6 +31,22 @@ async def until(look):
         while not (seen := look()):  # noqa: ASYNC110
             await asyncio.sleep(0.005)
     return seen
+
+
+def declared(ports):
+    return [port if isinstance(port, dict) else {"containerPort": port} for port in ports]
+
+
+def reason_of(response):
+    return response.status, json.loads(response.body)["reason"]
+
+
+async def echo_socket(request):
+    socket = web.WebSocketResponse()
+    await socket.prepare(request)
+    async for message in socket:
+        await socket.send_str(message.data)
+    return socket
 
 
 class FakeKube:
@@ -117,7 +137,8 @@ class Rig(AsyncExitStack):
     async def start(self, trust_for=5.0, **settings):
         self.kube, self.stopping = FakeKube(), asyncio.Event()
         self.backend = await self.new_backend()
-        self.pod("home", "worker", WORKER)
+        self.worker(self.backend.port)
+        self.program("operator", OPERATOR)
         self.pod("home", "client", CLIENT)
         self.pod("abroad", "stranger", STRANGER)
         self.pool()
@@ -146,11 +167,11 @@ class Rig(AsyncExitStack):
         self.push_async_callback(backend.stop)
         return backend
 
-    async def raw_backend(self, handle):
+    async def raw_backend(self, handle, **options):
         """Put a bare TCP server in alice's place."""
         server = await asyncio.start_server(handle, WORKER, 0)
         self.callback(server.close)
-        await self.seen("Running", port=server.sockets[0].getsockname()[1])
+        await self.seen("Running", port=server.sockets[0].getsockname()[1], **options)
 
     def session(self, source):
         connector = aiohttp.TCPConnector(local_addr=(source, 0))
@@ -158,18 +179,46 @@ class Rig(AsyncExitStack):
         self.push_async_callback(session.close)
         return session
 
-    def pod(self, namespace, name, address, phase="Running", host_network=False, **metadata):
+    def pod(self, namespace, name, address, phase="Running", host_network=False, ports=(), **metadata):
+        ready = {"type": "Ready", "status": "True"}
+        containers = [{"name": "actor", "ports": list(ports)}]
         body = {
-            "spec": {"hostNetwork": host_network},
-            "status": {"phase": phase, "podIPs": [{"ip": address}]},
+            "spec": {"hostNetwork": host_network, "nodeName": "x", "containers": containers},
+            "status": {"phase": phase, "podIPs": [{"ip": address}], "conditions": [ready]},
         }
         self.kube.put("Pod", namespace, name, body, **metadata)
 
-    def pool(self, *allow_from):
-        self.kube.put("WorkerPool", "home", "pool", {"spec": {"gateway": {"allowFrom": allow_from}}})
+    def worker(self, *ports, slots=1):
+        labels = {"unpin.dev/role": "worker", "unpin.dev/slots": str(slots)}
+        self.pod("home", "worker", WORKER, ports=declared(ports), labels=labels)
+
+    def program(self, component, address, health_port=8080):
+        labels = {"app.kubernetes.io/component": component}
+        ports = [{"name": "health", "containerPort": health_port}]
+        self.pod("unpin-system", component, address, ports=ports, labels=labels)
+
+    def pool(self, *allow_from, serve_running=False, silent_for=None, ports=(), old_ports=()):
+        spec = {
+            "gateway": {"allowFrom": allow_from, "serveRunning": serve_running},
+            "idleWhen": {"streamsSilentFor": silent_for},
+            "template": {"spec": {"containers": [{"ports": declared(ports)}]}},
+        }
+        status = {"revisions": [{"runtime": {"container": {"ports": declared(old_ports)}}}]}
+        self.kube.put("WorkerPool", "home", "pool", {"spec": spec, "status": status})
 
     def actor(
-        self, phase, reason=None, *, name="alice", state="Auto", run=1, attempt=0, port=None, host=WORKER
+        self,
+        phase,
+        reason=None,
+        *,
+        name="alice",
+        state="Auto",
+        run=1,
+        attempt=0,
+        port=None,
+        host=WORKER,
+        slot=0,
+        token=None,
     ):
         reason = reason or phase
         ready = {"type": "Ready", "status": str(reason == "Running"), "lastTransitionTime": NOW}
@@ -178,10 +227,10 @@ class Rig(AsyncExitStack):
         if phase in ("Running", "Pausing"):
             place = dict.fromkeys(("node", "nodeUid", "disk", "revision"), "x") | {"since": NOW}
             place |= {"worker": "worker", "workerUid": "uid-worker", "number": run, "pauseAttempt": attempt}
-            status |= {"run": place, "address": f"{host}:{port or self.backend.port}"}
-        self.kube.put(
-            "PausedActor", "home", name, {"spec": {"pool": "pool", "state": state}, "status": status}
-        )
+            status |= {"run": place | {"slot": slot}, "address": f"{host}:{port or self.backend.port}"}
+        digest = token and hashlib.sha256(token.encode()).hexdigest()
+        spec = {"pool": "pool", "state": state, "tokenSha256": digest}
+        self.kube.put("PausedActor", "home", name, {"spec": spec, "status": status})
 
     async def seen(self, *arguments, **options):
         """Change an actor, and wait until the gateway knows."""
@@ -190,12 +239,13 @@ class Rig(AsyncExitStack):
         await until(lambda: self.gateway.view.actors.version >= version)
         await asyncio.sleep(0.01)  # and the other watches
 
-    def call(self, method="POST", *, http=None, host="alice.home", **options):
+    def call(self, method="POST", *, http=None, host="alice.home", path="", **options):
         """A task that gives the response, with its body as `.body`."""
 
         async def call():
             headers = {"Host": host} | options.pop("headers", {})
-            async with (http or self.http).request(method, self.url, headers=headers, **options) as response:
+            url = URL(self.url + path, encoded=True)
+            async with (http or self.http).request(method, url, headers=headers, **options) as response:
                 response.body = await response.read()
                 return response
 
@@ -206,6 +256,14 @@ class Rig(AsyncExitStack):
         self.callback(writer.close)
         writer.write(data)
         return reader, writer
+
+    def cut_off(self):
+        """Take the API server away, and let the view grow stale without waiting for that."""
+        self.kube.cut_off, self.gateway.view.actors._trust_for = True, 0.0
+
+    async def reconnect(self):
+        self.kube.cut_off, self.gateway.view.actors._trust_for = False, 5.0
+        await until(lambda: self.gateway.view.fresh)
 
     def traffic(self, name="alice"):
         return next((each for each in self.gateway.tracker.report().actors if each.actor == name), None)

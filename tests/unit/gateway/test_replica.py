@@ -9,7 +9,7 @@ import aiohttp
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.unit.gateway.rig import GATEWAY, SECRETS, until
+from tests.unit.gateway.rig import GATEWAY, OPERATOR, SECRETS, STRANGER, reason_of, until
 from unpin import pki
 from unpin.api.gateway import REPORT_PATH
 from unpin.controller.gateway_links import GatewayLinks
@@ -63,16 +63,57 @@ async def test_the_operator_hears_at_once_of_what_it_waits_for(rig, monkeypatch)
     await call
 
 
-async def test_a_replica_is_ready_once_it_is_polled_and_while_its_view_is_fresh(start):
-    rig = await start(trust_for=1)
+async def test_a_replica_is_ready_once_it_is_polled(rig):
     assert await health(rig, "/readyz") == (503, "waiting for the operator's first poll")
     leader = Leader(rig)
     await until(lambda: leader.reports)
     assert await health(rig, "/readyz") == (200, "ok")
-    rig.kube.cut_off = True
-    await until(lambda: not rig.gateway.view.fresh)
+
+
+async def test_a_new_replica_does_not_wait_for_an_operator_that_is_away(rig):
+    rig.kube.delete("Pod", "unpin-system", "operator")
+    await rig.seen("Running")
+    assert await health(rig, "/readyz") == (200, "ok")
+    rig.program("operator", OPERATOR)
+    await rig.seen("Running")
+    assert await health(rig, "/readyz") == (200, "ok")
+
+
+async def test_a_replica_stays_ready_in_an_outage_but_not_when_it_alone_is_cut_off(start, monkeypatch):
+    monkeypatch.setattr("unpin.gateway.reporter.POLL_SECONDS", 0.02)
+    rig = await start(hold_timeout=0.2)
+    leader = Leader(rig)
+    await until(lambda: leader.reports)
+    rig.cut_off()
+    assert await health(rig, "/readyz") == (200, "ok")
+
+    monkeypatch.setattr("unpin.gateway.readiness.LEFT_BEHIND_AFTER", 0.1)  # and the polls go on
+    await until(lambda: not rig.gateway.view.usable)
     assert await health(rig, "/readyz") == (503, "the view of the cluster is not fresh")
     assert await health(rig, "/healthz") == (200, "ok")
+    assert reason_of(await rig.call()) == (503, "ViewStale")
+
+    await rig.reconnect()
+    await until(lambda: not rig.gateway.view.left_behind)
+
+
+@pytest.mark.parametrize("host", ["10.0.0.7:80", "[fd00::7]", "localhost", "unpin-gateway.unpin-system.svc"])
+async def test_a_load_balancer_can_ask_on_the_port_for_requests(rig, host):
+    async def ask():
+        return reason_of(await rig.call("GET", http=stranger, host=host, path="/healthz"))
+
+    stranger = rig.session(STRANGER)
+    assert await ask() == (503, "NotReady")
+    leader = Leader(rig)
+    await until(lambda: leader.reports)
+    assert await ask() == (200, "Ready")
+    rig.gateway.tracker.close()
+    assert await ask() == (503, "NotReady")
+
+
+async def test_an_actor_keeps_its_own_health_path(rig):
+    assert (await rig.call("GET", path="/healthz")).status == 200
+    assert [request.path for request in rig.backend.requests] == ["/healthz"]
 
 
 async def test_only_the_operator_reads_the_report(rig):

@@ -1,0 +1,215 @@
+"""Carries one HTTP/1 request to its actor and the answer back, both at once."""
+
+import asyncio
+from contextlib import suppress
+from http import HTTPStatus
+
+import h11
+
+from unpin.gateway import calls
+from unpin.gateway.access import Ticket
+from unpin.gateway.flight import Ending, Flight, alongside
+from unpin.gateway.http1.messages import FRAMING, Head, Message, answer_bytes, head_bytes, upgrade_fields
+from unpin.gateway.http1.tunnel import Tunnel
+from unpin.gateway.peer import Broken, Peer
+from unpin.gateway.refusal import Field, Outcome, Refusal, bad_request, no_answer
+from unpin.gateway.router import Router
+from unpin.gateway.spares import Place
+
+_CLOSE: Field = (b"Connection", b"close")
+_lingering: set[asyncio.Task[None]] = set()
+
+
+class Exchange:
+    """The next request on a caller's connection."""
+
+    def __init__(self, router: Router, caller: Peer, address: str) -> None:
+        self.keeps_connection = False  # another request may follow
+        self._router = router
+        self._caller = caller
+        self._address = address
+        self._request = Message(caller, h11.SERVER)
+        self._event: h11.Request | None = None
+        self._fault: Refusal | None = None
+        self._answer: Message | None = None
+        self._actor_keeps_alive = False
+        self._is_event_stream = False
+        self._tunnel: Tunnel | None = None
+
+    async def arrives(self) -> bool:
+        """Wait for the request's head, and tell whether there is something to answer."""
+        try:
+            if isinstance(event := await self._request.head(), h11.Request):
+                self._event = event
+        except Broken as error:
+            self._fault = _not_http(error) if error.malformed else None
+        return bool(self._event or self._fault)
+
+    async def serve(self) -> Outcome:
+        """Pass the request on or refuse it, and return its outcome."""
+        if self._fault:
+            return await self._refuse(self._fault)
+        try:
+            async with asyncio.timeout(None) as timeout:
+                await self._pass_on(flight := Flight(timeout))
+            return Outcome.PASSED
+        except TimeoutError:
+            if flight.ending is Ending.HANG_UP:
+                return Outcome.PASSED if self._answer and self._answer.is_whole else Outcome.ABANDONED
+            await self._wind_down(flight)
+            refusal = flight.refusal()
+        except Refusal as error:
+            refusal = error
+        except Broken as error:
+            if error.peer is self._caller and not error.malformed:
+                return Outcome.ABANDONED
+            refusal = _not_http(error) if error.peer is self._caller else no_answer(error)
+        # Once an answer has begun, only the end of the connection can say that it is incomplete.
+        return refusal.outcome if flight.is_answered else await self._refuse(refusal)
+
+    async def _refuse(self, refusal: Refusal) -> Outcome:
+        status, fields, body = refusal.answer()
+        if self._event and self._event.method == b"HEAD":
+            body = b""
+        with suppress(Broken, TimeoutError):
+            async with asyncio.timeout(self._router.settings.close_streams_after):
+                await self._caller.write(
+                    answer_bytes(status, status.phrase.encode(), [*fields, _CLOSE]) + body
+                )
+        return refusal.outcome
+
+    async def _pass_on(self, flight: Flight) -> None:
+        """Wait for the request's actor, and then relay the request and its answer."""
+        assert self._event
+        router, head = self._router, Head(self._event)
+        if head.named.keys() >= FRAMING:
+            raise bad_request("A request cannot have both Content-Length and Transfer-Encoding.")
+        host = head.named.get(b"host", b"")
+        call = router.call_of(self._address, self._event.method, host, self._event.target, head.fields)
+        if self._caller.ended:
+            raise Broken(self._caller, "the connection was closed")
+        self._caller.on_end = flight.hang_up
+        try:
+            self._ticket, place, actor = await router.connect(call, flight, router.http1_spares)
+            try:
+                await self._relay(head, flight, place, actor)
+            except Broken as error:
+                if error.peer is actor and not flight.is_answered:
+                    router.http1_spares.note_failure(place)
+                raise
+            finally:
+                self._let_go(self._ticket, place, actor)
+        finally:
+            self._caller.on_end = None
+            router.tracker.end(flight)
+
+    async def _relay(self, head: Head, flight: Flight, place: Place, actor: Peer) -> None:
+        assert self._event
+        call, method = self._ticket.call, self._event.method
+        # After a switch to HTTP/2, the tokens of later requests would pass unseen.
+        offers = [each for each in head.upgrades() if not (flight.token and b"h2c" in each.lower())]
+        keep = not offers and self._router.http1_spares.wants(place, actor)
+        fields = head.end_to_end(call.fields) + (upgrade_fields(offers) or [_CLOSE] * (not keep))
+        fields.append((b"X-Forwarded-For", call.forwarded_for))
+        chunked = b"transfer-encoding" in head.named
+        body = self._request.body_so_far(chunked, calls.for_actor)
+        actor.send(head_bytes(b"%s %s HTTP/1.1" % (method, call.target), fields) + body)
+        self._answer = Message.answer(actor, to_head=method == b"HEAD", to_upgrade=bool(offers))
+        download = self._download(head, self._answer, flight)
+        if self._request.is_whole:
+            await download
+        else:
+            await alongside(download, self._upload(actor, chunked, flight))
+        self._actor_keeps_alive &= keep and self._request.is_whole
+        if self._tunnel:
+            self._caller.on_end = None
+            await self._tunnel.run(flight)
+
+    async def _upload(self, actor: Peer, chunked: bool, flight: Flight) -> None:
+        while not self._request.is_whole:
+            await self._request.receive()
+            body = self._request.body_so_far(chunked, calls.for_actor)
+            flight.note_data()
+            try:
+                await actor.write(body)
+            except Broken:
+                return  # it may have answered without reading everything
+
+    async def _download(self, asked: Head, answer: Message, flight: Flight) -> None:
+        """Pass the answer to the caller, up to its end or to a switch to another protocol."""
+        while isinstance(event := await answer.head(), h11.InformationalResponse):
+            head = Head(event)
+            fields = calls.for_caller(head.end_to_end(head.fields)) + upgrade_fields(head.upgrades())
+            if event.status_code == HTTPStatus.SWITCHING_PROTOCOLS:
+                answer.end()
+                flight.note_answer()
+                is_websocket = head.named.get(b"upgrade", b"").lower() == b"websocket"
+                self._tunnel = Tunnel(self._caller, answer.peer, is_websocket=is_websocket)
+                self._answer = None  # an open tunnel should take little memory
+                await self._caller.write(answer_bytes(event.status_code, event.reason, fields))
+                return
+            if asked.is_modern:
+                await self._caller.write(answer_bytes(event.status_code, event.reason, fields))
+        assert isinstance(event, h11.Response)  # to h11, an end before the answer is an error
+        head, keep = Head(event), asked.keeps_alive and not self._router.tracker.closing
+        fields, chunked = self._framed(asked, event.status_code, head)
+        data = answer_bytes(event.status_code, event.reason, fields + [_CLOSE] * (not keep))
+        data += answer.body_so_far(chunked, calls.for_caller)
+        self._is_event_stream = head.named.get(b"content-type", b"").startswith(b"text/event-stream")
+        flight.note_answer()
+        await self._caller.write(data)
+        while not answer.is_whole:
+            await answer.receive()
+            flight.note_data()
+            await self._caller.write(answer.body_so_far(chunked, calls.for_caller))
+        self._actor_keeps_alive = head.keeps_alive
+        self.keeps_connection = keep and self._request.is_whole
+
+    def _framed(self, asked: Head, status: int, head: Head) -> tuple[list[Field], bool]:
+        """Return the answer's headers as the caller gets them, and whether its body goes in chunks."""
+        assert self._event
+        fields = calls.for_caller(head.end_to_end(head.fields))
+        if b"content-length" in head.named and b"transfer-encoding" not in head.named:
+            return fields, False
+        fields = [field for field in fields if field[0].lower() not in FRAMING]
+        if not asked.is_modern or status in (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED):
+            return fields, False
+        return [*fields, (b"Transfer-Encoding", b"chunked")], self._event.method != b"HEAD"
+
+    def _let_go(self, ticket: Ticket, place: Place, actor: Peer) -> None:
+        """Keep or close the connection to the actor. After a whole answer, let the actor close it first."""
+        if not (self._answer and self._answer.is_whole):
+            actor.close()
+            return
+        left_open = self._actor_keeps_alive and actor.is_at_rest and self._router.still_serves(ticket, place)
+        self._router.http1_spares.note_answer(place, actor, left_open=left_open)
+        if left_open:
+            return
+        if actor.ended or self._actor_keeps_alive:
+            actor.close()
+            return
+        # The end that closes first keeps the port for a minute, and the gateway would run out of them.
+        _lingering.add(task := asyncio.create_task(actor.linger()))
+        task.add_done_callback(_lingering.discard)
+        task.add_done_callback(lambda _: actor.close())
+
+    async def _wind_down(self, flight: Flight) -> None:
+        """End the caller's side of a stream whose other side has been closed.
+
+        A browser reopens a WebSocket or an event stream at once, which would wake the actor that was just paused.
+        So one that was silent stays open until the caller sends something, or the actor runs again.
+        """
+        if flight.ending is Ending.SILENCE and (self._tunnel or self._is_event_stream):
+            asleep = self._router.tracker.wait_while_asleep(self._ticket.key, flight)
+            with suppress(Broken):
+                await alongside(asleep, self._fail_on_data())
+        if self._tunnel:
+            self._tunnel.say_goodbye_to_caller()
+
+    async def _fail_on_data(self) -> None:
+        await (self._tunnel.answer_pings() if self._tunnel else self._caller.read())
+        raise Broken(self._caller, "the caller is no longer silent")
+
+
+def _not_http(error: Broken) -> Refusal:
+    return bad_request(f"This is not HTTP/1.1: {str(error)[:200]}")
