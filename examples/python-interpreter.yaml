@@ -4,7 +4,7 @@
 #   curl -H 'Host: session-1.NAMESPACE' http://unpin-gateway.unpin-system -d 'x = 6 * 7'
 #   curl -H 'Host: session-1.NAMESPACE' http://unpin-gateway.unpin-system -d 'x'
 #
-# Whoever can reach it runs code in it, so put a NetworkPolicy around the workers. See docs/security.md.
+# Whoever can reach it runs code in it, so give each a token, and set gateway.exclusive. See docs/isolation.md.
 apiVersion: unpin.dev/v1alpha1
 kind: WorkerPool
 metadata:

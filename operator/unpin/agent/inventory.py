@@ -59,7 +59,13 @@ class Inventory:
     def __init__(self, node: str, disk: str, machine: Machine) -> None:
         self.session = uuid.uuid4().hex
         self._header = Report(
-            node=node, disk=disk, session=self.session, sequence=0, machine=machine, passes_env=True
+            node=node,
+            disk=disk,
+            session=self.session,
+            sequence=0,
+            machine=machine,
+            passes_env=True,
+            has_gates=True,
         )
         self._sequence = 0
         self._runs = _Table[RunReport]()

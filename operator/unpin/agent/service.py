@@ -33,6 +33,7 @@ from unpin.agent.scheduling.scheduler import Scheduler
 from unpin.agent.server.commands import Server
 from unpin.agent.server.console import Console
 from unpin.agent.server.fence import Fence
+from unpin.agent.server.networks import Networks
 from unpin.agent.upkeep import SPACE_CHECK_SECONDS, attempt, keep_up
 from unpin.api.names import AGENT_PORT, TRANSFER_PORT
 from unpin.core.settings import backoff
@@ -171,6 +172,8 @@ class Agent:
         waiting = _in_background(stack, tested.wait())
         await asyncio.wait([waiting], timeout=FIRST_SELF_TEST_SECONDS)
 
+        networks = Networks(self._engine, self.runs)
+        _in_background(stack, networks.keep_current())
         server = Server(
             lambda: self.identity,
             Fence(settings.root / "epoch.json", settings.reserve),
@@ -178,6 +181,7 @@ class Agent:
             self.runs,
             copies,
             self._jobs,
+            networks,
         )
         application = Console(self._engine, inventory, records).added_to(server.application())
         runner = web.AppRunner(application, access_log=None, shutdown_timeout=2)

@@ -1,7 +1,7 @@
 """Reads agents' reports and sends them commands, over mutual TLS."""
 
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import aiohttp
@@ -35,12 +35,22 @@ class AgentClient:
         self._port = port
         self._http: aiohttp.ClientSession | None = None
 
-    async def watch(self, host: str, epoch: int, session: str | None, since: int | None) -> Report:
+    async def watch(
+        self,
+        host: str,
+        epoch: int,
+        session: str | None,
+        since: int | None,
+        gateways: Sequence[str] | None = None,
+    ) -> Report:
         """Return an agent's changes after `since`, at the first of them or, with none, after two seconds.
 
-        The report is whole, and comes at once, if the session differs or `since` is too old.
+        The report is whole, and comes at once, if the session differs or `since` is too old. `gateways` tells the
+        agent the addresses of the gateway's pods.
         """
         query: dict[str, str | int] = {"epoch": epoch}
+        if gateways is not None:
+            query["gateways"] = " ".join(gateways)
         timeout = _SLOW_TIMEOUT
         if session is not None and since is not None:
             query |= {"session": session, "since": since}

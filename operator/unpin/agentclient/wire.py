@@ -2,7 +2,7 @@
 
 from http import HTTPStatus
 
-REPORT_PATH = "/v1/report"  # GET, with the query epoch, and optionally session and since
+REPORT_PATH = "/v1/report"  # GET, with the query epoch, and optionally session, since and gateways
 COMMAND_PATH = "/v1/command"  # PUT an Envelope
 
 DEPOSED = HTTPStatus.PRECONDITION_FAILED

@@ -200,6 +200,7 @@ class Report(Model):
     # of about an eighth. An agent of the first release reports none.
     room_bytes: int | None = None
     passes_env: bool = False  # it acts on StartRun.env, and keeps those variables in its snapshots
+    has_gates: bool = False  # it acts on StartRun.gateways
     runs: tuple[RunReport, ...] = ()
     copies: tuple[CopyReport, ...] = ()
     jobs: tuple[JobReport, ...] = ()
@@ -228,9 +229,7 @@ class StartRun(Addressed):
     files_only: bool = False  # start the command on the copy's files, and restore nothing
     idle_digest: str = ""  # the start of the SHA-256, in hex, of the program that must be the worker's PID 1
     env: dict[str, str] = Field(default_factory=dict, repr=False)  # the actor's own, for a fresh start
-    gateways: tuple[str, ...] | None = (
-        None  # the only IP addresses that may connect to the actor; None is anyone
-    )
+    gateways: tuple[str, ...] | None = None  # if set, the only IP addresses that may connect to the actor
     open_ports: tuple[int, ...] = ()  # with `gateways`: the sidecars' ports, which anyone may still call
 
 

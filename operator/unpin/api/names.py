@@ -37,6 +37,7 @@ DRAIN_ANNOTATION = f"{GROUP}/drain"
 RETIRING = "retiring"  # its value on a worker that the pool deletes once it is empty
 ABANDON_ANNOTATION = f"{GROUP}/abandon"
 CONTAINER_ANNOTATION = f"{GROUP}/container"  # a webhook may put a sidecar first
+EXCLUSIVE_ANNOTATION = f"{GROUP}/exclusive"  # on a worker whose actors only the gateway may call
 GUARD_ANNOTATION = f"{GROUP}/guard"
 ATTEMPT_ANNOTATION = "unpin.dev/attempt"  # on a guard: one more than the number that failed just before it
 

@@ -47,6 +47,9 @@ class GatewayAccess(Model):
     """Namespaces whose pods may call the pool's actors, besides the pool's own. "*" is anyone."""
     serve_running: bool = False
     """Whether the gateway also serves actors in state Running. It neither wakes nor pauses them."""
+    exclusive: bool = False
+    """Whether only the gateway may connect to the pool's actors. Each worker enforces that itself, with any
+    network plugin. A change replaces the workers."""
 
 
 class IdleWhen(Model):

@@ -8,6 +8,7 @@ import structlog
 
 from unpin.agentclient import AgentClient, AgentRefused, AgentUnreachable, Deposed
 from unpin.controller.context import Context
+from unpin.core.cluster.gates import gateway_addresses
 from unpin.core.settings import backoff
 
 log = structlog.get_logger(__name__)
@@ -78,7 +79,8 @@ class AgentLinks:
         if not self._view.node(node).connected:
             # After a break, ask for the last change again: that is answered at once, and is still a delta.
             since = since - 1 if since else None
-        report = await self._client.watch(host, self._context.epoch, session, since)
+        gateways = gateway_addresses(self._view)
+        report = await self._client.watch(host, self._context.epoch, session, since, gateways)
         if report.node != node:
             raise AgentRefused(f"the agent at {host} belongs to node {report.node}")
         self._context.updater.report(report, time.time(), watched=True)

@@ -39,7 +39,9 @@ def idle_config_map(pool: WorkerPool, digest: str = "") -> str:
 
 
 def template_hash(pool: WorkerPool) -> str:
-    return fingerprint(pool.spec.template, pool.spec.actors_per_worker)
+    # Left out unless it is set, so that the workers of earlier releases keep their hash.
+    exclusive = ["exclusive"] if pool.spec.gateway.exclusive else []
+    return fingerprint(pool.spec.template, pool.spec.actors_per_worker, *exclusive)
 
 
 def _times(quantity: object, factor: int) -> str:
@@ -105,6 +107,7 @@ def worker(
             **_SAFE_TO_EVICT,
             **(_NO_LINKERD if shared else {}),
             **(template.get("annotations") or {}),
+            **({names.EXCLUSIVE_ANNOTATION: "true"} if pool.spec.gateway.exclusive else {}),
             names.CONTAINER_ANNOTATION: actor["name"],
             names.MADE_AS_ANNOTATION: key.name,
         },

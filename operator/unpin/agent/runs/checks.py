@@ -10,7 +10,7 @@ from unpin.agent.copies.copies import Copies
 from unpin.agent.runs.container import Container
 from unpin.api.agent import EndCause, Machine, Origin, StartRun
 from unpin.core.cluster.processors import difference, lacking_features
-from unpin.sandbox.engine import Launch
+from unpin.sandbox.engine import Gate, Launch
 from unpin.store import StoreError
 
 
@@ -37,6 +37,7 @@ def plan(command: StartRun, home: Path, default_storage_limit: int) -> Launch:
         home=home,
         port=container.first_port,
         other_ports=tuple(port.container_port for port in container.ports if port.protocol == "TCP")[1:],
+        gate=None if command.gateways is None else Gate(command.gateways, command.open_ports),
         slots=command.slots,
         memory_limit=container.resources.limits.memory or None,
         storage_limit=container.resources.limits.ephemeral_storage or default_storage_limit,

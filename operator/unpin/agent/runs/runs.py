@@ -66,7 +66,7 @@ class Runs:
 
         So one that is slow to recover does not hold up the others.
         """
-        await _until_set([run.known for run in self._live()], RECOVERY_SECONDS)
+        await _until_set([run.known for run in self.live()], RECOVERY_SECONDS)
 
     async def start(self, command: StartRun) -> None:
         """Begin a run unless it is known. One that may not start here is recorded as Ended."""
@@ -164,7 +164,7 @@ class Runs:
             await run.over.wait()
 
         self.refuse_starts(reason)
-        runs = self._live()
+        runs = self.live()
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*map(pause, runs)), pause_seconds)
         message = f"{reason}, and the pause took over {pause_seconds:.0f} s"
@@ -178,7 +178,7 @@ class Runs:
 
     async def close(self) -> None:
         """Finish the launches and pauses that are under way, and leave the actors running."""
-        for run in self._live():
+        for run in self.live():
             run.leave()
         await asyncio.gather(*(task for _, task in self._supervised.values()), return_exceptions=True)
 
@@ -188,7 +188,7 @@ class Runs:
             return reason
         if self._node.copies.has((command.namespace, command.id)):
             return f"run {command.id} has already left a snapshot"
-        for run in self._live():
+        for run in self.live():
             if _same_slot(run.report, command):
                 return f"slot {command.slot} of the worker is taken by run {run.report.id}"
             if run.record.command and run.record.command.origin.actor_uid == command.origin.actor_uid:
@@ -241,7 +241,8 @@ class Runs:
         except Exception:
             log.exception("cannot remove a run's files", path=str(home))
 
-    def _live(self) -> list[ActiveRun]:
+    def live(self) -> list[ActiveRun]:
+        """The runs that are not over."""
         return [run for run, _ in self._supervised.values() if not run.over.is_set()]
 
     def _find(self, key: Key) -> ActiveRun | None:

@@ -2,17 +2,19 @@
 
 import asyncio
 from collections.abc import Callable
+from typing import Annotated
 from weakref import WeakValueDictionary
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from pydantic import ValidationError
+from pydantic import BeforeValidator, ValidationError
 
 from unpin.agent.copies.copies import Copies
 from unpin.agent.inventory import Inventory
 from unpin.agent.jobs import Jobs
 from unpin.agent.runs.runs import Runs, StillRunning
 from unpin.agent.server.fence import Fence, Stale, StaleEpoch
+from unpin.agent.server.networks import Networks
 from unpin.agentclient import wire
 from unpin.api.agent import (
     CancelRun,
@@ -39,6 +41,7 @@ class _Watch(Model):
     epoch: int
     session: str | None = None
     since: int | None = None
+    gateways: Annotated[tuple[str, ...], BeforeValidator(str.split)] | None = None
 
 
 class Server:
@@ -52,6 +55,7 @@ class Server:
         runs: Runs,
         copies: Copies,
         jobs: Jobs,
+        networks: Networks,
     ) -> None:
         self.closing = False  # commands are turned away, and reports go on
         self._identity = identity
@@ -60,6 +64,7 @@ class Server:
         self._runs = runs
         self._copies = copies
         self._jobs = jobs
+        self._networks = networks
         self._turns = WeakValueDictionary[tuple[bool, str, str], asyncio.Lock]()
 
     def application(self) -> web.Application:
@@ -87,6 +92,7 @@ class Server:
         """Answer with the changes since the operator's last report, and wait for some if there are none."""
         watch = _Watch.model_validate(dict(request.query))
         await self._fence.raise_to(self._identity().authority, watch.epoch)
+        self._networks.hear(watch.gateways)
         since = watch.since if watch.session == self._inventory.session else None
         await self._inventory.wait_for_change(since, wire.POLL_SECONDS)
         self._fence.check(watch.epoch)
@@ -112,6 +118,7 @@ class Server:
         match command:
             case StartRun():
                 await self._runs.start(command)
+                self._networks.expect(command)
             case PauseRun():
                 self._runs.pause(command)
             case FinishHandover():

@@ -15,6 +15,7 @@ from unpin.api.agent import (
 from unpin.core import manifests
 from unpin.core.actor import handover
 from unpin.core.actor.facts import ActorFacts
+from unpin.core.cluster.gates import gateway_addresses
 from unpin.core.cluster.ids import snapshot_name
 from unpin.core.cluster.objects import Key, Kind
 from unpin.core.cluster.revisions import find_revision, pod_spec
@@ -75,6 +76,8 @@ def _start_command(facts: ActorFacts) -> StartRun | None:
         files_only=facts.starts_afresh,
         idle_digest=facts.worker.idle_digest,
         env=facts.env_reading.values if facts.env_reading else {},
+        gateways=None if facts.worker.open_ports is None else gateway_addresses(facts.view),
+        open_ports=facts.worker.open_ports or (),
     )
 
 

@@ -45,6 +45,7 @@ class NodeFacts:
     disk_full: bool = False  # past its high watermark
     room: int | None = None  # bytes that are left for pauses, if its agent says
     passes_env: bool = False  # whether its agent can give an actor variables of its own
+    has_gates: bool = False  # whether its agent can close a worker to all but the gateway
     control_plane: bool = False  # and tainted to keep tenants off it
     signal: str = "its Node is deleted"  # what, other than an eviction, says that it is leaving
     evicted: bool = False
@@ -209,6 +210,7 @@ def describe(
         disk_full=header.disk_full if header else False,
         room=header.room_bytes if header else None,
         passes_env=header.passes_env if header else False,
+        has_gates=header.has_gates if header else False,
         control_plane=bool(node and is_control_plane(node)),
         signal=signal,
         evicted=any(is_evicted(guard, signal) for guard in guards),

@@ -16,6 +16,7 @@ from unpin.api.reasons import Reason
 from unpin.api.resource import Metadata
 from unpin.api.seal import Seal
 from unpin.api.snapshot import Snapshot
+from unpin.core.cluster.sidecars import sidecar_ports
 
 
 class Kind(StrEnum):
@@ -80,6 +81,7 @@ class Pod:
     changeable_spec: str = ""  # a hash of the parts of its spec that the API server lets anyone change
     tolerations: str = ""  # the same
     gated: bool = False
+    open_ports: tuple[int, ...] | None = None  # its sidecars', if only the gateway may call the others
     seal: Seal | None = None  # unchecked
     # These two are the result of the seal's check.
     change: str = ""  # how it differs from what the operator made
@@ -227,6 +229,7 @@ def _parse_pod(body: Json) -> Pod:
         changeable_spec=_changeable_spec(spec),
         tolerations=_hashed(spec.get("tolerations")),
         gated=bool(spec.get("schedulingGates")),
+        open_ports=sidecar_ports(spec, name) if names.EXCLUSIVE_ANNOTATION in annotations else None,
         seal=seal,
     )
 

@@ -91,6 +91,9 @@ def standing_of(view: View, pod: Pod, now: float) -> tuple[Standing, tuple[Reaso
         return Standing.BARRED, (Reason.DRAINING, f"node {node.name} is leaving: {node.leaving}")
     if node.unfit:
         return Standing.BARRED, (Reason.NODE_UNFIT, f"node {node.name} cannot run actors: {node.unfit}")
+    if pod.open_ports is not None and node.machine and not node.has_gates:
+        too_old = f"the agent on node {node.name} must be upgraded before it can enforce gateway.exclusive"
+        return Standing.BARRED, (Reason.NODE_UNFIT, too_old)
     silent = Reason.AGENT_UNREACHABLE, f"the agent on node {node.name} does not answer"
     if node.machine and node.link is Link.SILENT:
         return Standing.BARRED, silent

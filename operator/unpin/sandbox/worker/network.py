@@ -66,8 +66,8 @@ def _ask_interface(name: str, request: int) -> bytes:
 
 def _chain_for(ports: Sequence[int]) -> str:
     """Name the chain that forwards these ports, so that its presence shows that the pod's rules are current."""
-    first, *others = ports or [None]
-    return nftables.named_after(f"port{first}", others) if others else f"port{first}"
+    name = f"port{ports[0] if ports else None}"
+    return nftables.named_after(name, ports) if len(ports) > 1 else name
 
 
 def _forwards(ports: Sequence[int], slots: int) -> Iterator[str]:
