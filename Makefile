@@ -35,7 +35,7 @@ e2e-vm: venv ## Run the tests on emulated nodes with cgroup v2, AppArmor and SEL
 e2e-upgrade: venv ## Install the first release, run actors on it, and upgrade it to this checkout
 	@$(WITH_TOOLS) hack/with-cluster --keep-existing hack/e2e-upgrade $(ARGS)
 
-e2e-programs: venv ## Move Jupyter Server, PostgreSQL, Chromium and a Go server while they work
+e2e-programs: venv ## Move Jupyter Server, PostgreSQL, Chromium and a Go server while they work; run the Jupyter example in a browser
 	@$(WITH_TOOLS) hack/with-cluster --keep-existing hack/e2e-programs $(ARGS)
 
 conformance: venv ## Run CRIU's own test programs as actors, and move each
