@@ -708,10 +708,16 @@ spec:
                       them.
                     default: false
                     type: boolean
+                  exclusive:
+                    description: Whether only the gateway may connect to the pool's actors. Each worker enforces
+                      that itself, with any network plugin. A change replaces the workers.
+                    default: false
+                    type: boolean
                 type: object
                 default:
                   allowFrom: []
                   serveRunning: false
+                  exclusive: false
             required:
             - template
             type: object
