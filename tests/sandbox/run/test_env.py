@@ -55,6 +55,7 @@ async def test_no_failure_quotes_a_value(engine, worker, tmp_path):
     ).message == "the actor exited with status 3; its last output: bad key ***"
 
 
+@pytest.mark.slow
 async def test_no_program_of_the_node_is_run_with_them(engine, worker, tmp_path):
     """Any program with a dynamic loader that gets these variables leaves a file, in the root that it sees."""
     trace = f"loader-{secrets.token_hex(4)}"

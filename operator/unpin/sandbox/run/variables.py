@@ -1,9 +1,7 @@
 """An actor's environment variables: its own, which travel with its snapshots, and their use in commands."""
 
 import re
-import shutil
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -31,7 +29,7 @@ def expand(argv: Iterable[str], environment: Mapping[str, str]) -> list[str]:
 
 
 def keep(home: Path, env: Mapping[str, str]) -> None:
-    """Record the actor's own variables in the home of a run that starts afresh."""
+    """Record the actor's own variables in a run's home, if it has any."""
     if env:
         write_record(home / _FILE, _EnvRecord(dict(env)))
 
@@ -46,8 +44,7 @@ def own(home: Path) -> dict[str, str]:
 
 def carry(source: Path, target: Path) -> None:
     """Copy the actor's own variables from a home to a snapshot, or back."""
-    with suppress(FileNotFoundError):
-        shutil.copyfile(source / _FILE, target / _FILE)
+    keep(target, own(source))
 
 
 def conceal(text: str, home: Path) -> str:

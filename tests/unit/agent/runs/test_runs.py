@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.agents import MACHINE, NAMESPACE, flip_a_byte, origin, restore_run, start_run
 from unpin.agent.runs.supervisor import Supervisor
+from unpin.agentclient import AgentRefused
 from unpin.api.agent import CancelRun, DeleteCopy, ForgetRun, StopRun
 from unpin.sandbox.engine import CheckpointFailed, LaunchFailed, SandboxError, WorkerUnusable
 from unpin.store import Store
@@ -49,6 +50,17 @@ class TestStarting:
         await node.running(start_run(slots=4, container={"command": ["c"], "resources": {"limits": limits}}))
         [launch] = node.engine.launches
         assert (launch.slots, launch.memory_limit, launch.storage_limit) == (4, memory, storage)
+
+    async def test_the_engine_gets_the_actors_variables_and_its_record_does_not(self, node):
+        await node.running(start_run(env={"KEY": "hunter2"}))
+        assert [launch.env for launch in node.engine.launches] == [{"KEY": "hunter2"}]
+        assert "hunter2" not in (node.root / "runs" / f"{NAMESPACE}.one.json").read_text()
+
+    @pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+    async def test_a_command_that_is_refused_is_not_quoted(self, node):
+        with pytest.raises(AgentRefused, match="KEY") as refusal:
+            await node.send(start_run(env={"KEY": ["hunter2"]}))
+        assert "hunter2" not in str(refusal.value)
 
     async def test_a_limit_that_is_no_size_is_named(self, node):
         await node.send(start_run(container={"resources": {"limits": {"memory": "1GB"}}}))

@@ -73,7 +73,7 @@ def test_a_refusal_names_its_cause_and_no_value(variables, words):
 def test_an_actor_that_cannot_be_parsed_is_not_quoted():
     body = alice().to_json()
     body["spec"]["env"] = [{"value": "hunter2"}]
-    with pytest.raises(ValueError, match="spec.env.0.name") as error:
+    with pytest.raises(ValueError, match=r"spec\.env\.0\.name") as error:
         PausedActor.model_validate(body)
     assert "hunter2" not in str(error.value)
 
