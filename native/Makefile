@@ -1,6 +1,6 @@
-# idle and init run inside users' images, so the programs are static.
+# files, idle and init run inside users' images, so the programs are static.
 CFLAGS ?= -Os -Wall -Wextra -Werror
-PROGRAMS = idle init pages trial xsave
+PROGRAMS = files idle init pages trial xsave
 
 .PHONY: install
 install:

@@ -2,6 +2,10 @@
  * unpin-init probe COMMAND... parent of a probe's command, which joins an actor and leaves nothing behind
  * unpin-init exec COMMAND...  parent of a user's command, whose background jobs may stay
  * unpin-init discard          reads descriptors 0 and 1 to their ends, in the background
+ * unpin-init job NAME COMMAND...  starts a command in the background, with its output in the file NAME.log
+ * unpin-init job-wait NAME        waits for that job's end, and prints NAME.status
+ * unpin-init job-status NAME      prints NAME.status, or nothing while the job runs
+ * unpin-init job-signal NAME N    sends a signal to the job's process group
  *
  * A snapshot holds the init that it started with, so every later agent must honour these descriptors. */
 #define _GNU_SOURCE
@@ -11,7 +15,9 @@
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
@@ -146,6 +152,10 @@ static int run(char **command) {
     }
 }
 
+static int exit_status(int wait_status) {
+    return WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 128 + WTERMSIG(wait_status);
+}
+
 /* Only the child is in the actor's PID namespace. On SIGTERM it is killed. */
 static int join(char **command, int is_probe) {
     sigset_t awaited;
@@ -179,7 +189,7 @@ static int join(char **command, int is_probe) {
         kill(-child, is_probe ? SIGKILL : SIGHUP);
     int status;
     waitpid(child, &status, 0);
-    return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    return exit_status(status);
 }
 
 /* Without a reader, a background job would get SIGPIPE as soon as it printed. */
@@ -199,6 +209,76 @@ static int discard(void) {
     return 0;
 }
 
+static int open_of_job(const char *name, const char *suffix, int flags) {
+    char path[PATH_MAX + 16];
+    snprintf(path, sizeof path, "%s.%s", name, suffix);
+    int file = open(path, flags | O_CLOEXEC, 0666);
+    if (file < 0) {
+        perror(path);
+        _exit(1);
+    }
+    return file;
+}
+
+/* A job's status file has a line with its pid, and then one with its exit status. It is locked until then. */
+static int start_job(const char *name, char **command) {
+    int log = open_of_job(name, "log", O_WRONLY | O_APPEND | O_CREAT | O_EXCL);
+    int status_file = open_of_job(name, "status", O_WRONLY | O_CREAT | O_EXCL);
+    int errors[2], null = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    pid_t child;
+    if (null < 0 || pipe2(errors, O_CLOEXEC) < 0 || (child = fork()) < 0) {
+        perror("cannot start a process");
+        return 1;
+    }
+    if (child != 0) {
+        close(errors[1]);
+        char error[PIPE_BUF];
+        ssize_t size = read(errors[0], error, sizeof error);
+        put(2, error, size);
+        return size > 0 ? 127 : 0;
+    }
+    close(errors[0]);
+    setsid();
+    dup2(null, 0);
+    dup2(log, 1);
+    dup2(log, 2);
+    if (flock(status_file, LOCK_EX) < 0 || (child = fork()) < 0) {
+        dprintf(errors[1], "cannot start a process: %s", strerror(errno));
+        return 1;
+    }
+    if (child == 0) {
+        setpgid(0, 0);
+        execute(command, errors[1]);
+    }
+    dprintf(status_file, "%d\n", child);
+    close(errors[1]);
+    int status;
+    while (waitpid(child, &status, 0) < 0 && errno == EINTR)
+        ;
+    dprintf(status_file, "%d\n", exit_status(status));
+    return 0;
+}
+
+static int job_status(const char *name, int lock_flags) {
+    int file = open_of_job(name, "status", O_RDONLY);
+    char text[64];
+    if (flock(file, LOCK_SH | lock_flags) == 0)
+        put(1, text, read(file, text, sizeof text));
+    return 0;
+}
+
+static int signal_job(const char *name, int number) {
+    int file = open_of_job(name, "status", O_RDONLY);
+    char text[64] = "";
+    /* Once the lock is free, the pid may be another's. */
+    if (flock(file, LOCK_SH | LOCK_NB) == 0 || read(file, text, sizeof text - 1) <= 0 || atoi(text) <= 1)
+        return 0;
+    if (kill(-atoi(text), number) == 0 || errno == ESRCH)
+        return 0;
+    perror("cannot signal the job");
+    return 1;
+}
+
 int main(int argc, char **argv) {
     prctl(PR_SET_DUMPABLE, 0); /* keeps the actor away from these descriptors */
     if (argc > 2 && strcmp(argv[1], "run") == 0)
@@ -209,6 +289,14 @@ int main(int argc, char **argv) {
         return join(argv + 2, 1);
     if (argc == 2 && strcmp(argv[1], "discard") == 0)
         return discard();
-    fputs("usage: unpin-init run|probe|exec COMMAND..., or unpin-init discard\n", stderr);
+    if (argc > 3 && strcmp(argv[1], "job") == 0)
+        return start_job(argv[2], argv + 3);
+    if (argc == 3 && strcmp(argv[1], "job-wait") == 0)
+        return job_status(argv[2], 0);
+    if (argc == 3 && strcmp(argv[1], "job-status") == 0)
+        return job_status(argv[2], LOCK_NB);
+    if (argc == 4 && strcmp(argv[1], "job-signal") == 0)
+        return signal_job(argv[2], atoi(argv[3]));
+    fputs("usage: unpin-init run|probe|exec COMMAND..., unpin-init discard, or unpin-init job* NAME...\n", stderr);
     return 2;
 }

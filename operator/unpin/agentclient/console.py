@@ -4,11 +4,12 @@ import asyncio
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from http import HTTPStatus
 
 import aiohttp
 from yarl import URL
 
-from unpin.agentclient.client import AgentUnreachable
+from unpin.agentclient.client import AgentRefused, AgentUnreachable
 from unpin.api import console
 from unpin.api.console import NodeHealth, Opening
 from unpin.pki.certificates import AGENT
@@ -21,13 +22,18 @@ async def open_session(
     host: str, port: int, tls: ssl.SSLContext, opening: Opening
 ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
     """Open a WebSocket to an agent, for an actor's logs or a command in it."""
-    url = URL.build(scheme="https", host=host, port=port, path=console.SESSION_PATH)
+    path = console.CALL_PATH if opening.options else console.SESSION_PATH
+    url = URL.build(scheme="https", host=host, port=port, path=path)
     async with aiohttp.ClientSession() as http:
         try:
             async with asyncio.timeout(ANSWER_SECONDS):
                 socket = await http.ws_connect(url, ssl=tls, server_hostname=AGENT.name)
                 await socket.send_str(opening.model_dump_json())
         except (aiohttp.ClientError, OSError) as error:
+            if isinstance(error, aiohttp.WSServerHandshakeError) and error.status == HTTPStatus.NOT_FOUND:
+                raise AgentRefused(
+                    f"the agent at {host} is of an older release: finish the upgrade"
+                ) from None
             raise AgentUnreachable(f"agent at {host}: {str(error) or 'timed out'}") from error
         async with socket:
             yield socket

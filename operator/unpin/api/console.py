@@ -1,34 +1,47 @@
-"""The console: logs of, and commands in, an actor. It runs from the plugin through the operator to an agent.
+"""The console: logs of, and commands and files in, an actor. It runs through the operator to an agent.
 
 The API server does not tell a proxied Service who calls. So a caller first creates a ConsoleTicket, named by
-the hash of a secret, and an admission policy lets only those who may use the worker do that. The operator
+the hash of a secret, and an admission policy lets only those who may use the actor do that. The operator
 takes the secret, once, in exchange for what the ticket says.
 
 A session is a WebSocket of binary messages. The first byte of each is its Channel.
+
+A call is a session at CALL_PATH. The caller sends its Options, and then nothing until it gets BEGUN. A call
+that names no worker wakes an actor in state Auto, and counts as a request to it.
 """
 
-from enum import IntEnum
-from hashlib import sha256
+from enum import StrEnum
+from typing import Self
 
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime, Field, model_validator
 
+from unpin.api.actor import ActorPhase, PausedActor
+from unpin.api.console_wire import API_VERSION as API_VERSION
+from unpin.api.console_wire import CALL_CHUNK_BYTES as CALL_CHUNK_BYTES
+from unpin.api.console_wire import CALL_PATH as CALL_PATH
+from unpin.api.console_wire import CHECKUP_PATH as CHECKUP_PATH
+from unpin.api.console_wire import CHUNK_BYTES as CHUNK_BYTES
+from unpin.api.console_wire import POLICY as POLICY
+from unpin.api.console_wire import PROXY_PATH as PROXY_PATH
+from unpin.api.console_wire import SERVICE as SERVICE
+from unpin.api.console_wire import SESSION_PATH as SESSION_PATH
+from unpin.api.console_wire import TICKET_HEADER as TICKET_HEADER
+from unpin.api.console_wire import Channel as Channel
+from unpin.api.console_wire import ticket_name as ticket_name
 from unpin.api.model import DnsLabel, DnsName, Model
+from unpin.api.reasons import Reason
 
-API_VERSION = "console.unpin.dev/v1alpha1"
-SERVICE = "unpin-console"
-POLICY = "unpin-console"
-
-SESSION_PATH = "/v1/session"
-CHECKUP_PATH = "/v1/checkup"
-TICKET_HEADER = "Unpin-Ticket"  # NAMESPACE/SECRET
 TICKET_SECONDS = 60.0
-
-CHUNK_BYTES = 64 << 10
+KEEPALIVE_SECONDS = 15.0
 MAX_MESSAGE_BYTES = 2 << 20  # the first one holds a command, and etcd takes no larger ticket
 
 
-def ticket_name(secret: str) -> str:
-    return sha256(secret.encode(errors="replace")).hexdigest()
+def takes_calls(actor: PausedActor) -> bool:
+    """Whether the actor runs as its spec asks, and is past its start. A probe that fails keeps no call out."""
+    status = actor.status
+    is_up = status.holds("Ready") or status.reason("Ready") in (Reason.PROBE_FAILED, "NotListening")
+    is_current = status.observed_generation >= actor.metadata.generation
+    return is_up and is_current and status.phase is ActorPhase.RUNNING
 
 
 class Logs(Model):
@@ -36,17 +49,51 @@ class Logs(Model):
     tail: int | None = Field(None, ge=0)
 
 
+class FileOperation(StrEnum):
+    """native/files.c says what each does."""
+
+    STAT = "stat"
+    LIST = "list"
+    READ = "read"
+    READ_TREE = "read-tree"
+    WRITE = "write"
+    REMOVE = "remove"
+    REMOVE_TREE = "remove-tree"
+
+
+class File(Model):
+    operation: FileOperation
+    path: str  # percent-encoded, since it need not be UTF-8
+
+
 class Exec(Model):
-    command: tuple[str, ...] = Field(min_length=1)
+    """Exactly one of command and file. A file is here so that every release's policy asks for the right to exec."""
+
+    command: tuple[str, ...] = ()
+    file: File | None = None
     stdin: bool = False
     tty: bool = False
+
+    @model_validator(mode="after")
+    def _has_one_job(self) -> Self:
+        if bool(self.command) == bool(self.file):
+            raise ValueError("give either a command or a file")
+        return self
+
+
+class Options(Model):
+    """What a call does not put in its ticket, which is stored and audited: a variable may be a secret."""
+
+    variables: dict[str, str] = Field({}, repr=False)
+    directory: str = ""
+    timeout: float | None = Field(None, gt=0, allow_inf_nan=False)
 
 
 class Session(Model):
     """Exactly one of logs and exec."""
 
     actor: DnsLabel
-    worker: DnsName
+    worker: DnsName | None = None
     logs: Logs | None = None
     exec: Exec | None = None
 
@@ -64,17 +111,7 @@ class Opening(Model):
     namespace: DnsLabel
     worker_uid: str
     session: Session
-
-
-class Channel(IntEnum):
-    STDIN = 0  # an empty one ends the input
-    STDOUT = 1  # an empty one keeps the connection alive
-    STDERR = 2
-    END = 3  # an End
-    RESIZE = 4  # a Size
-
-    def frame(self, content: bytes | Model = b"") -> bytes:
-        return bytes([self]) + (content.model_dump_json().encode() if isinstance(content, Model) else content)
+    options: Options | None = None  # of a call
 
 
 class Size(Model):
@@ -82,9 +119,16 @@ class Size(Model):
     columns: int = Field(ge=0, lt=1 << 16)
 
 
+class Cause(StrEnum):
+    NOT_BEGUN = "NotBegun"  # nothing was done, and a later try may succeed
+    INTERRUPTED = "Interrupted"  # by a pause, a checkpoint or the actor's end
+    TIMED_OUT = "TimedOut"
+
+
 class End(Model):
     status: int = 0
     error: str = ""  # why there was no session, or why it broke
+    cause: str = ""  # a Cause, or nothing
 
 
 class NodeHealth(Model):

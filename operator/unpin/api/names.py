@@ -46,3 +46,5 @@ FINALIZER = f"{GROUP}/protect"
 # The static program that is PID 1 of workers and guards: its place in unpin's image, and in a worker.
 IDLE_PROGRAM = "/usr/local/bin/unpin-idle"
 WORKER_IDLE_DIR = "/.unpin"
+# PID 1 of an actor. It is in the actor's layer, so that no upgrade of the agent changes it.
+ACTOR_INIT = "/.unpin-init"

@@ -16,8 +16,9 @@ log = structlog.get_logger(__name__)
 
 KIND = "ConsoleTicket"
 _CONCURRENT_READS = 8  # anyone can ask, and each guess costs a call to the API server
+_UNKNOWN = "the ticket is unknown, or has been used"
 
-# The operator may not exec into pods, so the policy must refuse it this.
+# The operator may not exec into pods or actors, so the policy must refuse it this.
 _CANARY = {
     "apiVersion": console.API_VERSION,
     "kind": KIND,
@@ -41,13 +42,18 @@ class Tickets:
         try:
             async with self._reading:
                 body = await self._kube.get(KIND, namespace, console.ticket_name(secret))
-            await self._delete(body)
-        except (NotFound, Conflict, Rejected):
-            raise Refused("the ticket is unknown, or has been used") from None
+        except (NotFound, Rejected):
+            raise Refused(_UNKNOWN) from None
+        await asyncio.gather(self._use_up(body), self._check_policy(namespace))
         if _has_expired(body):
             raise Refused("the ticket has expired; if it is new, the cluster's clocks disagree")
-        await self._check_policy(namespace)
         return namespace, Ticket.model_validate(body["spec"])
+
+    async def _use_up(self, body: Json) -> None:
+        try:
+            await self._delete(body)
+        except (NotFound, Conflict, Rejected):
+            raise Refused(_UNKNOWN) from None
 
     async def _check_policy(self, namespace: str) -> None:
         """Raise Refused unless the admission policy is in force. Without it anyone could have made the ticket."""
@@ -59,7 +65,7 @@ class Tickets:
             raise
         raise Refused(
             f"the console is closed: the ValidatingAdmissionPolicy {console.POLICY} is not in force, or the "
-            "operator has been given the right to exec into pods"
+            "operator has been given the right to exec into pods or actors"
         )
 
     async def sweep(self) -> None:

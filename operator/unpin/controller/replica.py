@@ -223,7 +223,7 @@ async def run(
                 ) from None
         operator = Operator(kube, identity, settings, idle_program, write_rate)
         async with (
-            Console(kube, operator.context.view).serving(console_port),
+            Console(kube, operator.context.view, wake=operator.context.wake).serving(console_port),
             operator.metrics.serving(metrics_port),
         ):
             await kopf.operator(

@@ -3,12 +3,16 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import msgspec
 from kubernetes_asyncio.client import ApiClient, Configuration
 from kubernetes_asyncio.config import load_incluster_config, load_kube_config
+from kubernetes_asyncio.config.incluster_config import SERVICE_TOKEN_FILENAME
+from kubernetes_asyncio.config.kube_config import KubeConfigMerger
 
+from unpin.api.model import Json
 from unpin.kube import proxy
 from unpin.kube.errors import KubeError
 
@@ -25,13 +29,15 @@ class _ApiClient(ApiClient):
         return msgspec.to_builtins(obj)
 
 
-async def load(context: str | None, *, like_kubectl: bool = False) -> Configuration:
+async def load(
+    context: str | None, *, like_kubectl: bool = False, kubeconfig: str | None = None
+) -> Configuration:
     """Load the server's address and the credentials.
 
     In a pod they are those of its service account, unless KUBECONFIG or a context asks for a kubeconfig.
     With `like_kubectl`, a kubeconfig's server is reached through the proxy that kubectl would use.
     """
-    paths = _kubeconfig_paths(context)
+    paths = kubeconfig or _kubeconfig_paths(context)
     if paths and not _any_exists(paths):
         raise KubeError(f"there is no kubeconfig at {paths}: set KUBECONFIG, or run in a cluster")
 
@@ -54,6 +60,18 @@ async def new_client(context: str | None, *, like_kubectl: bool) -> ApiClient:
     configuration = await load(context, like_kubectl=like_kubectl)
     with _naming_the_source(_kubeconfig_paths(context)):  # the client reads the certificates
         return _ApiClient(configuration)
+
+
+def load_context(context: str | None, kubeconfig: str | None) -> tuple[str, Json]:
+    """Return the default namespace, and the kubeconfig's entry for the user. Call it after `load`."""
+    paths = kubeconfig or _kubeconfig_paths(context)
+    with _naming_the_source(paths):
+        if not paths:
+            return Path(SERVICE_TOKEN_FILENAME).with_name("namespace").read_text().strip(), {}
+        merged: Any = KubeConfigMerger(paths).config
+        chosen = merged["contexts"].get_with_name(context or merged["current-context"])["context"].value
+        user = merged["users"].get_with_name(chosen.get("user"), safe=True)
+        return chosen.get("namespace") or "default", (user.value.get("user") or {}) if user else {}
 
 
 def _kubeconfig_paths(context: str | None) -> str | None:

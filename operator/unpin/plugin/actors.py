@@ -4,40 +4,23 @@ import re
 from collections.abc import Callable, Sequence
 
 from unpin.api import names
-from unpin.api.actor import ActorPhase, PausedActor, WantedState
+from unpin.api.actor import PausedActor, WantedState
 from unpin.api.model import Json
 from unpin.api.reasons import Reason
 from unpin.api.resource import Status
 from unpin.api.snapshot import Snapshot
+from unpin.client.remedies import is_current
+from unpin.client.waiting import CANNOT_FORK, CANNOT_RUN, NEEDS_A_PERSON, NOT_ACTED_ON, pause_has_failed
 from unpin.core.cluster.objects import Kind
 from unpin.kube.paths import object_path
 from unpin.plugin.cluster import Cluster, deadline_in, parsed, wait_until
 from unpin.plugin.errors import Failure
 from unpin.plugin.output import Progress, say, say_json, warn
 
-# Waiting does not mend these. A lack of capacity is not among them: the actor is in a queue.
-_CANNOT_RUN = (Reason.POOL_NOT_FOUND, Reason.NO_COMPATIBLE_WORKER, Reason.SNAPSHOT_LOST, Reason.DELETING)
-_CANNOT_FORK = (
-    Reason.ACTOR_NOT_FOUND,
-    Reason.NEVER_STARTED,
-    Reason.CHECKPOINT_FAILED,
-    Reason.QUOTA_EXCEEDED,
-    Reason.SNAPSHOT_LOST,
-    Reason.SNAPSHOT_DAMAGED,
-    Reason.DELETING,
-)
-_NEEDS_A_PERSON = (ActorPhase.FAILED, ActorPhase.LOST)
-NOT_ACTED_ON = "the operator has not acted on it yet"
-
 
 def explained(status: Status, condition: str) -> str:
     """Return a condition's reason and message as one line."""
     return f"{status.reason(condition)}: {status.message(condition)}".rstrip(": ")
-
-
-def is_current(resource: PausedActor | Snapshot) -> bool:
-    """Tell whether the status reflects the latest change to the spec."""
-    return resource.status.observed_generation >= resource.metadata.generation
 
 
 async def pause(cluster: Cluster, actors: Sequence[str], timeout: float, wait: bool, as_json: bool) -> None:
@@ -59,7 +42,7 @@ async def resume(
 ) -> None:
     state = WantedState.AUTO if auto else WantedState.RUNNING
     bodies = await _set_state(
-        cluster, actors, state, retry_if=lambda actor: retry and actor.status.phase in _NEEDS_A_PERSON
+        cluster, actors, state, retry_if=lambda actor: retry and actor.status.phase in NEEDS_A_PERSON
     )
     await _wait_and_print(cluster, bodies, deadline_in(timeout), wait, as_json)
 
@@ -133,7 +116,7 @@ async def _wait_for_snapshot(cluster: Cluster, name: str, deadline: float) -> Sn
         if snapshot.status.holds("Ready"):
             return snapshot
         text = f"snapshot {name}: {explained(snapshot.status, 'Ready') or NOT_ACTED_ON}"
-        if snapshot.status.reason("Ready") in _CANNOT_FORK:
+        if snapshot.status.reason("Ready") in CANNOT_FORK:
             raise Failure(text)
         progress.show(text)
         return None
@@ -153,7 +136,7 @@ async def _set_state(
         if retry_if(actor):
             # Under this precondition, since a retry would also roll back an actor that is lost meanwhile.
             changes["metadata"] = {"resourceVersion": str(actor.metadata.resource_version)}
-            changes["spec"]["retry"] = actor.spec.retry + 1
+            changes["spec"] |= {"retry": actor.spec.retry + 1, "revertTo": None}  # or it would revert again
         bodies.append(await cluster.patch(Kind.ACTOR, name, changes))
         if actor.spec.state is WantedState.AUTO and state is not WantedState.AUTO:
             warn(
@@ -219,11 +202,9 @@ def _paused(actor: PausedActor) -> str:
     name, status = actor.metadata.name, actor.status
     if status.holds("Paused"):
         return f"paused, in snapshot {status.snapshot}" if status.snapshot else "paused, with no state yet"
-    # An earlier request's failure shows until the new try has ended.
-    failed_now = status.setback is not None and status.setback.generation >= actor.metadata.generation
-    if status.reason("Paused") == Reason.CHECKPOINT_FAILED and failed_now:
+    if pause_has_failed(actor):
         raise Failure(f"{name}: {explained(status, 'Paused')}")
-    if status.phase in _NEEDS_A_PERSON:
+    if status.phase in NEEDS_A_PERSON:
         raise Failure(f"{name}: {explained(status, 'Ready')}")
     return ""
 
@@ -233,8 +214,8 @@ def _running(actor: PausedActor) -> str:
     name, status = actor.metadata.name, actor.status
     if status.holds("Ready"):
         return f"running in worker {status.worker} on node {status.node}"
-    if status.phase in _NEEDS_A_PERSON:
+    if status.phase in NEEDS_A_PERSON:
         raise Failure(f"{name}: {explained(status, 'Ready')} (resume --retry changes spec.retry)")
-    if status.reason("Ready") in _CANNOT_RUN:
+    if status.reason("Ready") in CANNOT_RUN:
         raise Failure(f"{name}: {explained(status, 'Ready')}")
     return ""

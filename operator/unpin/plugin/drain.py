@@ -12,7 +12,7 @@ from unpin.api.pool import Drain, DrainPhase, WorkerPool
 from unpin.core.cluster.objects import Kind, Node, Pod, Role
 from unpin.core.conditions import counted, listed, sized
 from unpin.kube.paths import object_path
-from unpin.plugin.actors import NOT_ACTED_ON
+from unpin.client.waiting import NOT_ACTED_ON
 from unpin.plugin.cluster import FIELD_MANAGER, Cluster, deadline_in, none_if, parsed, wait_until
 from unpin.plugin.copies import why_leaving
 from unpin.plugin.errors import Failure, Refusal

@@ -2,14 +2,15 @@
 
 from datetime import UTC, datetime
 
-from unpin.api import names
-from unpin.api.actor import ActorPhase, PausedActor, WantedState
+from unpin.api.actor import ActorPhase, PausedActor
 from unpin.api.pool import WorkerPool
 from unpin.api.reasons import Reason
 from unpin.api.snapshot import Snapshot
+from unpin.client.remedies import is_current, remedies
+from unpin.client.waiting import NOT_ACTED_ON
 from unpin.core.cluster.objects import Node
 from unpin.core.conditions import counted
-from unpin.plugin.actors import NOT_ACTED_ON, explained, is_current
+from unpin.plugin.actors import explained
 from unpin.plugin.cluster import Cluster, if_visible
 from unpin.plugin.copies import why_leaving
 from unpin.plugin.output import say, say_json
@@ -27,7 +28,7 @@ async def why(cluster: Cluster, name: str, as_json: bool) -> None:
     condition = status.condition("Paused" if failed_pause else "Ready")
     reason, message = (condition.reason, condition.message) if condition else ("", f"So far, {NOT_ACTED_ON}.")
     facts = [*_about_actor(actor), *_about_pool(actor, pool), *_about_snapshot(snapshot), *_about_node(node)]
-    steps = _steps(actor, pool, reason)
+    steps = remedies(actor, pool, reason)
     if as_json:
         summary = {"name": name, "state": actor.spec.state, "phase": status.phase, "reason": reason}
         say_json(summary | {"message": message, "facts": facts, "steps": steps})
@@ -52,6 +53,8 @@ def _about_actor(actor: PausedActor) -> list[str]:
         facts.append(
             f"It has failed {counted(status.setback.count, 'time')}; the next try is in {due:.0f} s."
         )
+    if status.condition("Reverted") and not status.holds("Reverted"):
+        facts.append(f"It has not been reverted. {explained(status, 'Reverted')}")
     if status.holds("RolledBack"):
         facts.append(f"It has gone back to an older state. {status.message('RolledBack')}")
     if (
@@ -93,48 +96,3 @@ def _about_node(node: Node | None) -> list[str]:
         if node and why_leaving(node)
         else []
     )
-
-
-def _steps(actor: PausedActor, pool: WorkerPool | None, reason: str) -> list[str]:
-    """Return what a person can do about the actor's present reason."""
-    name, pool_name, here = actor.metadata.name, actor.spec.pool, f"-n {actor.metadata.namespace}"
-    doctor = "Check the operator and the agents: kubectl unpin doctor"
-    if not actor.status.conditions or not is_current(actor):
-        return [doctor]
-    if actor.status.phase is ActorPhase.LOST:
-        return [f"Accept the loss, and go on from an older state: kubectl unpin resume --retry {name} {here}"]
-    if actor.status.phase is ActorPhase.FAILED:
-        return [f"Mend the cause, then: kubectl unpin resume --retry {name} {here}"]
-    match reason:
-        case Reason.RUNNING:
-            return []
-        case Reason.PAUSED if actor.spec.state is WantedState.AUTO:
-            return ["Send it a request through the gateway, which resumes it."]
-        case Reason.PAUSED:
-            return [f"To run it: kubectl unpin resume {name} {here}"]
-        case Reason.NO_CAPACITY:
-            return [
-                _grow(pool, pool_name, here),
-                f"Or pause an actor that this lists: kubectl unpin status {here}",
-            ]
-        case Reason.POOL_NOT_FOUND:
-            return [
-                f"Apply a WorkerPool named {pool_name}. To see those there are: kubectl get workerpools {here}"
-            ]
-        case Reason.WORKERS_STARTING | Reason.NO_COMPATIBLE_WORKER:
-            return [f"Look at the workers: kubectl describe pods -l {names.POOL_LABEL}={pool_name} {here}"]
-        case Reason.STARTING | Reason.RESTORING | Reason.PROBE_FAILED:
-            return [f"Wait, or read its output: kubectl unpin logs {name} {here}"]
-        case Reason.CHECKPOINT_FAILED:
-            return [f"Have the actor give up what the cause names, then: kubectl unpin pause {name} {here}"]
-        case Reason.START_FAILED | Reason.RESTORE_FAILED:
-            return [f"Mend the cause. For earlier tries: kubectl events --for pausedactor/{name} {here}"]
-        case Reason.SNAPSHOT_UNAVAILABLE | Reason.SNAPSHOT_LOST | Reason.WORKER_UNREACHABLE:
-            return ["Bring the node back, or give it up as the message says.", doctor]
-    return ["Wait: this is under way."]
-
-
-def _grow(pool: WorkerPool | None, name: str, here: str) -> str:
-    if pool and pool.spec.autoscaling:
-        return f"Raise spec.autoscaling.maxReplicas: kubectl edit workerpool/{name} {here}"
-    return f"Add a worker: kubectl scale workerpool/{name} --replicas={pool.spec.replicas + 1 if pool else 'N'} {here}"

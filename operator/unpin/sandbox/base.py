@@ -4,13 +4,14 @@ import asyncio
 import os
 import pickle
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
 from unpin.api.agent import Machine
 from unpin.sandbox import machine
+from unpin.sandbox.calls import CallSession
 from unpin.sandbox.changes import maps
 from unpin.sandbox.engine import (
     DEFAULT_STORAGE_LIMIT,
@@ -338,20 +339,31 @@ class BaseEngine:
         return task.result()
 
     async def attach(self, run: Run, argv: Sequence[str], *, tty: bool) -> Session:
+        return await self.call(run, argv, tty=tty, variables={}, directory="")
+
+    async def call(
+        self, run: Run, argv: Sequence[str], *, tty: bool, variables: Mapping[str, str], directory: str
+    ) -> CallSession:
         if not argv:
             raise SandboxError("there is no command to run")
+        command = commands.Command(list(argv), self._filter, tuple(variables.items()), directory)
+        return await self._session(run, command, tty)
+
+    async def operate_on_files(self, run: Run, operation: str, path: bytes) -> CallSession:
+        command = commands.Command([operation, os.fsdecode(path)], self._filter, is_file_operation=True)
+        return await self._session(run, command, tty=False)
+
+    async def _session(self, run: Run, command: commands.Command, tty: bool) -> CallSession:
         if not await self.alive(run):
             raise SandboxError("the actor has ended")
         self._refuse_if_stopped(run)
 
-        def begin(words: Sequence[str], streams: Streams) -> asyncio.Task[int]:
+        def begin(command: commands.Command, streams: Streams) -> asyncio.Task[int]:
             self._refuse_if_stopped(run)
-            call = self._server.call(
-                commands.attach, self._paths, run.home, commands.Command(list(words), self._filter), *streams
-            )
+            call = self._server.call(commands.attach, self._paths, run.home, command, *streams)
             return self._command(run, call)
 
-        return CommandSession(run.home, argv, tty, begin)
+        return CommandSession(run.home, command, tty, begin)
 
     async def follow(self, run: Run) -> AsyncIterator[bytes]:
         position, alive = 0, True

@@ -16,6 +16,10 @@ class NodePaths:
     page_patience: float = 120  # seconds that a lazily restored actor waits for any of its pages
 
     @property
+    def files(self) -> Path:
+        return self.init.with_name("unpin-files")
+
+    @property
     def idle(self) -> Path:
         return self.init.with_name("unpin-idle")
 

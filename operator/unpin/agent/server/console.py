@@ -1,25 +1,24 @@
-"""The agent's end of the console: logs and commands in an actor. The server lets only the operator in."""
+"""The agent's end of the console: logs, commands and files in an actor. The server lets only the operator in."""
 
 import asyncio
-import os
+import signal
 from collections import Counter
 from contextlib import suppress
 from math import inf
+from urllib.parse import unquote_to_bytes
 
-from aiohttp import WSMsgType, web
+from aiohttp import web
 
 from unpin.agent.inventory import Inventory, Key
 from unpin.agent.runs.records import Records
+from unpin.agent.server.console_streams import relay_until_done, send_output, until_exit
 from unpin.api import console
 from unpin.api.agent import RunState
-from unpin.api.console import CHUNK_BYTES, Channel, End, Exec, Logs, NodeHealth, Opening, Size
+from unpin.api.console import Cause, Channel, End, Exec, Logs, NodeHealth, Opening, Options
+from unpin.sandbox.calls import CallEngine
 from unpin.sandbox.engine import Engine, Run, SandboxError, Session
 
 SESSIONS_PER_RUN = 32
-KEEPALIVE_SECONDS = 15.0
-# After a command has ended, a child that it left behind may hold its output open.
-LINGER_SECONDS = 0.5
-_PIPE_BYTES = 1 << 20  # the most that a command can have written before it ended, and not yet been read
 
 
 class Console:
@@ -31,6 +30,7 @@ class Console:
 
     def added_to(self, application: web.Application) -> web.Application:
         application.router.add_get(console.SESSION_PATH, self._session)
+        application.router.add_get(console.CALL_PATH, self._session)
         application.router.add_get(console.CHECKUP_PATH, self._checkup)
         return application
 
@@ -54,14 +54,16 @@ class Console:
         asked, key = opening.session, self._find(opening)
         run = await self._engine.find(self._records.home(key)) if key else None
         if key is None or run is None:
-            return End(error=f"actor {asked.actor} does not run in worker {asked.worker}")
+            return _not_begun(f"actor {asked.actor} does not run in worker {asked.worker}")
         if self._open[key] >= SESSIONS_PER_RUN:
-            return End(error=f"actor {asked.actor} has {SESSIONS_PER_RUN} sessions open, which is the limit")
+            return _not_begun(f"actor {asked.actor} has {SESSIONS_PER_RUN} sessions open, which is the limit")
         self._open[key] += 1
         try:
+            if asked.exec and opening.options:
+                return await self._call(socket, run, asked.exec, opening.options)
             if asked.exec:
                 return await self._exec(socket, run, asked.exec)
-            return await _relay_until_done(
+            return await relay_until_done(
                 socket, asyncio.create_task(self._logs(socket, run, asked.logs or Logs()))
             )
         finally:
@@ -84,133 +86,66 @@ class Console:
             so_far = await asyncio.to_thread(run.log.read_bytes)
         except FileNotFoundError:  # it is being rotated
             so_far = b""
-        await _send(socket, so_far if logs.tail is None else _last_lines(so_far, logs.tail))
+        await send_output(socket, so_far if logs.tail is None else _last_lines(so_far, logs.tail))
         if logs.follow:
             async for chunk in self._engine.follow(run):
                 # Unless the log has been rotated meanwhile, it begins with what has been dealt with.
                 overlap = min(len(chunk), len(so_far))
                 repeated = chunk[:overlap] == so_far[:overlap]
                 so_far = so_far[overlap:] if repeated else b""
-                await _send(socket, chunk[overlap:] if repeated else chunk)
+                await send_output(socket, chunk[overlap:] if repeated else chunk)
         return End()
 
     async def _exec(self, socket: web.WebSocketResponse, run: Run, command: Exec) -> End:
         session = await self._engine.attach(run, command.command, tty=command.tty)
         try:
-            if not command.stdin:
-                session.close_stdin()
-            work = asyncio.create_task(_until_exit(socket, session))
-            return await _relay_until_done(socket, work, session if command.stdin else None)
+            return await _carry(socket, session, command)
         finally:
             await session.close()
 
-
-async def _relay_until_done(
-    socket: web.WebSocketResponse, work: asyncio.Task[End], session: Session | None = None
-) -> End:
-    """Pass the caller's input on and keep the socket alive, until the work ends or the caller goes."""
-    tasks = [work, asyncio.create_task(_listen(socket, session)), asyncio.create_task(_keep_alive(socket))]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        return (work if work in done else done.pop()).result()
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-
-
-async def _keep_alive(socket: web.WebSocketResponse) -> End:
-    """Send an empty frame now and then.
-
-    Pings would not do: a caller that is slow to read, such as a pager, is slow to answer them too.
-    """
-    while True:
-        await asyncio.sleep(KEEPALIVE_SECONDS)
-        await socket.send_bytes(Channel.STDOUT.frame())
-
-
-async def _listen(socket: web.WebSocketResponse, session: Session | None) -> End:
-    """Pass the caller's input and terminal size to the command, until the connection closes."""
-    input_open = True
-    async for message in socket:
-        if message.type is not WSMsgType.BINARY or not message.data or session is None:
-            continue
-        channel, content = message.data[0], message.data[1:]
-        if channel == Channel.RESIZE:
-            size = Size.model_validate_json(content)
-            session.resize(size.rows, size.columns)
-        elif channel == Channel.STDIN and input_open and content:
-            with suppress(OSError):  # the command has stopped reading
-                await _write(session.stdin, content)
-        elif channel == Channel.STDIN and input_open:
-            input_open = False
-            session.close_stdin()
-    return End(error="the connection has closed")
-
-
-async def _until_exit(socket: web.WebSocketResponse, session: Session) -> End:
-    exited = asyncio.create_task(session.wait())
-    outputs = {Channel.STDOUT: session.stdout, Channel.STDERR: session.stderr}
-    pumps = [
-        asyncio.create_task(_pump(socket, channel, descriptor, exited))
-        for channel, descriptor in outputs.items()
-        if descriptor is not None
-    ]
-    try:
-        await asyncio.gather(*pumps)
-        return End(status=await exited)
-    finally:
-        for task in (exited, *pumps):
-            task.cancel()
-        await asyncio.gather(exited, *pumps, return_exceptions=True)
-
-
-async def _pump(
-    socket: web.WebSocketResponse, channel: Channel, descriptor: int, exited: asyncio.Task[int]
-) -> None:
-    """Send one of a command's outputs to the caller, until it ends or the command has been gone for a moment."""
-    loop, until, left = asyncio.get_running_loop(), inf, _PIPE_BYTES
-    while left > 0:
-        if until == inf and exited.done():
-            until = loop.time() + LINGER_SECONDS
+    async def _call(self, socket: web.WebSocketResponse, run: Run, asked: Exec, options: Options) -> End:
+        if not isinstance(engine := self._engine, CallEngine):
+            return End(error="this node's engine does not serve unpin's client")
         try:
-            chunk = os.read(descriptor, CHUNK_BYTES)
-        except BlockingIOError:
-            if loop.time() >= until:
-                return
-            with suppress(TimeoutError):
-                await asyncio.wait_for(_ready(descriptor, to_write=False), LINGER_SECONDS)
-            continue
-        except OSError:  # a terminal's end of file
-            return
-        if not chunk:
-            return
-        if loop.time() >= until:
-            left -= len(chunk)
-        await socket.send_bytes(channel.frame(chunk))
-        await asyncio.sleep(0)  # a flood must not starve the agent's other work
-
-
-async def _write(descriptor: int, content: bytes) -> None:
-    while content:
+            if file := asked.file:
+                session = await engine.operate_on_files(
+                    run, file.operation.value, unquote_to_bytes(file.path)
+                )
+            else:
+                session = await engine.call(
+                    run,
+                    asked.command,
+                    tty=asked.tty,
+                    variables=options.variables,
+                    directory=options.directory,
+                )
+        except SandboxError as error:
+            return _not_begun(str(error))
+        timer = asyncio.create_task(asyncio.sleep(options.timeout or inf))
+        timer.add_done_callback(lambda _: session.kill())
         try:
-            content = content[os.write(descriptor, content) :]
-        except BlockingIOError:
-            await _ready(descriptor, to_write=True)
+            await socket.send_bytes(Channel.BEGUN.frame())
+            end = await _carry(socket, session, asked)
+            if session.was_killed:
+                return end.but(cause=Cause.TIMED_OUT if timer.done() else Cause.INTERRUPTED)
+            if end.status == 128 + signal.SIGKILL and not await engine.alive(run):
+                return end.but(cause=Cause.INTERRUPTED)
+            return end
+        finally:
+            timer.cancel()
+            await session.close()
 
 
-async def _ready(descriptor: int, *, to_write: bool) -> None:
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
-    (loop.add_writer if to_write else loop.add_reader)(descriptor, ready.set)
-    try:
-        await ready.wait()
-    finally:
-        (loop.remove_writer if to_write else loop.remove_reader)(descriptor)
+def _not_begun(error: str) -> End:
+    return End(error=error, cause=Cause.NOT_BEGUN)
 
 
-async def _send(socket: web.WebSocketResponse, content: bytes) -> None:
-    for start in range(0, len(content), CHUNK_BYTES):
-        await socket.send_bytes(Channel.STDOUT.frame(content[start : start + CHUNK_BYTES]))
+async def _carry(socket: web.WebSocketResponse, session: Session, command: Exec) -> End:
+    """Carry a command's input and output until it ends or the caller goes."""
+    if not command.stdin:
+        session.close_stdin()
+    work = asyncio.create_task(until_exit(socket, session))
+    return await relay_until_done(socket, work, session if command.stdin else None)
 
 
 def _last_lines(text: bytes, count: int) -> bytes:

@@ -30,14 +30,17 @@ _TIOCVHANGUP = 0x5437
 class Command(NamedTuple):
     argv: list[str]
     engine_filter: bytes  # see `Checkpointer.seccomp_filter`
+    variables: tuple[tuple[str, str], ...] = ()  # over the actor's own
+    directory: str = ""  # where it starts, from the actor's working directory
+    is_file_operation: bool = False  # then `argv` is for unpin-files
 
 
-def _runnable_init(paths: NodePaths, home: Path, context: str) -> Path:
-    """Return the agent's init program or, where SELinux keeps the worker from that, a copy in this process's mounts."""
+def _runnable(program: Path, home: Path, context: str) -> Path:
+    """Return the agent's program or, where SELinux keeps the worker from that, a copy in this process's mounts."""
     if not context:
-        return paths.init
+        return program
     mounting.mount("tmpfs", home / "stage", Flag.NONE, labels.mount_options("mode=755", context))
-    return Path(shutil.copy(paths.init, home / "stage" / paths.init.name))
+    return Path(shutil.copy(program, home / "stage" / program.name))
 
 
 def _begin(paths: NodePaths, home: Path, command: Command, streams: list[int], *, probe: bool) -> Process:
@@ -73,21 +76,29 @@ def _join(
     if os.isatty(streams[0]):
         environment.setdefault("TERM", "xterm")
     argv = variables.expand(command.argv, environment) if probe else command.argv
-    cwd = idle_process.working_directory(idle)
+    cwd = os.path.join(idle_process.working_directory(idle), command.directory)
+    if command.is_file_operation:
+        source, words, environment = paths.files, argv, {}
+    else:
+        source, words = paths.init, ["probe" if probe else "exec", *argv]
+        environment.update(command.variables)
     for fd in streams[probe:3]:  # or /dev/stdout could not be opened; a probe's input is /dev/null
         os.fchown(fd, record.confinement.uid, -1)
 
     def join() -> None:
         # Only the static init, from a read-only mount, forks into the actor's sight: never this process.
         mounting.private_mounts()
-        mounting.bind(_runnable_init(paths, home, context), paths.init, Flag.RDONLY)
+        mounting.bind(_runnable(source, home, context), source, Flag.RDONLY)
         forking.hand_over(streams)
-        program = os.open(paths.init, os.O_PATH)
+        program = os.open(source, os.O_PATH)
         confine = record.confinement.with_filter(command.engine_filter).prepare()
         inside.enter()
         confine()
-        os.chdir(cwd)
-        os.execve(program, ["unpin-init", "probe" if probe else "exec", *argv], environment)
+        try:
+            os.chdir(cwd)
+        except OSError as error:
+            raise SandboxError(f"cannot enter the directory {cwd.rstrip('/')}: {error.strerror}") from None
+        os.execve(program, [source.name, *words], environment)
 
     with syscalls.deadline(
         paths.step_timeout, SandboxError("the command did not start in the actor's cgroups")

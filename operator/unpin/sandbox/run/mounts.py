@@ -9,7 +9,7 @@ from functools import reduce
 from operator import or_
 from pathlib import Path
 
-from unpin.api.names import WORKER_IDLE_DIR
+from unpin.api.names import ACTOR_INIT, WORKER_IDLE_DIR
 from unpin.sandbox.engine import LaunchFailed, WorkerRefused
 from unpin.sandbox.linux import files, labels, mounting, syscalls
 from unpin.sandbox.linux.mounting import Flag
@@ -18,7 +18,7 @@ from unpin.sandbox.linux.process import Mount
 from unpin.sandbox.linux.syscalls import Resolve
 from unpin.sandbox.worker.container import ROOT_SOURCE, Worker
 
-INIT = "/.unpin-init"  # in the actor's layer, so that no upgrade of the agent changes it
+INIT = ACTOR_INIT
 
 # The kubelet keeps a ConfigMap, Secret or projected volume in such a directory, and replaces it on update.
 GENERATION = re.compile(r"/\.\.\d{4}(_\d\d){5}\.\d+(?=/|$)")

@@ -8,7 +8,7 @@ import select
 import signal
 import struct
 import termios
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,14 +16,17 @@ from unpin.sandbox.engine import SandboxError
 from unpin.sandbox.forkserver.server import Descriptor
 from unpin.sandbox.linux import mounting, syscalls
 from unpin.sandbox.run import lifecycle
+from unpin.sandbox.run.commands import Command
 from unpin.sandbox.run.mounts import INIT
+from unpin.threads import cancel_once
 
 _TIOCSPTLCK, _TIOCGPTPEER = 0x40045431, 0x5441
 _END_OF_INPUT = b"\x04"
 _DISCARD_STARTS_WITHIN = 5
+_FILE_PIPE_BYTES = 1 << 20
 
 type Streams = tuple[Descriptor, Descriptor, Descriptor]
-type Begin = Callable[[Sequence[str], Streams], asyncio.Task[int]]
+type Begin = Callable[[Command, Streams], asyncio.Task[int]]
 
 
 def _terminal(home: Path) -> tuple[int, int]:
@@ -58,9 +61,9 @@ def _has_writer(pipe: int) -> bool:
 
 
 class CommandSession:
-    """Implements `Session`."""
+    """Implements `Session` and `CallSession`."""
 
-    def __init__(self, home: Path, argv: Sequence[str], tty: bool, begin: Begin) -> None:
+    def __init__(self, home: Path, command: Command, tty: bool, begin: Begin) -> None:
         self.stderr: int | None = None
         if tty:
             try:
@@ -73,7 +76,12 @@ class CommandSession:
             source, self.stdin = os.pipe()
             self.stdout, output = os.pipe()
             self.stderr, errors = os.pipe()
+        if command.is_file_operation:
+            with suppress(OSError):  # it is only for speed
+                for pipe in (source, output):
+                    fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _FILE_PIPE_BYTES)
         self._tty, self._begin = tty, begin
+        self._discard = Command([INIT, "discard"], command.engine_filter)
         self._open = {fd for fd in (self.stdin, self.stdout, self.stderr) if fd is not None}
         for fd in self._open:
             os.set_blocking(fd, False)
@@ -83,7 +91,7 @@ class CommandSession:
             for fd in {source, output, errors}:
                 os.close(fd)
 
-        self._command = begin(argv, (Descriptor(source), Descriptor(output), Descriptor(errors)))
+        self._command = begin(command, (Descriptor(source), Descriptor(output), Descriptor(errors)))
         self._command.add_done_callback(close_theirs)
 
     def close_stdin(self) -> None:
@@ -104,9 +112,15 @@ class CommandSession:
         await asyncio.wait([self._command])
         return 128 + signal.SIGKILL if self._command.cancelled() else self._command.result()
 
+    def kill(self) -> None:
+        cancel_once(self._command)
+
+    @property
+    def was_killed(self) -> bool:
+        return self._command.cancelled()
+
     async def close(self) -> None:
-        if not self._command.cancelling():
-            self._command.cancel()
+        self.kill()
         try:
             with suppress(SandboxError):
                 await self.wait()
@@ -121,4 +135,4 @@ class CommandSession:
         if self.stderr is None or not self._open or not any(map(_has_writer, (self.stdout, self.stderr))):
             return
         streams = Descriptor(self.stdout), Descriptor(self.stderr), Descriptor(self.stderr)
-        await asyncio.wait_for(self._begin([INIT, "discard"], streams), _DISCARD_STARTS_WITHIN)
+        await asyncio.wait_for(self._begin(self._discard, streams), _DISCARD_STARTS_WITHIN)
