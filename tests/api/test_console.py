@@ -39,6 +39,16 @@ def logs_of(actor, worker=None, **options):
     return {"session": {"actor": actor, "worker": worker or f"{actor}-worker", "logs": options}}
 
 
+def exec_in(actor, worker=None, **what):
+    return {
+        "session": {"actor": actor, "exec": what or {"command": ["id"]}}
+        | ({"worker": worker} if worker else {})
+    }
+
+
+LISTING = {"file": {"operation": "list", "path": "/"}}
+
+
 def apply_for(kubectl, spec, *flags, **metadata):
     secret = secrets.token_hex(8)
     metadata["name"] = console.ticket_name(secret)
@@ -150,6 +160,18 @@ async def test_only_the_secret_redeems_a_ticket(admin, served):
             '"carol" cannot create pods/exec',
         ),
         ({"session": logs_of("alice")["session"] | {"exec": {"command": ["id"]}}}, {}, "either logs or exec"),
+        (
+            exec_in("alice", "alice-worker", **LISTING),
+            {},
+            '"carol" cannot create pods/exec in worker alice-worker',
+        ),
+        (
+            exec_in("alice"),
+            {},
+            "cannot create pods/exec in namespace team, nor pausedactors/exec in actor alice",
+        ),
+        (exec_in("alice", command=["id"], **LISTING), {}, "either a command or a file"),
+        ({"session": {"actor": "alice", "logs": {}}}, {}, "logs need a worker"),
         ({"checkup": True}, {}, '"carol" cannot list nodes'),
         (logs_of("alice") | {"checkup": True}, {}, "at most 1"),
         (logs_of("alice"), {"finalizers": ["example.com/keep"]}, "no finalizers"),
@@ -158,6 +180,22 @@ async def test_only_the_secret_redeems_a_ticket(admin, served):
 def test_a_ticket_needs_the_right_that_it_stands_for(admin, spec, metadata, cause):
     _, done = apply_for(admin, spec, "--as=carol", **metadata)
     assert done.returncode == 1 and cause in done.stderr
+
+
+def test_a_right_to_an_actor_or_to_a_worker_reaches_no_further(admin):
+    def grant(user, group, resource, name):
+        rule = {"apiGroups": [group], "resources": [resource], "resourceNames": [name], "verbs": ["create"]}
+        rbac = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": user}}
+        binding = {"roleRef": {"kind": "Role", "name": user}, "subjects": [{"kind": "User", "name": user}]}
+        admin.apply([rbac | {"kind": "Role", "rules": [rule]}, rbac | {"kind": "RoleBinding"} | binding])
+
+    def may(user, spec):
+        return apply_for(admin, spec, f"--as={user}", "--dry-run=server")[1].returncode == 0
+
+    grant("dora", "unpin.dev", "pausedactors/exec", "alice")
+    grant("emil", "", "pods/exec", "alice-worker")
+    assert may("dora", exec_in("alice", **LISTING)) and not may("dora", exec_in("bob", "alice-worker"))
+    assert may("emil", exec_in("alice", "alice-worker")) and not may("emil", exec_in("alice"))
 
 
 def test_a_ticket_cannot_be_changed(admin):

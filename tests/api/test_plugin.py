@@ -83,6 +83,12 @@ def test_help_imports_nothing_slow():
     assert not {"kopf", "aiohttp", "pydantic", "asyncio", "structlog"} & set(done.stderr.split())
 
 
+def test_exec_imports_nothing_slow():
+    program = "import sys, unpin.plugin.main, unpin.plugin.console; print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert not {"aiohttp", "pydantic", "asyncio", "ssl"} & set(done.stdout.split())
+
+
 async def test_a_tenant_who_cannot_list_nodes_gets_status_and_why(kube, kubectl, namespace):
     waiting = [condition("Ready", "NoCapacity", "Pool p has no free slot.")]
     await make(kube, "PausedActor", namespace, "alice", {"pool": "p"}, conditions=waiting, node="n1")
@@ -184,6 +190,10 @@ async def test_bad_input_gets_one_line_and_changes_nothing(kube, kubectl, namesp
         ("drain", "nothing", "--dry-run", "--rate=nan"): "--rate",
         ("logs", "actors/alice"): "has no process",
         ("fork", "snapshot.unpin.dev/none", "bob"): 'snapshots.unpin.dev "none" not found',
+        ("exec", "../pods", "--", "id"): "not a valid name",
+        ("cp", "a", "./b:c"): "exactly one of the two must be ACTOR:PATH",
+        ("cp", "/nothing", "alice:/tmp/"): "/nothing: No such file",
+        ("cp", "actor/alice:a", "b", "--timeout=1ms"): "timed out waiting for alice",
         ("frobnicate",): "No such command",
     }.items():
         assert cause in fail(kubectl, *arguments)

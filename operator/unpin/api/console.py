@@ -27,6 +27,7 @@ from unpin.api.console_wire import SERVICE as SERVICE
 from unpin.api.console_wire import SESSION_PATH as SESSION_PATH
 from unpin.api.console_wire import TICKET_HEADER as TICKET_HEADER
 from unpin.api.console_wire import Channel as Channel
+from unpin.api.console_wire import new_ticket as new_ticket
 from unpin.api.console_wire import ticket_name as ticket_name
 from unpin.api.model import DnsLabel, DnsName, Model
 from unpin.api.reasons import Reason

@@ -1,5 +1,6 @@
 """The console's names and numbers. They are apart from its models, which `kubectl unpin exec` has no time to import."""
 
+import secrets
 from enum import IntEnum
 from hashlib import sha256
 from typing import TYPE_CHECKING
@@ -25,6 +26,12 @@ CALL_CHUNK_BYTES = 256 << 10
 
 def ticket_name(secret: str) -> str:
     return sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def new_ticket(namespace: str) -> tuple[str, dict[str, str]]:
+    """Return a name for a ConsoleTicket, and the header that presents it."""
+    secret = secrets.token_hex(32)
+    return ticket_name(secret), {TICKET_HEADER: f"{namespace}/{secret}"}
 
 
 class Channel(IntEnum):

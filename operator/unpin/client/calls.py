@@ -1,7 +1,6 @@
 """Opens a call through the operator's console, and wakes the actor for it if need be. See unpin.api.console."""
 
 import asyncio
-import secrets
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -130,11 +129,11 @@ async def _connect(reference: Reference, asked: Exec) -> Call:
     is_auto = actor.spec.state is WantedState.AUTO
     if not (is_auto or console.takes_calls(actor)):
         raise NotYet(error_of(actor))
-    connection, secret = reference.connection, secrets.token_hex(32)
+    connection = reference.connection
+    name, ticket = console.new_ticket(connection.namespace)
     session = Session(actor=reference.name, worker=None if is_auto else actor.status.worker, exec=asked)
     spec = Ticket(session=session).model_dump(mode="json", by_alias=True, exclude_defaults=True)
-    await connection.create("ConsoleTicket", {"name": console.ticket_name(secret)}, spec)
-    ticket = {console.TICKET_HEADER: f"{connection.namespace}/{secret}"}
+    await connection.create("ConsoleTicket", {"name": name}, spec)
     return Call(reference.name, await connection.open_socket(console.PROXY_PATH + console.CALL_PATH, ticket))
 
 

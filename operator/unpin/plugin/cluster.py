@@ -5,12 +5,12 @@ own imports take 48 MiB and 0.5 s.
 """
 
 import asyncio
-import json
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any, cast
 
 import aiohttp
@@ -23,12 +23,11 @@ from unpin.api.pool import WorkerPool
 from unpin.api.snapshot import Snapshot
 from unpin.core.cluster.objects import Kind, Node, Object, Pod, parse
 from unpin.kube.paths import RESOURCES, collection_path, object_path
-from unpin.plugin.errors import Failure, Refusal
-from unpin.plugin.kubectl import Kubectl
+from unpin.plugin.answers import ANSWER_SECONDS, answer_of
+from unpin.plugin.errors import Failure, Refusal, Unreachable
 from unpin.plugin.output import Progress, warn
 
 FIELD_MANAGER = "kubectl-unpin"
-ANSWER_SECONDS = 30.0
 _KINDS: dict[type, Kind] = {
     Node: Kind.NODE,
     Pod: Kind.POD,
@@ -36,10 +35,6 @@ _KINDS: dict[type, Kind] = {
     PausedActor: Kind.ACTOR,
     Snapshot: Kind.SNAPSHOT,
 }
-
-
-class Unreachable(Failure):
-    """There was no answer, or none from the API server itself."""
 
 
 @dataclass(frozen=True)
@@ -59,18 +54,7 @@ class Cluster:
                 text = await response.text(errors="replace")
         except (aiohttp.ClientError, OSError) as error:
             raise Unreachable(f"no answer from the API server: {str(error) or 'timed out'}") from None
-        try:
-            answer: Json = json.loads(text)
-        except ValueError:
-            if response.status != HTTPStatus.NOT_FOUND:
-                raise Unreachable(f"cannot reach the API server: {text[:300] or response.reason}") from None
-            group = path.split("/")[2]
-            raise Failure(f"unpin is not installed in this cluster: it does not serve {group}") from None
-        if response.status == HTTPStatus.UNAUTHORIZED:
-            raise Failure("you must be logged in to the server (Unauthorized)")
-        if not response.ok:
-            raise Refusal(response.status, answer.get("message") or f"HTTP {response.status}")
-        return answer
+        return answer_of(response.status, text, path)
 
     async def read(self, kind: str, name: str, namespace: str | None = None) -> Json:
         return await self.call("GET", object_path(kind, namespace or self.namespace, name))
@@ -160,9 +144,7 @@ def deadline_in(seconds: float) -> float:
 
 
 @asynccontextmanager
-async def connect(kubectl: Kubectl, namespace: str) -> AsyncIterator[Cluster]:
-    kubectl.log_in()
-    with kubectl.proxy() as socket:
-        connector = aiohttp.UnixConnector(str(socket), limit=16)
-        async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout()) as http:
-            yield Cluster(http, namespace)
+async def connect(proxy: Path, namespace: str) -> AsyncIterator[Cluster]:
+    connector = aiohttp.UnixConnector(str(proxy), limit=16)
+    async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout()) as http:
+        yield Cluster(http, namespace)

@@ -1,101 +1,114 @@
-"""Implements `logs` and `exec`, through the operator's console. See unpin.api.console."""
+"""Implements `logs` and `exec`, through the operator's console. See unpin.api.console.
 
-import asyncio
-import secrets
+It uses neither asyncio, aiohttp nor the models, whose imports take twice as long as all of `kubectl exec`.
+"""
+
+import json
+import os
+import select
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
-from http import HTTPStatus
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
-import aiohttp
-
-from unpin.api import console, names
-from unpin.api.actor import PausedActor
-from unpin.api.console import Channel, Checkup, End, Exec, Logs, Session, Ticket
+from unpin.api import console_wire, names
+from unpin.api.console_wire import CHUNK_BYTES, Channel
 from unpin.plugin import terminal
-from unpin.plugin.cluster import ANSWER_SECONDS, Cluster, url
-from unpin.plugin.errors import Failure, Refusal
+from unpin.plugin.errors import Failure, Refusal, explain_denial
 from unpin.plugin.output import warn
-
-_PROXY = f"/api/v1/namespaces/{names.SYSTEM_NAMESPACE}/services/https:{console.SERVICE}:https/proxy"
-
-
-async def logs(cluster: Cluster, actor: str, follow: bool, tail: int) -> int:
-    asked = Logs(follow=follow, tail=tail if tail >= 0 else None)
-    await _session(cluster, Session(actor=actor, worker=await _worker_of(cluster, actor), logs=asked))
-    if follow:
-        warn(f"The log ends here: {actor} has been paused or moved, or has ended.")
-    return 0
+from unpin.plugin.proxy_client import WebSocket, call
 
 
-async def execute(cluster: Cluster, actor: str, command: Sequence[str], stdin: bool, tty: bool) -> int:
-    if tty and not (stdin and terminal.has_input()):
-        warn("warning: no terminal is used, as -t needs -i and a terminal for its input")
-        tty = False
-    asked = Exec(command=tuple(command), stdin=stdin, tty=tty)
-    return await _session(cluster, Session(actor=actor, worker=await _worker_of(cluster, actor), exec=asked))
+@dataclass(frozen=True)
+class Console:
+    proxy: Path
+    namespace: str
+
+    def logs(self, actor: str, follow: bool, tail: int) -> int:
+        asked = {"follow": follow} | ({"tail": tail} if tail >= 0 else {})
+        self._session({"actor": actor, "worker": _worker_of(self._read(actor)), "logs": asked})
+        if follow:
+            warn(f"The log ends here: {actor} has been paused or moved, or has ended.")
+        return 0
+
+    def execute(self, actor: str, command: Sequence[str], stdin: bool, tty: bool, wake: bool) -> int:
+        if tty and not (stdin and terminal.has_input()):
+            warn("warning: no terminal is used, as -t needs -i and a terminal for its input")
+            tty = False
+        if any(word.encode(errors="replace").decode() != word for word in command):
+            raise Failure("the command is not valid UTF-8")
+        body = self._read(actor)
+        # With no worker, the session counts as a request to the actor.
+        place = {} if wake and body["spec"].get("state") == "Auto" else {"worker": _worker_of(body)}
+        asked = {"command": command, "stdin": stdin, "tty": tty}
+        return self._session({"actor": actor, "exec": asked} | place, stdin, tty)
+
+    def _collection(self, api_version: str, plural: str) -> str:
+        return f"/apis/{api_version}/namespaces/{_segment(self.namespace)}/{plural}"
+
+    def _read(self, actor: str) -> dict[str, Any]:
+        return call(
+            self.proxy, "GET", f"{self._collection(names.API_VERSION, 'pausedactors')}/{_segment(actor)}"
+        )
+
+    def _session(self, session: dict[str, Any], stdin: bool = False, tty: bool = False) -> int:
+        """Run one session to its end, and return its exit status."""
+        name, headers = console_wire.new_ticket(self.namespace)
+        ticket = {"apiVersion": console_wire.API_VERSION, "kind": "ConsoleTicket", "metadata": {"name": name}}
+        try:
+            tickets = self._collection(console_wire.API_VERSION, "consoletickets")
+            call(self.proxy, "POST", tickets, ticket | {"spec": {"session": session}})
+        except Refusal as refusal:
+            raise explain_denial(refusal) from None
+        with WebSocket(self.proxy, console_wire.PROXY_PATH + console_wire.SESSION_PATH, headers) as socket:
+            end = _exchange(socket, stdin, tty)
+        if end.get("error"):
+            raise Failure(end["error"])
+        return int(end["status"])
 
 
-async def check_up(cluster: Cluster) -> Checkup:
-    """Ask the operator for the state of the certificates and of each node."""
-    headers = await _ticket(cluster, names.SYSTEM_NAMESPACE, Ticket(checkup=True))
-    return Checkup.model_validate(await cluster.call("GET", _PROXY + console.CHECKUP_PATH, headers=headers))
+def _segment(name: str) -> str:
+    if name in ("", ".", "..") or "/" in name:
+        raise Failure(f"{name!r} is not a valid name")
+    return quote(os.fsencode(name), safe="")
 
 
-async def _worker_of(cluster: Cluster, name: str) -> str:
-    status = (await cluster.get(PausedActor, name)).status
-    if not status.worker:
-        raise Failure(f"{name} is {status.phase}, and has no process. See: kubectl unpin why {name}")
-    return status.worker
+def _worker_of(actor: dict[str, Any]) -> str:
+    name, status = actor["metadata"]["name"], actor.get("status", {})
+    if not status.get("worker"):
+        wake = "exec --wake resumes it. " if actor["spec"].get("state") == "Auto" else ""
+        phase = status.get("phase", "Pending")
+        raise Failure(f"{name} is {phase}, and has no process. {wake}See: kubectl unpin why {name}")
+    return str(status["worker"])
 
 
-async def _ticket(cluster: Cluster, namespace: str, ticket: Ticket) -> dict[str, str]:
-    """Create a ConsoleTicket, which proves the caller's rights, and return the header that presents it."""
-    secret = secrets.token_hex(32)
-    metadata = {"namespace": namespace, "name": console.ticket_name(secret)}
-    try:
-        await cluster.create("ConsoleTicket", metadata, ticket.to_json())
-    except Refusal as refusal:
-        cause = str(refusal).rpartition("denied request: ")[2]
-        raise Refusal(refusal.status, f"forbidden: {cause}" if cause != str(refusal) else cause) from None
-    return {console.TICKET_HEADER: f"{namespace}/{secret}"}
-
-
-async def _session(cluster: Cluster, session: Session) -> int:
-    """Run one console session to its end, and return its exit status."""
-    headers = await _ticket(cluster, cluster.namespace, Ticket(session=session))
-    try:
-        async with asyncio.timeout(ANSWER_SECONDS):
-            socket = await cluster.http.ws_connect(url(_PROXY + console.SESSION_PATH), headers=headers)
-    except (aiohttp.ClientError, OSError) as error:
-        refused = isinstance(error, aiohttp.WSServerHandshakeError)
-        cause = HTTPStatus(getattr(error, "status", 0)).phrase if refused else str(error) or "timed out"
-        raise Failure(f"cannot reach the operator's console ({cause}). See: kubectl unpin doctor") from None
-    async with socket:
-        end = await _exchange(socket, session.exec)
-    if end.error:
-        raise Failure(end.error)
-    return end.status
-
-
-async def _exchange(socket: aiohttp.ClientWebSocketResponse, command: Exec | None) -> End:
-    """Pass input and output over the socket until the session ends."""
-    tty = bool(command and command.tty)
-    sinks = {Channel.STDOUT: terminal.Sink(1, raw=tty), Channel.STDERR: terminal.Sink(2, raw=tty)}
+def _exchange(socket: WebSocket, stdin: bool, tty: bool) -> dict[str, Any]:
+    """Pass input and output over the socket until the session ends, and return its End."""
+    sinks: dict[int, terminal.Sink] = {
+        Channel.STDOUT: terminal.Sink(1, raw=tty),
+        Channel.STDERR: terminal.Sink(2, raw=tty),
+    }
     with ExitStack() as stack:
-        if command and command.stdin:
-            frames = stack.enter_context(terminal.input_frames(tty))
-            stack.callback(asyncio.create_task(_send_all(frames, socket)).cancel)
-        async for message in socket:
-            if message.type is not aiohttp.WSMsgType.BINARY or not message.data:
-                continue
-            if message.data[0] == Channel.END:
-                return End.model_validate_json(message.data[1:])
-            if sink := sinks.get(message.data[0]):
-                sink.write(message.data[1:])
-    return End(error="the connection was lost: the operator or the agent may have restarted")
-
-
-async def _send_all(frames: terminal.Frames, socket: aiohttp.ClientWebSocketResponse) -> None:
-    with suppress(ConnectionError):
+        resizes = [stack.enter_context(terminal.taken_over())] if tty else []
         while True:
-            await socket.send_bytes(await frames.get())
+            for message in filter(None, socket.messages()):
+                if message[0] == Channel.END:
+                    return dict(json.loads(message[1:]))
+                if sink := sinks.get(message[0]):
+                    sink.write(message[1:])
+            if socket.is_closed:
+                raise Failure("the connection was lost: the operator or the agent may have restarted")
+            # Input is read only as fast as it is sent.
+            sources = [socket.fileno(), *resizes, *([0] if stdin and not socket.is_sending else [])]
+            ready, _, _ = select.select(sources, [socket.fileno()] if socket.is_sending else [], [])
+            if resizes and resizes[0] in ready:
+                os.read(resizes[0], 64)
+                columns, rows = os.get_terminal_size(0)
+                socket.send(Channel.RESIZE.frame(json.dumps({"rows": rows, "columns": columns}).encode()))
+            if 0 in ready:
+                content = terminal.read_input(CHUNK_BYTES)
+                stdin = bool(content)
+                socket.send(Channel.STDIN.frame(content))
+            socket.exchange()

@@ -6,13 +6,12 @@ from enum import StrEnum
 from http import HTTPStatus
 from typing import NamedTuple
 
-from unpin.api import names
-from unpin.api.console import NodeHealth
+from unpin.api import console, names
+from unpin.api.console import Checkup, NodeHealth, Ticket
 from unpin.core.cluster.objects import Kind, Node
 from unpin.core.conditions import counted
-from unpin.plugin.cluster import Cluster, Unreachable
-from unpin.plugin.console import check_up
-from unpin.plugin.errors import Failure, Refusal
+from unpin.plugin.cluster import Cluster
+from unpin.plugin.errors import Failure, Refusal, Unreachable, explain_denial
 from unpin.plugin.output import say_json, table
 
 _HOME = names.SYSTEM_NAMESPACE
@@ -117,7 +116,7 @@ async def _leader(cluster: Cluster) -> tuple[Result, str]:
 
 
 async def _through_the_operator(cluster: Cluster) -> AsyncIterator[Finding]:
-    checkup = await check_up(cluster)
+    checkup = await _check_up(cluster)
     yield Finding("console", Result.OK, "it answers, and its admission policy is in force")
     for secret, expiry in checkup.expiries.items():
         left = expiry - datetime.now(UTC)
@@ -141,4 +140,17 @@ def _node(health: NodeHealth | None) -> tuple[Result, str]:
     return (
         Result.OK,
         "mutual TLS works, and a confined test actor was checkpointed and restored at the agent's start",
+    )
+
+
+async def _check_up(cluster: Cluster) -> Checkup:
+    """Ask the operator for the state of the certificates and of each node."""
+    name, headers = console.new_ticket(names.SYSTEM_NAMESPACE)
+    metadata = {"namespace": names.SYSTEM_NAMESPACE, "name": name}
+    try:
+        await cluster.create("ConsoleTicket", metadata, Ticket(checkup=True).to_json())
+    except Refusal as refusal:
+        raise explain_denial(refusal) from None
+    return Checkup.model_validate(
+        await cluster.call("GET", console.PROXY_PATH + console.CHECKUP_PATH, headers=headers)
     )

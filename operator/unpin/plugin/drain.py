@@ -9,10 +9,10 @@ from unpin.api import names
 from unpin.api.actor import PausedActor
 from unpin.api.model import Json
 from unpin.api.pool import Drain, DrainPhase, WorkerPool
+from unpin.client.waiting import NOT_ACTED_ON
 from unpin.core.cluster.objects import Kind, Node, Pod, Role
 from unpin.core.conditions import counted, listed, sized
 from unpin.kube.paths import object_path
-from unpin.client.waiting import NOT_ACTED_ON
 from unpin.plugin.cluster import FIELD_MANAGER, Cluster, deadline_in, none_if, parsed, wait_until
 from unpin.plugin.copies import why_leaving
 from unpin.plugin.errors import Failure, Refusal

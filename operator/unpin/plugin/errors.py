@@ -11,3 +11,13 @@ class Refusal(Failure):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
+
+
+class Unreachable(Failure):
+    """There was no answer, or none from the API server itself."""
+
+
+def explain_denial(refusal: Refusal) -> Refusal:
+    """Cut an admission policy's refusal down to its cause."""
+    _, denied, cause = str(refusal).rpartition("denied request: ")
+    return Refusal(refusal.status, f"forbidden: {cause}") if denied else refusal

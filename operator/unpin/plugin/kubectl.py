@@ -2,9 +2,10 @@
 
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -36,6 +37,19 @@ class Kubectl:
             raise Failure(done.stderr.strip().rpartition("\n")[2].removeprefix("error: "))
         return done.stdout
 
+    @cached_property
+    def _context(self) -> tuple[str, str]:
+        """The context's namespace, and the credential plugin of its user."""
+        plugin = "{.users[0].user.exec.command}{.users[0].user.auth-provider.name}"
+        path = "jsonpath={.contexts[0].context.namespace}/" + plugin
+        namespace, _, plugin = self.run("config", "view", "--minify", "-o", path).partition("/")
+        return namespace, plugin
+
+    def _has_credential_plugin(self) -> bool:
+        with suppress(Failure):  # the flags may name a server without any context
+            return bool(self._context[1])
+        return False
+
     def default_namespace(self) -> str:
         """Return the context's namespace or, in a pod with no kubeconfig, the pod's."""
         if (
@@ -44,9 +58,8 @@ class Kubectl:
             and not self.run("config", "get-contexts", "-o", "name")
         ):
             return _POD_NAMESPACE.read_text().strip()
-        path = "jsonpath={.contexts[0].context.namespace}"
         try:
-            return self.run("config", "view", "--minify", "-o", path) or "default"
+            return self._context[0] or "default"
         except Failure as failure:
             if "current-context must exist" not in str(failure):
                 raise
@@ -56,14 +69,17 @@ class Kubectl:
 
     def log_in(self) -> None:
         """Log in on the user's terminal, where a credential plugin can ask its questions and cache the answers."""
-        if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
+        if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty() and self._has_credential_plugin():
             command = ["kubectl", *self.flags, "get", "--raw=/version", "--request-timeout=20s"]
             if subprocess.run(command, stdout=subprocess.DEVNULL).returncode:
                 raise SystemExit(1)  # kubectl has said why
 
     @contextmanager
-    def proxy(self) -> Iterator[Path]:
-        """Run `kubectl proxy`, and yield its socket, which is in a directory that only the user can enter."""
+    def proxy(self) -> Iterator[Callable[[], Path]]:
+        """Start `kubectl proxy`, and yield a function that waits for it and returns its socket.
+
+        The socket is in a directory that only the user can enter. The proxy logs in at its first request.
+        """
         with TemporaryDirectory(prefix="unpin-") as directory:
             socket, log = Path(directory, "api"), Path(directory, "log")
             arguments = [*self.flags, "proxy", f"--unix-socket={socket}", "--append-server-path"]
@@ -76,6 +92,10 @@ class Kubectl:
                     stderr=errors,
                 ) as shell,
             ):
-                if not (shell.stdout and shell.stdout.readline()):
-                    raise Failure(log.read_text().strip().rpartition("\n")[2].removeprefix("error: "))
-                yield socket
+
+                def wait() -> Path:
+                    if not (shell.stdout and shell.stdout.readline()):
+                        raise Failure(log.read_text().strip().rpartition("\n")[2].removeprefix("error: "))
+                    return socket
+
+                yield wait

@@ -6,7 +6,10 @@ Each imports what it needs, so that `--help` and completion are quick.
 import os
 import signal
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -17,6 +20,8 @@ from unpin.plugin.output import warn
 
 if TYPE_CHECKING:
     from unpin.plugin.cluster import Cluster
+
+    type Work = Callable[[Cluster], Awaitable[int | None]]
 
 PROGRAM = "kubectl unpin"
 
@@ -62,18 +67,36 @@ def plugin() -> None:
 plugin.command_class = _Command
 
 
-def _run(work: "Callable[[Cluster], Awaitable[int | None]]", all_namespaces: bool = False) -> int:
+@contextmanager
+def _connecting() -> Iterator[Callable[[], tuple[Path, str]]]:
+    """Start the proxy, and yield a function that returns its socket and the namespace. Import in between."""
+    connection = options.connection_of(click.get_current_context())
+    with connection.kubectl.proxy() as wait_for_proxy:
+
+        @cache
+        def connected() -> tuple[Path, str]:
+            namespace = connection.namespace or connection.kubectl.default_namespace()
+            connection.kubectl.log_in()
+            return wait_for_proxy(), namespace
+
+        yield connected
+
+
+def _run(work: "Work", all_namespaces: bool = False) -> int:
     """Connect to the cluster, run a command's work, and return its exit status."""
+    with _connecting() as connected:
+        proxy, namespace = connected()
+        return _run_through(proxy, "" if all_namespaces else namespace, work)
+
+
+def _run_through(proxy: Path, namespace: str, work: "Work") -> int:
     import asyncio
 
     from unpin.kube.errors import KubeError
     from unpin.plugin.cluster import connect
 
-    connection = options.connection_of(click.get_current_context())
-    namespace = connection.namespace or connection.kubectl.default_namespace()
-
     async def run() -> int:
-        async with connect(connection.kubectl, "" if all_namespaces else namespace) as cluster:
+        async with connect(proxy, namespace) as cluster:
             return await work(cluster) or 0
 
     try:
@@ -207,9 +230,10 @@ def why(actor: str, as_json: bool) -> int:
 )
 def logs(**given: Any) -> int:
     """Print a running actor's output."""
-    from unpin.plugin.console import logs
+    with _connecting() as connected:
+        from unpin.plugin.console import Console
 
-    return _run(lambda cluster: logs(cluster, **given))
+        return Console(*connected()).logs(**given)
 
 
 @plugin.command("exec")
@@ -217,11 +241,32 @@ def logs(**given: Any) -> int:
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
 @click.option("-i", "--stdin", is_flag=True, help="Pass the input on.")
 @click.option("-t", "--tty", is_flag=True, help="Give the command a terminal.")
+@click.option("--wake", is_flag=True, help="Resume an actor in state Auto, and keep it awake meanwhile.")
 def execute(**given: Any) -> int:
     """Run a command inside a running actor."""
-    from unpin.plugin.console import execute
+    with _connecting() as connected:
+        from unpin.plugin.console import Console
 
-    return _run(lambda cluster: execute(cluster, **given))
+        if given["wake"]:
+            from unpin.plugin.copying import wake
+
+            _run_through(*connected(), lambda cluster: wake(cluster, given["actor"]))
+        return Console(*connected()).execute(**given)
+
+
+@plugin.command("cp")
+@click.argument("source", type=click.Path(readable=False))
+@click.argument("target", type=click.Path(readable=False))
+@options.timeout("5m")
+def copy(**given: Any) -> int:
+    """Copy a file or a directory into an actor, or out of one.
+
+    One of SOURCE and TARGET is ACTOR:PATH. An actor in state Auto is resumed, and --timeout is for that alone.
+    """
+    with _connecting() as connected:
+        from unpin.plugin.copying import copy
+
+        return _run_through(*connected(), lambda cluster: copy(cluster, **given))
 
 
 @plugin.command()

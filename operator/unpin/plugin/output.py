@@ -51,18 +51,18 @@ class Progress:
     """Shows progress on stderr: as one line that is redrawn on a terminal, and elsewhere a line for each change."""
 
     def __init__(self) -> None:
-        self._live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self.is_live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self.last = ""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._live and self.last:
+        if self.is_live and self.last:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
     def show(self, text: str, done: float | None = None) -> None:
-        if self._live:
+        if self.is_live:
             filled = round((done or 0) * _BAR_WIDTH)
             bar = "" if done is None else f"[{'#' * filled:-<{_BAR_WIDTH}}] {done:4.0%} "
             print(f"\r\x1b[K{(bar + one_line(text))[: _columns() - 1]}", end="", file=sys.stderr, flush=True)

@@ -1,17 +1,14 @@
 """Handles the user's end of a console session: standard input and output, which may be a terminal."""
 
-import asyncio
 import codecs
 import os
 import select
 import signal
 import termios
-import threading
 import tty
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from unpin.api.console import CHUNK_BYTES, Channel, Size
 from unpin.plugin.output import harmless
 
 
@@ -39,45 +36,27 @@ class Sink:
                 content = content[os.write(self._descriptor, content) :]
 
 
-class Frames:
-    """Queues the input and terminal sizes that go to the command. Input is read only as fast as it is sent."""
-
-    def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._queue = asyncio.Queue[bytes]()
-        self._room = threading.Semaphore(4)
-
-    async def get(self) -> bytes:
-        frame = await self._queue.get()
-        if frame[0] == Channel.STDIN:
-            self._room.release()
-        return frame
-
-    def note_size(self) -> None:
-        columns, rows = os.get_terminal_size(0)
-        self._queue.put_nowait(Channel.RESIZE.frame(Size(rows=rows, columns=columns)))
-
-    def read_input(self) -> None:
-        """Read standard input to its end. It runs on a thread, as an event loop cannot wait for a file."""
-        chunk = b"..."
-        while chunk and self._room.acquire():
-            try:
-                select.select([0], [], [])
-                chunk = os.read(0, CHUNK_BYTES)
-            except OSError:
-                chunk = b""
-            with suppress(RuntimeError):  # the session is over
-                self._loop.call_soon_threadsafe(self._queue.put_nowait, Channel.STDIN.frame(chunk))
+def read_input(size: int) -> bytes:
+    """Read from standard input, which is ready. Any error counts as its end."""
+    with suppress(OSError):
+        return os.read(0, size)
+    return b""
 
 
 @contextmanager
-def input_frames(as_terminal: bool) -> Iterator[Frames]:
-    frames, loop = Frames(), asyncio.get_running_loop()
+def taken_over() -> Iterator[int]:
+    """Put the terminal in raw mode, and yield a pipe that gets a byte now and whenever its size changes."""
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+
+    def note_size(*_: object) -> None:
+        with suppress(BlockingIOError):
+            os.write(writer, b".")
+
     with ExitStack() as stack:
-        if as_terminal:
-            stack.callback(termios.tcsetattr, 0, termios.TCSADRAIN, tty.setraw(0, termios.TCSANOW))
-            loop.add_signal_handler(signal.SIGWINCH, frames.note_size)
-            stack.callback(loop.remove_signal_handler, signal.SIGWINCH)
-            frames.note_size()
-        threading.Thread(target=frames.read_input, daemon=True).start()
-        yield frames
+        stack.callback(os.close, reader)
+        stack.callback(os.close, writer)
+        stack.callback(termios.tcsetattr, 0, termios.TCSADRAIN, tty.setraw(0, termios.TCSANOW))
+        stack.callback(signal.signal, signal.SIGWINCH, signal.signal(signal.SIGWINCH, note_size))
+        note_size()
+        yield reader
