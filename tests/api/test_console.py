@@ -186,7 +186,10 @@ def test_a_right_to_an_actor_or_to_a_worker_reaches_no_further(admin):
     def grant(user, group, resource, name):
         rule = {"apiGroups": [group], "resources": [resource], "resourceNames": [name], "verbs": ["create"]}
         rbac = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": user}}
-        binding = {"roleRef": {"kind": "Role", "name": user}, "subjects": [{"kind": "User", "name": user}]}
+        binding = {
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": user},
+            "subjects": [{"kind": "User", "name": user}],
+        }
         admin.apply([rbac | {"kind": "Role", "rules": [rule]}, rbac | {"kind": "RoleBinding"} | binding])
 
     def may(user, spec):

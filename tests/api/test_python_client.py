@@ -95,7 +95,7 @@ async def test_errors_carry_the_reason_and_the_remedy(client, kube, namespace):
         )
         return await client.get(name)
 
-    with pytest.raises(WaitTimeout, match="timed out waiting for full: NoCapacity: As it is. Add a worker"):
+    with pytest.raises(WaitTimeout, match=r"timed out waiting for full: NoCapacity: As it is. Add a worker"):
         await (await actor("full", "NoCapacity")).wait(timeout=0)
     with pytest.raises(ActorError, match="kubectl unpin resume asleep"):
         await (await actor("asleep", "Paused", "Paused")).files.list()
@@ -104,7 +104,7 @@ async def test_errors_carry_the_reason_and_the_remedy(client, kube, namespace):
     error = pickle.loads(pickle.dumps(raised.value))
     assert (error.name, error.reason, error.message) == ("lost", "WorkerLost", "As it is.")
     assert "resume --retry lost" in error.remedy
-    with pytest.raises(WaitTimeout, match="operator has not acted.*doctor"):
+    with pytest.raises(WaitTimeout, match=r"operator has not acted.*doctor"):
         await client.create(pool="p", timeout=0)
 
 
@@ -168,7 +168,7 @@ async def test_a_revert_is_spent_or_refused(client, kube, kubectl, namespace):
             conditions=conditions,
         )
 
-    with pytest.raises(ActorError, match="RevertRefused: It is bob's. Choose another"):
+    with pytest.raises(ActorError, match=r"RevertRefused: It is bob's. Choose another"):
         await asyncio.gather(alice.revert("bobs"), operator("bobs", "RevertRefused", "It is bob's."))
     await asyncio.gather(alice.revert("own"), operator("own", "Reverted", holds=True))
     assert "revertTo" not in kubectl.get("pausedactor/alice")["spec"]

@@ -40,7 +40,7 @@ async def test_a_tree_goes_in_and_out_of_an_image_with_no_programs(
     assert (listed["link"].kind, listed["link"].target) == ("link", "日本語")
     assert (await box.files.stat("/new/tree/link")).size == 256 << 10
     for name in ODD_NAMES:
-        assert await box.files.read(f"new/tree/{name}") == (source / name).read_bytes()
+        assert await box.files.read(f"../../new/tree/{name}") == (source / name).read_bytes()
 
     taken = await box.files.download("/new/tree", tmp_path / "back")
     assert (taken.total_bytes, taken.skipped) == (sent.total_bytes, ["out"])
@@ -57,7 +57,7 @@ async def test_files_go_as_the_actors_user_and_stay_in_its_root(actor, worker, b
     await actor.start(worker(restricted=True))
     await actor.ask(
         f"os.chdir('/tmp'); os.mkfifo('fifo'); os.symlink('loop', 'loop'); os.symlink('../' * 20 + '{on_node}', 'up')\n"
-        f"os.symlink('{on_node}', 'absolute'); os.symlink('/proc/1/root{on_node}', 'proc'); os.symlink('a/b', 'ahead')"
+        f"os.symlink('{on_node}', 'absolute'); os.symlink('/proc/1/root{on_node}', 'proc'); os.symlink('a/b', 'ahead')\n0"
     )
     for link in ("up", "absolute"):
         with pytest.raises(FileNotFoundError):

@@ -41,7 +41,7 @@ RECORDS = st.one_of(
 )
 
 
-@settings(derandomize=True, max_examples=200, deadline=None)
+@settings(derandomize=True, database=None, max_examples=200, deadline=None)
 @given(st.lists(RECORDS, max_size=8))
 def test_no_stream_writes_or_links_outside_the_target(tmp_path_factory, records):
     outer = tmp_path_factory.mktemp("outer")
