@@ -1,5 +1,6 @@
-# For kubectl unpin logs, exec and doctor. Anyone may reach the console, but only with a ticket, and the
-# policy gives a ticket only to a caller who may use the worker. The operator checks that it is in force.
+# For unpin.client, and kubectl unpin logs, exec, cp and doctor. Anyone may reach the console, but only with a
+# ticket, and the policy gives a ticket only to a caller who may use the actor or its worker. The operator checks
+# that it is in force.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata: {name: consoletickets.console.unpin.dev}
@@ -13,7 +14,7 @@ spec:
     storage: true
     schema:
       openAPIV3Schema:
-        description: One use of unpin's console, within a minute. kubectl unpin makes it, and the operator removes it.
+        description: One use of unpin's console, within a minute. The caller makes it, and the operator removes it.
         type: object
         required: [spec]
         properties:
@@ -27,9 +28,10 @@ spec:
               checkup: {type: boolean}
               session:
                 type: object
-                required: [actor, worker]
+                required: [actor]
                 x-kubernetes-validations:
                 - {rule: has(self.logs) != has(self.exec), message: give either logs or exec}
+                - {rule: has(self.worker) || has(self.exec), message: logs need a worker}
                 properties:
                   actor: {type: string, minLength: 1, maxLength: 63}
                   worker: {type: string, minLength: 1, maxLength: 253}
@@ -40,9 +42,16 @@ spec:
                       tail: {type: integer, minimum: 0}
                   exec:
                     type: object
-                    required: [command]
+                    x-kubernetes-validations:
+                    - {rule: has(self.command) != has(self.file), message: give either a command or a file}
                     properties:
                       command: {type: array, minItems: 1, maxItems: 1024, items: {type: string, maxLength: 131072}}
+                      file:
+                        type: object
+                        required: [operation, path]
+                        properties:
+                          operation: {type: string, enum: [stat, list, read, read-tree, write, remove, remove-tree]}
+                          path: {type: string, maxLength: 12288}
                       stdin: {type: boolean}
                       tty: {type: boolean}
 ---
@@ -55,8 +64,14 @@ spec:
     resourceRules:
     - {apiGroups: [console.unpin.dev], apiVersions: ["*"], resources: [consoletickets], operations: [CREATE]}
   variables:
+  # A ticket with no worker is good wherever the actor runs, and no name stands for all pods.
+  - name: workerName
+    expression: "has(object.spec.session.worker) ? object.spec.session.worker : ''"
   - name: worker
-    expression: authorizer.group('').resource('pods').namespace(request.namespace).name(object.spec.session.worker)
+    expression: authorizer.group('').resource('pods').namespace(request.namespace).name(variables.workerName)
+  - name: actor
+    expression: >-
+      authorizer.group('unpin.dev').resource('pausedactors').namespace(request.namespace).name(object.spec.session.actor)
   validations:
   - expression: >-
       !has(object.spec.session) || !has(object.spec.session.logs)
@@ -67,9 +82,12 @@ spec:
   - expression: >-
       !has(object.spec.session) || !has(object.spec.session.exec)
       || variables.worker.subresource('exec').check('create').allowed()
+      || variables.actor.subresource('exec').check('create').allowed()
     reason: Forbidden
     messageExpression: >-
-      'User "' + request.userInfo.username + '" cannot create pods/exec in worker ' + object.spec.session.worker
+      'User "' + request.userInfo.username + '" cannot create pods/exec in '
+      + (variables.workerName == '' ? 'namespace ' + request.namespace : 'worker ' + variables.workerName)
+      + ', nor pausedactors/exec in actor ' + object.spec.session.actor
   - expression: >-
       has(object.spec.session) || authorizer.group('').resource('nodes').check('list').allowed()
     reason: Forbidden

@@ -28,3 +28,6 @@ rules:
 - apiGroups: [unpin.dev]
   resources: [workerpools/scale]
   verbs: [get, update, patch]
+- apiGroups: [unpin.dev]
+  resources: [pausedactors/exec]  # commands and files in an actor. The policy unpin-console asks for it
+  verbs: [create]
