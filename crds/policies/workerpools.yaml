@@ -266,29 +266,32 @@ spec:
   - name: found
     expression: 'dyn(object.spec.template).map(k1, [variables.fields[''PodTemplateSpec''][?k1].or(variables.fields[''PodTemplateSpec''][?''*'']).orValue(''?'')].map(t1,
       t1 == '''' ? '''' : t1 == ''?'' ? (''PodTemplateSpec'' + '' '' + ''spec.template'' + '' '' + k1.find(''^[[:print:]]{0,48}'')
-      + ''\n'') : t1 == ''Quantity'' ? (k1 in ["memory", "ephemeral-storage", "storage", "sizeLimit"] && type(dyn(object.spec.template)[k1])
-      == string && dyn(object.spec.template)[k1].matches(''^[0-9]{1,6}m$'') ? ''Quantity '' + ''spec.template''
-      + '' '' + k1 + ''\n'' : '''') : (type(dyn(object.spec.template)[k1]) == list ? dyn(object.spec.template)[k1]
-      : dyn([dyn(object.spec.template)[k1]])).map(v1, type(v1) == map, v1.map(k2, [variables.fields[t1][?k2].or(variables.fields[t1][?''*'']).orValue(''?'')].map(t2,
-      t2 == '''' ? '''' : t2 == ''?'' ? (t1 + '' '' + ''spec.template'' + ''.'' + k1 + (type(dyn(object.spec.template)[k1])
-      == list ? ''['' + string(dyn(object.spec.template)[k1].indexOf(v1)) + '']'' : '''') + '' '' + k2.find(''^[[:print:]]{0,48}'')
-      + ''\n'') : t2 == ''Quantity'' ? (k2 in ["memory", "ephemeral-storage", "storage", "sizeLimit"] && type(v1[k2])
-      == string && v1[k2].matches(''^[0-9]{1,6}m$'') ? ''Quantity '' + ''spec.template'' + ''.'' + k1 + (type(dyn(object.spec.template)[k1])
-      == list ? ''['' + string(dyn(object.spec.template)[k1].indexOf(v1)) + '']'' : '''') + '' '' + k2 + ''\n''
-      : '''') : (type(v1[k2]) == list ? v1[k2] : dyn([v1[k2]])).map(v2, type(v2) == map, v2.map(k3, [variables.fields[t2][?k3].or(variables.fields[t2][?''*'']).orValue(''?'')].map(t3,
-      t3 == '''' ? '''' : t3 == ''?'' ? (t2 + '' '' + ''spec.template'' + ''.'' + k1 + (type(dyn(object.spec.template)[k1])
+      + ''\n'') : t1 == ''Quantity'' ? (k1 in ["memory", "ephemeral-storage", "storage", "sizeLimit"] && (type(dyn(object.spec.template)[k1])
+      == string || type(dyn(object.spec.template)[k1]) == int) && string(dyn(object.spec.template)[k1]).matches(''^[1-9][0-9]{0,5}m?$'')
+      ? ''Quantity '' + ''spec.template'' + '' '' + k1 + ''\n'' : '''') : (type(dyn(object.spec.template)[k1]) ==
+      list ? dyn(object.spec.template)[k1] : dyn([dyn(object.spec.template)[k1]])).map(v1, type(v1) == map, v1.map(k2,
+      [variables.fields[t1][?k2].or(variables.fields[t1][?''*'']).orValue(''?'')].map(t2, t2 == '''' ? '''' : t2
+      == ''?'' ? (t1 + '' '' + ''spec.template'' + ''.'' + k1 + (type(dyn(object.spec.template)[k1]) == list ? ''[''
+      + string(dyn(object.spec.template)[k1].indexOf(v1)) + '']'' : '''') + '' '' + k2.find(''^[[:print:]]{0,48}'')
+      + ''\n'') : t2 == ''Quantity'' ? (k2 in ["memory", "ephemeral-storage", "storage", "sizeLimit"] && (type(v1[k2])
+      == string || type(v1[k2]) == int) && string(v1[k2]).matches(''^[1-9][0-9]{0,5}m?$'') ? ''Quantity '' + ''spec.template''
+      + ''.'' + k1 + (type(dyn(object.spec.template)[k1]) == list ? ''['' + string(dyn(object.spec.template)[k1].indexOf(v1))
+      + '']'' : '''') + '' '' + k2 + ''\n'' : '''') : (type(v1[k2]) == list ? v1[k2] : dyn([v1[k2]])).map(v2, type(v2)
+      == map, v2.map(k3, [variables.fields[t2][?k3].or(variables.fields[t2][?''*'']).orValue(''?'')].map(t3, t3
+      == '''' ? '''' : t3 == ''?'' ? (t2 + '' '' + ''spec.template'' + ''.'' + k1 + (type(dyn(object.spec.template)[k1])
       == list ? ''['' + string(dyn(object.spec.template)[k1].indexOf(v1)) + '']'' : '''') + ''.'' + k2 + (type(v1[k2])
       == list ? ''['' + string(v1[k2].indexOf(v2)) + '']'' : '''') + '' '' + k3.find(''^[[:print:]]{0,48}'') + ''\n'')
-      : t3 == ''Quantity'' ? (k3 in ["memory", "ephemeral-storage", "storage", "sizeLimit"] && type(v2[k3]) == string
-      && v2[k3].matches(''^[0-9]{1,6}m$'') ? ''Quantity '' + ''spec.template'' + ''.'' + k1 + (type(dyn(object.spec.template)[k1])
-      == list ? ''['' + string(dyn(object.spec.template)[k1].indexOf(v1)) + '']'' : '''') + ''.'' + k2 + (type(v1[k2])
-      == list ? ''['' + string(v1[k2].indexOf(v2)) + '']'' : '''') + '' '' + k3 + ''\n'' : '''') : (type(v2[k3])
-      == list ? v2[k3] : dyn([v2[k3]])).map(v3, type(v3) == map, v3.map(k4, [variables.fields[t3][?k4].or(variables.fields[t3][?''*'']).orValue(''?'')].map(t4,
-      t4 == '''' ? '''' : t4 == ''?'' ? (t3 + '' '' + ''spec.template'' + ''.'' + k1 + (type(dyn(object.spec.template)[k1])
-      == list ? ''['' + string(dyn(object.spec.template)[k1].indexOf(v1)) + '']'' : '''') + ''.'' + k2 + (type(v1[k2])
-      == list ? ''['' + string(v1[k2].indexOf(v2)) + '']'' : '''') + ''.'' + k3 + (type(v2[k3]) == list ? ''[''
-      + string(v2[k3].indexOf(v3)) + '']'' : '''') + '' '' + k4.find(''^[[:print:]]{0,48}'') + ''\n'') : t4 == ''Quantity''
-      ? (k4 in ["memory", "ephemeral-storage", "storage", "sizeLimit"] && type(v3[k4]) == string && v3[k4].matches(''^[0-9]{1,6}m$'')
+      : t3 == ''Quantity'' ? (k3 in ["memory", "ephemeral-storage", "storage", "sizeLimit"] && (type(v2[k3]) ==
+      string || type(v2[k3]) == int) && string(v2[k3]).matches(''^[1-9][0-9]{0,5}m?$'') ? ''Quantity '' + ''spec.template''
+      + ''.'' + k1 + (type(dyn(object.spec.template)[k1]) == list ? ''['' + string(dyn(object.spec.template)[k1].indexOf(v1))
+      + '']'' : '''') + ''.'' + k2 + (type(v1[k2]) == list ? ''['' + string(v1[k2].indexOf(v2)) + '']'' : '''')
+      + '' '' + k3 + ''\n'' : '''') : (type(v2[k3]) == list ? v2[k3] : dyn([v2[k3]])).map(v3, type(v3) == map, v3.map(k4,
+      [variables.fields[t3][?k4].or(variables.fields[t3][?''*'']).orValue(''?'')].map(t4, t4 == '''' ? '''' : t4
+      == ''?'' ? (t3 + '' '' + ''spec.template'' + ''.'' + k1 + (type(dyn(object.spec.template)[k1]) == list ? ''[''
+      + string(dyn(object.spec.template)[k1].indexOf(v1)) + '']'' : '''') + ''.'' + k2 + (type(v1[k2]) == list ?
+      ''['' + string(v1[k2].indexOf(v2)) + '']'' : '''') + ''.'' + k3 + (type(v2[k3]) == list ? ''['' + string(v2[k3].indexOf(v3))
+      + '']'' : '''') + '' '' + k4.find(''^[[:print:]]{0,48}'') + ''\n'') : t4 == ''Quantity'' ? (k4 in ["memory",
+      "ephemeral-storage", "storage", "sizeLimit"] && (type(v3[k4]) == string || type(v3[k4]) == int) && string(v3[k4]).matches(''^[1-9][0-9]{0,5}m?$'')
       ? ''Quantity '' + ''spec.template'' + ''.'' + k1 + (type(dyn(object.spec.template)[k1]) == list ? ''['' +
       string(dyn(object.spec.template)[k1].indexOf(v1)) + '']'' : '''') + ''.'' + k2 + (type(v1[k2]) == list ? ''[''
       + string(v1[k2].indexOf(v2)) + '']'' : '''') + ''.'' + k3 + (type(v2[k3]) == list ? ''['' + string(v2[k3].indexOf(v3))
@@ -299,7 +302,7 @@ spec:
       == list ? ''['' + string(v1[k2].indexOf(v2)) + '']'' : '''') + ''.'' + k3 + (type(v2[k3]) == list ? ''[''
       + string(v2[k3].indexOf(v3)) + '']'' : '''') + ''.'' + k4 + (type(v3[k4]) == list ? ''['' + string(v3[k4].indexOf(v4))
       + '']'' : '''') + '' '' + k5.find(''^[[:print:]]{0,48}'') + ''\n'') : t5 == ''Quantity'' ? (k5 in ["memory",
-      "ephemeral-storage", "storage", "sizeLimit"] && type(v4[k5]) == string && v4[k5].matches(''^[0-9]{1,6}m$'')
+      "ephemeral-storage", "storage", "sizeLimit"] && (type(v4[k5]) == string || type(v4[k5]) == int) && string(v4[k5]).matches(''^[1-9][0-9]{0,5}m?$'')
       ? ''Quantity '' + ''spec.template'' + ''.'' + k1 + (type(dyn(object.spec.template)[k1]) == list ? ''['' +
       string(dyn(object.spec.template)[k1].indexOf(v1)) + '']'' : '''') + ''.'' + k2 + (type(v1[k2]) == list ? ''[''
       + string(v1[k2].indexOf(v2)) + '']'' : '''') + ''.'' + k3 + (type(v2[k3]) == list ? ''['' + string(v2[k3].indexOf(v3))
@@ -311,43 +314,45 @@ spec:
       ''['' + string(v1[k2].indexOf(v2)) + '']'' : '''') + ''.'' + k3 + (type(v2[k3]) == list ? ''['' + string(v2[k3].indexOf(v3))
       + '']'' : '''') + ''.'' + k4 + (type(v3[k4]) == list ? ''['' + string(v3[k4].indexOf(v4)) + '']'' : '''')
       + ''.'' + k5 + (type(v4[k5]) == list ? ''['' + string(v4[k5].indexOf(v5)) + '']'' : '''') + '' '' + k6.find(''^[[:print:]]{0,48}'')
-      + ''\n'') : t6 == ''Quantity'' ? (k6 in ["memory", "ephemeral-storage", "storage", "sizeLimit"] && type(v5[k6])
-      == string && v5[k6].matches(''^[0-9]{1,6}m$'') ? ''Quantity '' + ''spec.template'' + ''.'' + k1 + (type(dyn(object.spec.template)[k1])
+      + ''\n'') : t6 == ''Quantity'' ? (k6 in ["memory", "ephemeral-storage", "storage", "sizeLimit"] && (type(v5[k6])
+      == string || type(v5[k6]) == int) && string(v5[k6]).matches(''^[1-9][0-9]{0,5}m?$'') ? ''Quantity '' + ''spec.template''
+      + ''.'' + k1 + (type(dyn(object.spec.template)[k1]) == list ? ''['' + string(dyn(object.spec.template)[k1].indexOf(v1))
+      + '']'' : '''') + ''.'' + k2 + (type(v1[k2]) == list ? ''['' + string(v1[k2].indexOf(v2)) + '']'' : '''')
+      + ''.'' + k3 + (type(v2[k3]) == list ? ''['' + string(v2[k3].indexOf(v3)) + '']'' : '''') + ''.'' + k4 + (type(v3[k4])
+      == list ? ''['' + string(v3[k4].indexOf(v4)) + '']'' : '''') + ''.'' + k5 + (type(v4[k5]) == list ? ''[''
+      + string(v4[k5].indexOf(v5)) + '']'' : '''') + '' '' + k6 + ''\n'' : '''') : (type(v5[k6]) == list ? v5[k6]
+      : dyn([v5[k6]])).map(v6, type(v6) == map, v6.map(k7, [variables.fields[t6][?k7].or(variables.fields[t6][?''*'']).orValue(''?'')].map(t7,
+      t7 == '''' ? '''' : t7 == ''?'' ? (t6 + '' '' + ''spec.template'' + ''.'' + k1 + (type(dyn(object.spec.template)[k1])
       == list ? ''['' + string(dyn(object.spec.template)[k1].indexOf(v1)) + '']'' : '''') + ''.'' + k2 + (type(v1[k2])
       == list ? ''['' + string(v1[k2].indexOf(v2)) + '']'' : '''') + ''.'' + k3 + (type(v2[k3]) == list ? ''[''
       + string(v2[k3].indexOf(v3)) + '']'' : '''') + ''.'' + k4 + (type(v3[k4]) == list ? ''['' + string(v3[k4].indexOf(v4))
       + '']'' : '''') + ''.'' + k5 + (type(v4[k5]) == list ? ''['' + string(v4[k5].indexOf(v5)) + '']'' : '''')
-      + '' '' + k6 + ''\n'' : '''') : (type(v5[k6]) == list ? v5[k6] : dyn([v5[k6]])).map(v6, type(v6) == map, v6.map(k7,
-      [variables.fields[t6][?k7].or(variables.fields[t6][?''*'']).orValue(''?'')].map(t7, t7 == '''' ? '''' : t7
-      == ''?'' ? (t6 + '' '' + ''spec.template'' + ''.'' + k1 + (type(dyn(object.spec.template)[k1]) == list ? ''[''
-      + string(dyn(object.spec.template)[k1].indexOf(v1)) + '']'' : '''') + ''.'' + k2 + (type(v1[k2]) == list ?
-      ''['' + string(v1[k2].indexOf(v2)) + '']'' : '''') + ''.'' + k3 + (type(v2[k3]) == list ? ''['' + string(v2[k3].indexOf(v3))
-      + '']'' : '''') + ''.'' + k4 + (type(v3[k4]) == list ? ''['' + string(v3[k4].indexOf(v4)) + '']'' : '''')
-      + ''.'' + k5 + (type(v4[k5]) == list ? ''['' + string(v4[k5].indexOf(v5)) + '']'' : '''') + ''.'' + k6 + (type(v5[k6])
-      == list ? ''['' + string(v5[k6].indexOf(v6)) + '']'' : '''') + '' '' + k7.find(''^[[:print:]]{0,48}'') + ''\n'')
-      : t7 == ''Quantity'' ? (k7 in ["memory", "ephemeral-storage", "storage", "sizeLimit"] && type(v6[k7]) == string
-      && v6[k7].matches(''^[0-9]{1,6}m$'') ? ''Quantity '' + ''spec.template'' + ''.'' + k1 + (type(dyn(object.spec.template)[k1])
-      == list ? ''['' + string(dyn(object.spec.template)[k1].indexOf(v1)) + '']'' : '''') + ''.'' + k2 + (type(v1[k2])
-      == list ? ''['' + string(v1[k2].indexOf(v2)) + '']'' : '''') + ''.'' + k3 + (type(v2[k3]) == list ? ''[''
-      + string(v2[k3].indexOf(v3)) + '']'' : '''') + ''.'' + k4 + (type(v3[k4]) == list ? ''['' + string(v3[k4].indexOf(v4))
-      + '']'' : '''') + ''.'' + k5 + (type(v4[k5]) == list ? ''['' + string(v4[k5].indexOf(v5)) + '']'' : '''')
-      + ''.'' + k6 + (type(v5[k6]) == list ? ''['' + string(v5[k6].indexOf(v6)) + '']'' : '''') + '' '' + k7 + ''\n''
-      : '''') : (type(v6[k7]) == list ? v6[k7] : dyn([v6[k7]])).map(v7, type(v7) == map, v7.map(k8, [variables.fields[t7][?k8].or(variables.fields[t7][?''*'']).orValue(''?'')].map(t8,
-      t8 == '''' ? '''' : t8 == ''?'' ? (t7 + '' '' + ''spec.template'' + ''.'' + k1 + (type(dyn(object.spec.template)[k1])
+      + ''.'' + k6 + (type(v5[k6]) == list ? ''['' + string(v5[k6].indexOf(v6)) + '']'' : '''') + '' '' + k7.find(''^[[:print:]]{0,48}'')
+      + ''\n'') : t7 == ''Quantity'' ? (k7 in ["memory", "ephemeral-storage", "storage", "sizeLimit"] && (type(v6[k7])
+      == string || type(v6[k7]) == int) && string(v6[k7]).matches(''^[1-9][0-9]{0,5}m?$'') ? ''Quantity '' + ''spec.template''
+      + ''.'' + k1 + (type(dyn(object.spec.template)[k1]) == list ? ''['' + string(dyn(object.spec.template)[k1].indexOf(v1))
+      + '']'' : '''') + ''.'' + k2 + (type(v1[k2]) == list ? ''['' + string(v1[k2].indexOf(v2)) + '']'' : '''')
+      + ''.'' + k3 + (type(v2[k3]) == list ? ''['' + string(v2[k3].indexOf(v3)) + '']'' : '''') + ''.'' + k4 + (type(v3[k4])
+      == list ? ''['' + string(v3[k4].indexOf(v4)) + '']'' : '''') + ''.'' + k5 + (type(v4[k5]) == list ? ''[''
+      + string(v4[k5].indexOf(v5)) + '']'' : '''') + ''.'' + k6 + (type(v5[k6]) == list ? ''['' + string(v5[k6].indexOf(v6))
+      + '']'' : '''') + '' '' + k7 + ''\n'' : '''') : (type(v6[k7]) == list ? v6[k7] : dyn([v6[k7]])).map(v7, type(v7)
+      == map, v7.map(k8, [variables.fields[t7][?k8].or(variables.fields[t7][?''*'']).orValue(''?'')].map(t8, t8
+      == '''' ? '''' : t8 == ''?'' ? (t7 + '' '' + ''spec.template'' + ''.'' + k1 + (type(dyn(object.spec.template)[k1])
       == list ? ''['' + string(dyn(object.spec.template)[k1].indexOf(v1)) + '']'' : '''') + ''.'' + k2 + (type(v1[k2])
       == list ? ''['' + string(v1[k2].indexOf(v2)) + '']'' : '''') + ''.'' + k3 + (type(v2[k3]) == list ? ''[''
       + string(v2[k3].indexOf(v3)) + '']'' : '''') + ''.'' + k4 + (type(v3[k4]) == list ? ''['' + string(v3[k4].indexOf(v4))
       + '']'' : '''') + ''.'' + k5 + (type(v4[k5]) == list ? ''['' + string(v4[k5].indexOf(v5)) + '']'' : '''')
       + ''.'' + k6 + (type(v5[k6]) == list ? ''['' + string(v5[k6].indexOf(v6)) + '']'' : '''') + ''.'' + k7 + (type(v6[k7])
       == list ? ''['' + string(v6[k7].indexOf(v7)) + '']'' : '''') + '' '' + k8.find(''^[[:print:]]{0,48}'') + ''\n'')
-      : t8 == ''Quantity'' ? (k8 in ["memory", "ephemeral-storage", "storage", "sizeLimit"] && type(v7[k8]) == string
-      && v7[k8].matches(''^[0-9]{1,6}m$'') ? ''Quantity '' + ''spec.template'' + ''.'' + k1 + (type(dyn(object.spec.template)[k1])
-      == list ? ''['' + string(dyn(object.spec.template)[k1].indexOf(v1)) + '']'' : '''') + ''.'' + k2 + (type(v1[k2])
-      == list ? ''['' + string(v1[k2].indexOf(v2)) + '']'' : '''') + ''.'' + k3 + (type(v2[k3]) == list ? ''[''
-      + string(v2[k3].indexOf(v3)) + '']'' : '''') + ''.'' + k4 + (type(v3[k4]) == list ? ''['' + string(v3[k4].indexOf(v4))
-      + '']'' : '''') + ''.'' + k5 + (type(v4[k5]) == list ? ''['' + string(v4[k5].indexOf(v5)) + '']'' : '''')
-      + ''.'' + k6 + (type(v5[k6]) == list ? ''['' + string(v5[k6].indexOf(v6)) + '']'' : '''') + ''.'' + k7 + (type(v6[k7])
-      == list ? ''['' + string(v6[k7].indexOf(v7)) + '']'' : '''') + '' '' + k8 + ''\n'' : '''') : '''')[0]).join()).join())[0]).join()).join())[0]).join()).join())[0]).join()).join())[0]).join()).join())[0]).join()).join())[0]).join()).join())[0]).join().split(''\n'').filter(line,
+      : t8 == ''Quantity'' ? (k8 in ["memory", "ephemeral-storage", "storage", "sizeLimit"] && (type(v7[k8]) ==
+      string || type(v7[k8]) == int) && string(v7[k8]).matches(''^[1-9][0-9]{0,5}m?$'') ? ''Quantity '' + ''spec.template''
+      + ''.'' + k1 + (type(dyn(object.spec.template)[k1]) == list ? ''['' + string(dyn(object.spec.template)[k1].indexOf(v1))
+      + '']'' : '''') + ''.'' + k2 + (type(v1[k2]) == list ? ''['' + string(v1[k2].indexOf(v2)) + '']'' : '''')
+      + ''.'' + k3 + (type(v2[k3]) == list ? ''['' + string(v2[k3].indexOf(v3)) + '']'' : '''') + ''.'' + k4 + (type(v3[k4])
+      == list ? ''['' + string(v3[k4].indexOf(v4)) + '']'' : '''') + ''.'' + k5 + (type(v4[k5]) == list ? ''[''
+      + string(v4[k5].indexOf(v5)) + '']'' : '''') + ''.'' + k6 + (type(v5[k6]) == list ? ''['' + string(v5[k6].indexOf(v6))
+      + '']'' : '''') + ''.'' + k7 + (type(v6[k7]) == list ? ''['' + string(v6[k7].indexOf(v7)) + '']'' : '''')
+      + '' '' + k8 + ''\n'' : '''') : '''')[0]).join()).join())[0]).join()).join())[0]).join()).join())[0]).join()).join())[0]).join()).join())[0]).join()).join())[0]).join()).join())[0]).join().split(''\n'').filter(line,
       line != '''')'
   validations:
   - expression: size(variables.found) == 0
@@ -355,16 +360,16 @@ spec:
       and has more advice.
     messageExpression: '[[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23,
       24].filter(n, n < size(variables.found)).map(n, variables.found[n]).map(line, [line.split('' '', 3)].map(part,
-      part[1] + ''.'' + part[2] + (part[0] == ''Quantity'' ? '' is in thousandths of a byte: write Mi or M in place
-      of m.'' : '' is an unknown field.'' + ([part[2].lowerAscii().replace(''_'', '''').replace(''-'', '''')].map(k,
-      variables.fields[part[0]].filter(f, f.lowerAscii() == k) + variables.fields[part[0]].filter(field, [field.lowerAscii()].exists(f,
-      size(k) > 2 && size(f) - size(k) in [-1, 0, 1] && [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16,
-      17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40, 41, 42, 43,
-      44, 45, 46, 47].exists(i, i < size(k) && (f.startsWith(k.substring(0, i)) && f.endsWith(k.substring(i + 2
-      > size(k) ? size(k) : i + 2)))))))[0].map(f, '' Did you mean '' + f + ''?'') + [''''])[0]))[0]).join('' '')].map(all,
-      size(all) > 3500 ? all.substring(0, 3500) + ''...'' : all)[0] + (size(variables.found) - 25 > 0 ? '' And ''
-      + string(size(variables.found) - 25) + '' more.'' : '''') + " The pool''s condition SpecValid goes by this
-      cluster''s version of Kubernetes, and has more advice."'
+      part[1] + ''.'' + part[2] + (part[0] == ''Quantity'' ? '' is under a megabyte: a bare number counts bytes,
+      and m means thousandths. Use Mi, as in 512Mi.'' : '' is an unknown field.'' + ([part[2].lowerAscii().replace(''_'',
+      '''').replace(''-'', '''')].map(k, variables.fields[part[0]].filter(f, f.lowerAscii() == k) + variables.fields[part[0]].filter(field,
+      [field.lowerAscii()].exists(f, size(k) > 2 && size(f) - size(k) in [-1, 0, 1] && [0, 1, 2, 3, 4, 5, 6, 7,
+      8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32, 33, 34,
+      35, 36, 37, 38, 39, 40, 41, 42, 43, 44, 45, 46, 47].exists(i, i < size(k) && (f.startsWith(k.substring(0,
+      i)) && f.endsWith(k.substring(i + 2 > size(k) ? size(k) : i + 2)))))))[0].map(f, '' Did you mean '' + f +
+      ''?'') + [''''])[0]))[0]).join('' '')].map(all, size(all) > 3500 ? all.substring(0, 3500) + ''...'' : all)[0]
+      + (size(variables.found) - 25 > 0 ? '' And '' + string(size(variables.found) - 25) + '' more.'' : '''') +
+      " The pool''s condition SpecValid goes by this cluster''s version of Kubernetes, and has more advice."'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -17,6 +17,7 @@ from unpin.core.cluster.view import View
 from unpin.core.pool import mistakes
 from unpin.core.settings import Settings
 from unpin.kube import pod_fields
+from unpin.kube.errors import Rejected
 
 FIRST = "spec.template.spec.containers[0]"
 LIMITS = f"{FIRST}.resources.limits"
@@ -54,9 +55,13 @@ async def view(kube):
     return view
 
 
-def verdict(view, manifest):
+def stored(manifest):
     metadata = {"name": "p", "uid": "u", "resourceVersion": 1, "creationTimestamp": "2026-01-01T00:00:00Z"}
-    return mistakes.verdict(view, WorkerPool.model_validate(manifest | {"metadata": metadata}))
+    return WorkerPool.model_validate(manifest | {"metadata": metadata})
+
+
+def verdict(view, manifest):
+    return mistakes.verdict(view, stored(manifest))
 
 
 def test_a_misspelt_field_is_named_with_the_one_that_was_meant(kubectl, view):
@@ -118,7 +123,7 @@ def test_a_correct_template_gets_no_warning(kubectl, view):
     files = (path.read_text() for path in (CRDS.parent / "examples").glob("*.yaml"))
     documents = [each for text in (HAND_WRITTEN, *files) for each in yaml.safe_load_all(text)]
     pools = [each for each in documents if each and each["kind"] == "WorkerPool"]
-    pools += [limited(memory=text) for text in (" 1Gi", "1e9", 2**30, "1288490188800m", None)]
+    pools += [limited(memory=text) for text in (" 1Gi", "1e9", 2**30, 0, "1288490188800m", None)]
     pools += [with_spec(pool(), idleWhen={"cpuBelow": cores}) for cores in ("50m", 1, 0.5, "0.5", "2")]
     result = dry_run(kubectl, pools)
     assert (result.returncode, result.stderr) == (0, "")
@@ -132,6 +137,12 @@ def test_the_policy_knows_every_field_that_this_cluster_does(view):
     assert view.pod_fields[ROOT] == {"metadata": "ObjectMeta", "spec": "PodSpec"}
     for type_, fields in view.pod_fields.items():
         assert fields.items() <= known[type_].items()
+
+
+def test_ports_that_a_shared_worker_does_not_forward_are_named(view):
+    manifest = pool({"ports": [{"containerPort": port} for port in range(1, 102)]})
+    assert verdict(view, manifest).holds
+    assert "cannot reach port 101" in verdict(view, with_spec(manifest, actorsPerWorker=2)).message
 
 
 def test_a_field_is_a_mistake_only_on_a_cluster_that_lacks_it(view):
@@ -173,11 +184,23 @@ def test_a_malformed_quantity_is_refused_with_a_sentence(kubectl, view, manifest
     assert sentence in verdict(view, manifest).message
 
 
-def test_a_size_in_thousandths_is_only_warned_of(kubectl, view):
-    result = dry_run(kubectl, manifest := limited(memory="512m", cpu="500m"))
+@pytest.mark.parametrize("size", ["512m", 512, "512"])
+def test_a_size_with_the_wrong_unit_is_only_warned_of(kubectl, view, size):
+    result = dry_run(kubectl, manifest := limited(memory=size, cpu="500m"))
     for message in (result.stderr, verdict(view, manifest).message):
-        assert re.findall(r"(\S+) is in thousandths of a byte", message) == [f"{LIMITS}.memory"]
+        assert re.findall(r"(\S+) is under a megabyte", message) == [f"{LIMITS}.memory"]
     assert result.returncode == 0
+
+
+async def test_a_refusal_loses_its_pattern_and_the_name_of_the_try(kube, namespace, view):
+    body = {"metadata": {"name": "try-1"}, "spec": {"containers": [ACTOR | {"name": "My_Actor"}]}}
+    with pytest.raises(Rejected, match="regex") as refusal:
+        await kube.create("Pod", namespace, body)
+    words = mistakes.explain_refusal(view, stored(pool()), str(refusal.value))
+    assert words.startswith(
+        'the pod is invalid: spec.containers[0].name: Invalid value: "My_Actor": a lowercase'
+    )
+    assert "[a-z" not in words
 
 
 async def test_the_operator_names_the_mistakes_of_a_pool_that_was_stored_before(

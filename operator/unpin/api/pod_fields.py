@@ -18,10 +18,12 @@ _QUANTITY_FIELDS = {
 }
 
 SIZES = ("memory", "ephemeral-storage", "storage", "sizeLimit")
-THOUSANDTHS = "^[0-9]{1,6}m$"  # Kubernetes itself writes 1.2Gi in thousandths, with more digits
+TINY_SIZE = "^[1-9][0-9]{0,5}m?$"  # Kubernetes itself writes 1.2Gi in thousandths, with more digits
 CPU_IN_WORDS = "a number of cores such as 2, 0.5 or 500m"
 QUANTITY_IN_WORDS = "a quantity such as 500M, 1G or 1Gi, with no B and no space"
-THOUSANDTHS_IN_WORDS = "is in thousandths of a byte: write Mi or M in place of m"
+TINY_IN_WORDS = (
+    "is under a megabyte: a bare number counts bytes, and m means thousandths. Use Mi, as in 512Mi"
+)
 
 
 def of_a_template(types: PodFields) -> PodFields:

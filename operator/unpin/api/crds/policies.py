@@ -68,20 +68,21 @@ def _warnings(fields: PodFields) -> list[Json]:
     def unknown(type_: str, path: str, key: str, _value: str) -> str:
         return f"{type_} + ' ' + {path} + ' ' + {_short(key)} + '\\n'"
 
-    def thousandths(_type: str, path: str, key: str, value: str) -> str:
-        is_tiny = f"type({value}) == string && {value}.matches('{pod_fields.THOUSANDTHS}')"
+    def tiny(_type: str, path: str, key: str, value: str) -> str:
+        is_scalar = f"(type({value}) == string || type({value}) == int)"
+        is_tiny = f"{is_scalar} && string({value}).matches('{pod_fields.TINY_SIZE}')"
         line = f"'{QUANTITY} ' + {path} + ' ' + {key} + '\\n'"
         return f"{key} in {json.dumps(pod_fields.SIZES)} && {is_tiny} ? {line} : ''"
 
     advice = f"({_near('part[0]', 'part[2]')}.map(f, ' Did you mean ' + f + '?') + [''])[0]"
     sentence = (
         "[line.split(' ', 3)].map(part, part[1] + '.' + part[2] + "
-        f"(part[0] == '{QUANTITY}' ? ' {pod_fields.THOUSANDTHS_IN_WORDS}.' : ' is an unknown field.' + {advice}))[0]"
+        f"(part[0] == '{QUANTITY}' ? ' {pod_fields.TINY_IN_WORDS}.' : ' is an unknown field.' + {advice}))[0]"
     )
     return _policy(
         "unpin-pool-fields",
         "Warn",
-        _variables(fields, {_UNKNOWN: unknown, QUANTITY: thousandths}, otherwise=_UNKNOWN),
+        _variables(fields, {_UNKNOWN: unknown, QUANTITY: tiny}, otherwise=_UNKNOWN),
         [
             {
                 "expression": "size(variables.found) == 0",

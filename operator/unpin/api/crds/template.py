@@ -1,7 +1,7 @@
 """The schema of a pool's pod template, and the templates that are refused.
 
 It lists only the fields that unpin reads or restricts. Any other is kept, and the API server judges it
-when a worker is created.
+when a worker is created. `policies` warns of one that a pod does not have.
 """
 
 from unpin.api import names

@@ -21,6 +21,7 @@ _MOST_NAMED = 25
 _LONGEST_QUOTE = 48
 _ROOM_FOR_THE_COUNT = 30
 _PATTERN_IN_A_REFUSAL = re.compile(r", regex used for validation is '.*?'\)")
+_NAME_IN_A_REFUSAL = re.compile('^(Pod|pods) "[^"]*"')
 
 
 class _Field(NamedTuple):
@@ -64,7 +65,9 @@ def explain_refusal(view: View, pool: WorkerPool, refusal: str) -> str:
         remedy = "Change the template as that says, or the namespace's Pod Security level."
     else:
         remedy = "Correct the pool's template, or create or change what the refusal names."
-    return f"{_PATTERN_IN_A_REFUSAL.sub(')', refusal)[: MAX_MESSAGE // 2].rstrip('.')}. {remedy}"
+    # Each try has another name, which would rewrite the status of every waiting actor.
+    cause = _NAME_IN_A_REFUSAL.sub("the pod", _PATTERN_IN_A_REFUSAL.sub(")", refusal))
+    return f"{cause[: MAX_MESSAGE // 2].rstrip('.')}. {remedy}"
 
 
 def _unforwarded_ports(pool: WorkerPool) -> str:
@@ -108,8 +111,8 @@ def _not_a_quantity(field: _Field) -> str:
 
 def _bad_quantity(field: _Field) -> str:
     is_size = field.type == QUANTITY and field.name in pod_fields.SIZES
-    if is_size and re.match(pod_fields.THOUSANDTHS, str(field.value)):
-        return f"{field.path} {pod_fields.THOUSANDTHS_IN_WORDS}."
+    if is_size and re.match(pod_fields.TINY_SIZE, str(field.value)):
+        return f"{field.path} {pod_fields.TINY_IN_WORDS}."
     return _not_a_quantity(field)
 
 
