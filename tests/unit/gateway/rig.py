@@ -116,7 +116,7 @@ class Backend:
     async def echo(self, request):
         return web.Response(body=await request.read())
 
-    async def start(self, port=0):
+    async def start(self, port=0, host=WORKER):
         async def handle(request):
             self.requests.append(request)
             return await self.handler(request)
@@ -125,7 +125,7 @@ class Backend:
         application.router.add_route("*", "/{tail:.*}", handle)
         self._runner = web.AppRunner(application, shutdown_timeout=0.01, handler_cancellation=True)
         await self._runner.setup()
-        await web.TCPSite(self._runner, WORKER, port).start()
+        await web.TCPSite(self._runner, host, port).start()
         self.port = self._runner.addresses[0][1]
         return self
 
@@ -162,8 +162,8 @@ class Rig(AsyncExitStack):
         with suppress(asyncio.CancelledError):
             await self.task
 
-    async def new_backend(self, port=0):
-        backend = await Backend().start(port)
+    async def new_backend(self, port=0, host=WORKER):
+        backend = await Backend().start(port, host)
         self.push_async_callback(backend.stop)
         return backend
 

@@ -126,9 +126,8 @@ async def test_a_replica_with_a_stale_view_sends_nothing_to_the_slots_next_actor
 
 
 async def test_a_replica_that_stays_cut_off_says_so(start):
-    rig = await start(trust_for=0.2, hold_timeout=0.2)
-    rig.kube.cut_off = True
-    await until(lambda: not rig.gateway.view.fresh)
+    rig = await start(hold_timeout=0.2)
+    rig.cut_off()
     assert refusal(await rig.call())[:2] == ("unavailable", "ViewStale")
 
 

@@ -1,0 +1,88 @@
+"""Connections to a busy actor are reused, but only where that harms no request."""
+
+import asyncio
+
+import pytest
+
+from tests.unit.gateway.rig import until
+
+ANSWER = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
+
+
+class Server:
+    """Counts the requests on each connection."""
+
+    def __init__(self):
+        self.counts, self.open, self.kept_open = [], 0, 0
+
+    async def serve(self, reader, writer, most=1 << 30, answer=ANSWER):
+        self.counts.append(count := [0])
+        self.open += 1
+        while count[0] < most and (head := await read_head(reader)):
+            count[0] += 1
+            writer.write(answer)
+            if b"Connection: close" in head:
+                break
+            self.kept_open += 1
+        self.open -= 1
+
+    @property
+    def reused(self):
+        return any(count > 1 for [count] in self.counts)
+
+
+async def read_head(reader):
+    try:
+        return await reader.readuntil(b"\r\n\r\n")
+    except (asyncio.IncompleteReadError, ConnectionError):
+        return b""
+
+
+async def keep_busy(rig, until_):
+    async with asyncio.timeout(30):
+        while not until_():
+            assert (await rig.call("GET")).body == b"ok"
+
+
+async def install(rig, serve):
+    async def handle(reader, writer):
+        await serve(reader, writer)
+        writer.close()
+
+    await rig.raw_backend(handle)
+
+
+async def test_a_busy_actors_connections_are_reused_and_closed_before_its_pause(rig, monkeypatch):
+    monkeypatch.setattr("unpin.gateway.spares.SPARE_SECONDS", 600)
+    server = Server()
+    await install(rig, server.serve)
+    await keep_busy(rig, lambda: server.reused)
+    assert server.open
+    await rig.seen("Pausing", attempt=1)
+    await until(lambda: not server.open)
+
+
+async def test_a_spare_connection_is_soon_closed(rig):
+    server = Server()
+    await install(rig, server.serve)
+    await keep_busy(rig, lambda: server.reused)
+    await until(lambda: not server.open)
+
+
+@pytest.mark.parametrize("habit", ["closes unannounced", "one at a time", "sends too much"])
+async def test_a_server_that_would_not_bear_it_has_a_connection_for_each_request(rig, habit):
+    server, turn = Server(), asyncio.Lock()
+
+    async def serve(reader, writer):
+        if habit == "closes unannounced":
+            await server.serve(reader, writer, most=1)
+            await asyncio.sleep(0.02)
+        elif habit == "one at a time":
+            async with turn:
+                await server.serve(reader, writer)
+        else:
+            await server.serve(reader, writer, answer=ANSWER + ANSWER.replace(b"ok", b"no"))
+
+    await install(rig, serve)
+    await keep_busy(rig, lambda: server.kept_open >= 2)  # so a trial has come and gone
+    assert not server.reused
