@@ -1,47 +1,47 @@
 // Lets an open JupyterLab tab fall silent while nobody uses it, so that its server can be paused.
 (() => {
-  const { awaySeconds = 120 } = JSON.parse(document.getElementById("jupyter-config-data").textContent);
-  const isHidden = () => document.hidden;
-  let lastInput = Date.now();
-  const isAway = () => Date.now() - lastInput > awaySeconds * 1000;
+  // This must be less than the pool's streamsSilentFor. JupyterLab's page_config.json can set it.
+  const { awaySeconds = 300 } = JSON.parse(document.getElementById("jupyter-config-data").textContent);
 
-  // JupyterLab polls its server every 10 s unless the tab is hidden, so a tab that nobody touches counts as that.
-  Object.defineProperty(document, "visibilityState", { get: () => (isHidden() || isAway() ? "hidden" : "visible") });
-  const announce = () => document.dispatchEvent(new Event("visibilitychange"));
-  let leaving = setTimeout(announce, awaySeconds * 1000 + 100);
+  // JupyterLab polls its server every 10 s unless the tab is hidden, so a tab that nobody touches counts as hidden.
+  let isAway = false;
+  Object.defineProperty(document, "visibilityState", { get: () => (isAway || document.hidden ? "hidden" : "visible") });
 
-  const kernels = new Map(); // each kernel's WebSocket, and when it last had a message
+  function setAway(away) {
+    if (isAway === away) return;
+    isAway = away;
+    document.dispatchEvent(new Event("visibilitychange"));
+  }
+
+  const lastHeard = new Map(); // by kernel's WebSocket
   window.WebSocket = class extends WebSocket {
     constructor(...settings) {
       super(...settings);
       if (!this.url.includes("/api/kernels/")) return;
-      for (const event of ["open", "message"]) this.addEventListener(event, () => kernels.set(this, Date.now()));
-      this.addEventListener("close", () => kernels.delete(this));
+      for (const event of ["open", "message"]) this.addEventListener(event, () => lastHeard.set(this, Date.now()));
+      this.addEventListener("close", () => lastHeard.delete(this));
     }
   };
 
   // A silent socket may have outlived a pause, and a cell sent on it would be lost. Told that it has closed,
   // JupyterLab keeps the cell until it has a new one, and opening that wakes the server.
-  function reconnect() {
-    for (const [socket, lastMessage] of kernels) {
-      if (Date.now() - lastMessage <= awaySeconds * 1000) continue;
+  function replaceSilentSockets() {
+    for (const [socket, time] of lastHeard) {
+      if (Date.now() - time < awaySeconds * 1000) continue;
       socket.dispatchEvent(new CloseEvent("close", { code: 1006 }));
       socket.onclose = null;
       socket.close();
     }
   }
 
+  let leaving;
   function onInput() {
-    const wasAway = isAway();
-    lastInput = Date.now();
     clearTimeout(leaving);
-    leaving = setTimeout(announce, awaySeconds * 1000 + 100);
-    if (wasAway) {
-      announce();
-      reconnect();
-    }
+    leaving = setTimeout(setAway, awaySeconds * 1000, true);
+    setAway(false);
+    replaceSilentSockets();
   }
-  for (const event of ["keydown", "pointerdown", "pointermove", "wheel"]) {
-    addEventListener(event, onInput, { capture: true, passive: true });
+  for (const event of ["load", "keydown", "pointerdown", "pointermove", "wheel"]) {
+    addEventListener(event, onInput, { capture: event !== "load", passive: true });
   }
 })();

@@ -13,7 +13,7 @@ metadata:
   namespace: notebooks
 spec:
   autoscaling: {minReplicas: 1, maxReplicas: 20, spareSlots: 1}
-  idleTimeout: 10m
+  idleTimeout: 5m
   idleWhen:
     cpuBelow: 100m # a kernel that computes is not paused
     streamsSilentFor: 10m # the WebSockets of an open tab do not keep it awake

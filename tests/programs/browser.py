@@ -8,6 +8,7 @@ from tests.e2e.harness.waiting import eventually
 PORT = 9515
 DRIVER = ["chromedriver", f"--port={PORT}", "--allowed-ips=", "--allowed-origins=*"]
 SHIFT_ENTER = "\ue008\ue007"
+_CLICK = [{"type": motion, "button": 0} for motion in ("pointerDown", "pointerUp")]
 _FLAGS = (
     *("--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage", "--window-size=1200,1600"),
     *("--disable-background-networking", "--disable-component-update", "--disable-quic", "--no-first-run"),
@@ -62,23 +63,13 @@ class Browser:
         self._call("POST", "/actions", actions=[{"type": device, "id": device, "actions": actions}])
 
 
-_CLICK = [{"type": motion, "button": 0} for motion in ("pointerDown", "pointerUp")]
-
-
 class Notebook:
     """A new notebook in the JupyterLab that a browser shows."""
 
     def __init__(self, browser):
         self._browser, self._count = browser, 0
         browser.click(".jp-LauncherCard[data-category=Notebook]")
-        self._wait_for_kernel("Idle")
-
-    def _wait_for_kernel(self, state):
-        eventually(
-            f"the kernel to be {state}",
-            lambda: self._browser.texts("#jp-main-statusbar")[0],
-            lambda bar: f"| {state}" in bar,
-        )
+        eventually("the kernel", lambda: browser.texts("#jp-main-statusbar")[0], lambda bar: "| Idle" in bar)
 
     def type(self, code):
         """Type a line into the last cell."""
@@ -89,8 +80,14 @@ class Notebook:
         self._browser.press(SHIFT_ENTER)
         self._count += 1
 
-    def interrupt(self):
-        self._browser.click("[data-command='notebook:interrupt-kernel']")
+    def upload(self, name):
+        """Put an empty file beside the notebook, as the page's own upload does."""
+        put = """fetch(`/api/contents/${arguments[0]}`, {
+            method: "PUT",
+            headers: {"X-XSRFToken": document.cookie.match(/_xsrf=([^;]*)/)[1]},
+            body: JSON.stringify({type: "file", format: "text", content: ""}),
+        }).then(answer => answer.status)"""
+        assert self._browser.evaluate(put, name) == HTTPStatus.CREATED
 
     def result(self):
         """Wait for the cell that was started last, and return its output."""

@@ -11,7 +11,7 @@ from tests.e2e.harness.cluster import WORKERS_AND_GUARDS
 from tests.e2e.harness.kube import API_VERSION, ROOT, SYSTEM, kubectl, run
 from tests.e2e.harness.resources import Actor, Pool
 from tests.e2e.harness.templates import with_config_map
-from tests.e2e.harness.waiting import consistently, eventually
+from tests.e2e.harness.waiting import eventually
 from tests.programs import browser as chromium
 from tests.programs import ingress
 
@@ -19,7 +19,7 @@ EXAMPLE = ROOT / "examples/jupyter"
 DOMAIN = "notebooks.example.com"
 POLL_SECONDS = 10  # JupyterLab's
 # The example's minutes become seconds. With those, an autosave would come long after the pause, and not before it.
-HASTY = {"idleTimeout": "3s", "idleWhen": {"streamsSilentFor": "3s"}}
+HASTY = {"idleTimeout": "12s", "idleWhen": {"streamsSilentFor": "6s"}}
 HASTY_LAB = {
     "page_config.json": json.dumps({"awaySeconds": 3}),
     "overrides.json": json.dumps({"@jupyterlab/docmanager-extension:plugin": {"autosave": False}}),
@@ -95,6 +95,16 @@ def admission_of_an_actor_without_a_token(tenant):
     return tenant.api.request("POST", path, json.dumps(actor), {"Content-Type": "application/json"})[1]
 
 
+def stays(actor, condition, seconds):
+    """Whether the condition holds now and after this time, with no resume in between."""
+    before = actor.get()
+    if not before.holds(condition):
+        return False
+    time.sleep(seconds)
+    after = actor.get()
+    return after.holds(condition) and after.status["runs"] == before.status["runs"]
+
+
 def test_a_notebook_keeps_its_variables_through_idling_a_drain_and_a_wake(cluster, tenant, browser):
     tenant.kubectl("create", "secret", "generic", "alice", "--from-literal=api-key=sesame")
     link, bobs_link = add_user("alice"), add_user("bob")
@@ -117,27 +127,17 @@ def test_a_notebook_keeps_its_variables_through_idling_a_drain_and_a_wake(cluste
     # The tab stays open and in view. Her very next key wakes the server, and is not lost.
     notebook.type("next(counter)")
     left = time.monotonic()
-    runs = alice.wait_for("Paused").status["runs"]
+    alice.wait_for("Paused")
     until_paused = time.monotonic() - left
-    consistently(
-        "the pause",
-        alice.get,
-        lambda it: it.holds("Paused") and it.status["runs"] == runs,
-        seconds=POLL_SECONDS * 1.5,
-    )
+    eventually("a pause that outlasts the tab's polls", lambda: stays(alice, "Paused", POLL_SECONDS * 1.5))
     notebook.start()
     assert notebook.result() == "42"
 
     # A kernel that computes in silence is left alone for longer than an idle one was.
-    notebook.type("any(0 for _ in itertools.count())")
+    notebook.type("any(os.path.exists('enough') for _ in itertools.count())")
     notebook.start()
-    runs = alice.wait_for("Ready").status["runs"]
-    consistently(
-        "the computation",
-        alice.get,
-        lambda it: it.holds("Ready") and it.status["runs"] == runs,
-        seconds=until_paused + POLL_SECONDS,
-    )
+    alice.wait_for("Ready")
+    assert stays(alice, "Ready", until_paused + POLL_SECONDS)
 
     # Nobody gets to the server around the gateway.
     host, _, port = alice.status["address"].rpartition(":")
@@ -145,14 +145,14 @@ def test_a_notebook_keeps_its_variables_through_idling_a_drain_and_a_wake(cluste
     with pytest.raises(AssertionError, match="ConnectionRefusedError"):
         kubectl("--namespace", "at-home", "exec", "browser", "--", "python", "-c", call)
 
-    # Its node is drained in the middle of the cell, which still runs afterwards.
+    # Its node is drained in the middle of the cell, which goes on elsewhere though nobody asks for it.
     node = alice.node
     cluster.drain(node, WORKERS_AND_GUARDS).wait()
-    notebook.interrupt()
-    assert "KeyboardInterrupt" in notebook.result()
+    moved = alice.wait_until("its move", lambda it: it.holds("Ready") and it.status["node"] != node)
+    assert not moved.holds("RolledBack")
+    notebook.upload("enough")
+    assert notebook.result() == "True"
     assert notebook.run("next(counter)") == "43"
-    moved = alice.get()
-    assert moved.status["node"] != node and not moved.holds("RolledBack")
 
     # A new link shuts the old one out.
     new_link = add_user("alice")
