@@ -20,7 +20,9 @@ from unpin.agent.cluster.self_fence import SelfFence, Timing
 from unpin.agent.cluster.takeover import Takeover
 from unpin.agent.metrics import Metrics
 from unpin.agent.runs.records import Records
+from unpin.agent.runs.runs import Runs
 from unpin.agent.service import Agent, Settings
+from unpin.api.gateway import RUN_PATH, RunPlace
 from unpin.core.settings import backoff
 from unpin.pki.tls import AgentIdentity
 from unpin.sandbox.engine import Engine
@@ -58,20 +60,21 @@ async def serve(
     metrics, takeover = Metrics(), Takeover(engine, settings.runs, settings.reserve)
     fence = SelfFence(takeover, partial(cluster.has_node, settings.node), Timing())
     waiting_for = "the agents' Secret"
+    runs: Runs | None = None
 
     async def start_and_serve(stack: AsyncExitStack) -> None:
-        nonlocal waiting_for
+        nonlocal waiting_for, runs
         identity = await _first_identity(cluster)
         waiting_for = "room on the disk for a new store"
         await _until_store_is_made(settings)
         waiting_for = "the recovery of runs and the self-test"
         agent = Agent(settings, engine, identity, metrics, takeover)
         await to_the_end(stack.enter_async_context(agent))
-        waiting_for = ""
+        waiting_for, runs = "", agent.runs
         await _follow_renewals(cluster, agent)
 
     async with (
-        _health_server(settings.host, health_port, lambda: waiting_for, metrics),
+        _health_server(settings.host, health_port, lambda: waiting_for, lambda: runs, metrics),
         AsyncExitStack() as stack,
     ):
         try:
@@ -143,7 +146,11 @@ async def _until_first(*work: Coroutine[Any, Any, object]) -> None:
 
 @asynccontextmanager
 async def _health_server(
-    host: str | None, port: int, waiting_for: Callable[[], str], metrics: Metrics
+    host: str | None,
+    port: int,
+    waiting_for: Callable[[], str],
+    runs: Callable[[], Runs | None],
+    metrics: Metrics,
 ) -> AsyncIterator[None]:
     async def healthy(_: web.Request) -> web.Response:
         return web.Response(text="ok")
@@ -158,7 +165,16 @@ async def _health_server(
             body=generate_latest(metrics.registry), headers={"Content-Type": CONTENT_TYPE_LATEST}
         )
 
+    async def confirm_run(request: web.Request) -> web.Response:
+        """Answer a gateway that has lost the API server. Nobody can guess a run's id, which has its actor's UID."""
+        key = request.match_info["namespace"], request.match_info["id"]
+        if not ((known := runs()) and (report := await known.serving(key))):
+            return web.Response(status=404)
+        place = RunPlace(worker_uid=report.worker_uid, slot=report.slot)
+        return web.json_response(text=place.model_dump_json(by_alias=True))
+
     application = web.Application()
+    application.router.add_get(RUN_PATH, confirm_run)
     application.add_routes(
         [web.get("/healthz", healthy), web.get("/readyz", ready), web.get("/metrics", scrape)]
     )

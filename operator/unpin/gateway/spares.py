@@ -108,7 +108,9 @@ class Http1Spares(Spares[Peer]):
         if left_open and server.keeps_connections:
             self.put(place, peer)
         elif left_open:
-            asyncio.get_running_loop().call_later(TRIAL_SECONDS, self._end_trial, server, peer, now)
+            # A later request needs time to be answered, and more when this replica is overloaded.
+            seconds = min(max(TRIAL_SECONDS, 3 * (now - peer.opened_at)), SPARE_SECONDS)
+            asyncio.get_running_loop().call_later(seconds, self._end_trial, server, peer, now)
 
     def note_failure(self, place: Place) -> None:
         if server := self._servers.get(place):

@@ -86,6 +86,12 @@ class Runs:
             record = Record(report=report, command=command, boot=self._node.boot, key_id=self._node.key_id)
             self._supervise(record, is_new=True)
 
+    async def serving(self, key: Key) -> RunReport | None:
+        """Return a run's report if it is Ready, and its process exists at this moment."""
+        run = self._find(key)
+        alive = run and run.process and await self._node.engine.alive(run.process)
+        return run.report if run and alive and run.report.ready and not run.is_interrupted else None
+
     def pause(self, command: PauseRun) -> None:
         if run := self._find((command.namespace, command.id)):
             run.pause(command.attempt, command.orphaned, command.hand_over)

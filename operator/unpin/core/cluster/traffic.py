@@ -1,7 +1,10 @@
 """The only evidence about requests: what the gateways have reported, and the console's calls."""
 
-from unpin.api.actor import ActorPhase, PausedActor, WantedState
-from unpin.api.gateway import TRUST_VIEW_FOR, GatewayReport, Traffic
+from math import inf
+
+from unpin.api.actor import ActorPhase, PausedActor
+from unpin.api.gateway import TRUST_ACCESS_FOR, TRUST_VIEW_FOR, GatewayReport, Traffic, is_served_in
+from unpin.api.pool import WorkerPool
 from unpin.core.cluster.objects import Key, Kind, key_of
 
 
@@ -12,6 +15,15 @@ class Requests:
         self._calls: dict[str, Traffic] = {}  # by the actor's UID
         # By worker and slot: for whom, until when.
         self._resting: dict[tuple[str, int], tuple[str, float]] = {}
+        self._serving_running: dict[tuple[str, str], float] = {}  # by namespace and pool: until when
+
+    def follow_pool(self, old: WorkerPool | None, new: WorkerPool | None, now: float) -> None:
+        """Note whether gateways serve a pool's actors in state Running. They may hear late that they no longer do."""
+        if new and new.spec.gateway.serve_running:
+            self._serving_running[new.metadata.namespace, new.metadata.name] = inf
+        elif old and old.spec.gateway.serve_running:
+            self._serving_running = {pool: end for pool, end in self._serving_running.items() if now < end}
+            self._serving_running[old.metadata.namespace, old.metadata.name] = now + TRUST_ACCESS_FOR
 
     def follow(self, old: PausedActor, new: PausedActor | None, now: float) -> None:
         """Keep an actor's slot from others for a while, if it stopped serving without the gateways'
@@ -19,8 +31,12 @@ class Requests:
 
         A gateway whose view lags may go on sending requests to that slot.
         """
-        agreed = new and new.spec.state is WantedState.AUTO and new.status.phase is ActorPhase.PAUSING
-        if (run := old.status.run) and _is_served(old) and not (new and _is_served(new)) and not agreed:
+        until = self._serving_running.get((old.metadata.namespace, old.spec.pool), -inf)
+        served = new is not None and is_served_in(new.spec.state, until == inf)
+        # The operator asks the gateways before it pauses an actor that they serve.
+        is_safe = new and served and (new.status.holds("Ready") or new.status.phase is ActorPhase.PAUSING)
+        was_served = is_served_in(old.spec.state, now < until) and old.status.holds("Ready")
+        if (run := old.status.run) and was_served and not is_safe:
             self._resting = {slot: rest for slot, rest in self._resting.items() if now < rest[1]}
             self._resting[run.worker_uid, run.slot] = old.metadata.uid, now + TRUST_VIEW_FOR
 
@@ -85,10 +101,6 @@ class Requests:
 
 def _is_busy(traffic: Traffic) -> bool:
     return traffic.in_flight > traffic.silent
-
-
-def _is_served(actor: PausedActor) -> bool:
-    return actor.spec.state is WantedState.AUTO and actor.status.holds("Ready")
 
 
 def _gist(traffic: Traffic | None) -> object:

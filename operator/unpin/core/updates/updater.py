@@ -188,6 +188,8 @@ class ViewUpdater:
         was_full = quota.is_full(self.view, namespace)
         if isinstance(old, PausedActor):
             self.view.requests.follow(old, new if isinstance(new, PausedActor) else None, now)
+        if isinstance(old, WorkerPool | None) and isinstance(new, WorkerPool | None):
+            self.view.requests.follow_pool(old, new, now)
         self._keep_last_status(old, new)
         if new is not None:
             self.view.put(new, now)

@@ -12,7 +12,7 @@ import pytest
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.agents import HOST, eventually, start_run
+from tests.support.agents import HOST, NAMESPACE, eventually, start_run
 from tests.support.ports import unused_port
 from tests.unit.agent.disks import empty, fill, mounted
 from unpin.agent import main
@@ -20,8 +20,9 @@ from unpin.agent.cluster.api import REQUEST_SECONDS, Cluster
 from unpin.agent.cluster.self_fence import Timing
 from unpin.agentclient import AgentUnreachable
 from unpin.api.agent import SELF_FENCE_SECONDS
+from unpin.api.gateway import RUN_PATH
 from unpin.pki import AGENT_SECRET, renew
-from unpin.sandbox.engine import CheckpointFailed
+from unpin.sandbox.engine import CheckpointFailed, Ending
 
 QUICK = Timing(poll=0.01, patience=0.3, pause=2)
 
@@ -133,6 +134,24 @@ async def test_its_metrics_follow_its_work_and_name_no_actor(pod):
         "source",
         "state",
     }
+
+
+@pytest.mark.parametrize("end", ["paused", "dead, and not noticed yet"])
+async def test_it_confirms_a_run_to_a_gateway_only_while_that_serves(pod, end):
+    async def ask(id_):
+        path = RUN_PATH.format(namespace=NAMESPACE, id=id_)
+        async with pod.http.get(f"http://{HOST}:{pod.health_port}{path}") as response:
+            return await response.json() if response.ok else response.status
+
+    process = await pod.node.running()
+    await pod.node.run_is("one", ready=True)
+    assert [await ask("one"), await ask("two")] == [{"workerUid": "worker-of-alice", "slot": 0}, 404]
+    if end == "paused":
+        pod.delete_node()
+        await pod.node.run_is("one", state="Paused")
+    else:
+        process.ending = Ending(False, None, "killed")
+    assert await ask("one") == 404
 
 
 async def test_new_certificates_are_picked_up_in_the_same_session(pod):
