@@ -123,15 +123,41 @@ async def test_an_answer_that_ends_with_its_connection_is_whole(rig, version, en
     assert (await reader.read()).endswith(ending)
 
 
-async def test_an_answer_that_breaks_off_does_not_look_whole(rig):
+@pytest.mark.parametrize(
+    "rest", [b"Transfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n", b"Content-Length: 8\r\n\r\nhalf"]
+)
+async def test_an_answer_that_breaks_off_does_not_look_whole(rig, rest):
     async def actor(reader, writer):
         await reader.readuntil(b"\r\n\r\n")
-        writer.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\n" + rest)
         writer.close()
 
     await rig.raw_backend(actor)
     with pytest.raises(aiohttp.ClientPayloadError):
         await rig.call()
+
+
+@pytest.mark.parametrize(
+    "method, answer",
+    [
+        (b"HEAD", b"200 OK\r\nContent-Length: 5\r\n\r\n"),
+        (b"HEAD", b"200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"),
+        (b"GET", b"304 Not Modified\r\nContent-Length: 5\r\n\r\n"),
+        (b"GET", b"204 No Content\r\n\r\n"),
+        (b"GET", b"200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\nX-Sum: 1\r\n\r\n"),
+    ],
+)
+async def test_an_answer_ends_where_it_should_and_the_next_follows(rig, method, answer):
+    async def actor(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 " + answer)
+        await reader.read()
+        writer.close()
+
+    await rig.raw_backend(actor)
+    reader, _ = await rig.connect(GET.replace(b"GET", method) * 2)
+    expected = (b"HTTP/1.1 " + answer) * 2
+    assert await reader.readexactly(len(expected)) == expected
 
 
 @pytest.mark.parametrize("answer", [b"", b"SSH-2.0\r\n\r\n"])

@@ -4,12 +4,11 @@ import asyncio
 from contextlib import suppress
 from http import HTTPStatus
 
-import h11
-
 from unpin.gateway import calls
 from unpin.gateway.access import Ticket
 from unpin.gateway.flight import Ending, Flight, alongside
-from unpin.gateway.http1.messages import FRAMING, Head, Message, answer_bytes, head_bytes, upgrade_fields
+from unpin.gateway.http1.heads import FRAMING, Head, answer_bytes, head_bytes, upgrade_fields
+from unpin.gateway.http1.messages import Message
 from unpin.gateway.http1.tunnel import Tunnel
 from unpin.gateway.peer import Broken, Peer
 from unpin.gateway.refusal import Field, Outcome, Refusal, bad_request, no_answer
@@ -28,34 +27,33 @@ class Exchange:
         self._router = router
         self._caller = caller
         self._address = address
-        self._request = Message(caller, h11.SERVER)
-        self._event: h11.Request | None = None
-        self._fault: Refusal | None = None
-        self._answer: Message | None = None
-        self._actor_keeps_alive = False
+        self._request = Message(caller)
+        self._head: Head | Refusal | None = None
+        self._is_delivered = False  # the whole answer
+        self._may_be_reused = False  # the connection to the actor
         self._is_event_stream = False
         self._tunnel: Tunnel | None = None
 
     async def arrives(self) -> bool:
         """Wait for the request's head, and tell whether there is something to answer."""
         try:
-            if isinstance(event := await self._request.head(), h11.Request):
-                self._event = event
+            self._head = await self._request.head()
         except Broken as error:
-            self._fault = _not_http(error) if error.malformed else None
-        return bool(self._event or self._fault)
+            self._head = _not_http(error) if error.malformed else None
+        return self._head is not None
 
     async def serve(self) -> Outcome:
         """Pass the request on or refuse it, and return its outcome."""
-        if self._fault:
-            return await self._refuse(self._fault)
+        assert self._head
+        if isinstance(self._head, Refusal):
+            return await self._refuse(self._head)
         try:
             async with asyncio.timeout(None) as timeout:
-                await self._pass_on(flight := Flight(timeout))
+                await self._pass_on(self._head, flight := Flight(timeout))
             return Outcome.PASSED
         except TimeoutError:
             if flight.ending is Ending.HANG_UP:
-                return Outcome.PASSED if self._answer and self._answer.is_whole else Outcome.ABANDONED
+                return Outcome.PASSED if self._is_delivered else Outcome.ABANDONED
             await self._wind_down(flight)
             refusal = flight.refusal()
         except Refusal as error:
@@ -69,7 +67,7 @@ class Exchange:
 
     async def _refuse(self, refusal: Refusal) -> Outcome:
         status, fields, body = refusal.answer()
-        if self._event and self._event.method == b"HEAD":
+        if isinstance(self._head, Head) and self._head.method == b"HEAD":
             body = b""
         with suppress(Broken, TimeoutError):
             async with asyncio.timeout(self._router.settings.close_streams_after):
@@ -78,14 +76,13 @@ class Exchange:
                 )
         return refusal.outcome
 
-    async def _pass_on(self, flight: Flight) -> None:
+    async def _pass_on(self, head: Head, flight: Flight) -> None:
         """Wait for the request's actor, and then relay the request and its answer."""
-        assert self._event
-        router, head = self._router, Head(self._event)
+        router = self._router
         if head.named.keys() >= FRAMING:
             raise bad_request("A request cannot have both Content-Length and Transfer-Encoding.")
         host = head.named.get(b"host", b"")
-        call = router.call_of(self._address, self._event.method, host, self._event.target, head.fields)
+        call = router.call_of(self._address, head.method, host, head.target, head.fields)
         if self._caller.ended:
             raise Broken(self._caller, "the connection was closed")
         self._caller.on_end = flight.hang_up
@@ -104,8 +101,7 @@ class Exchange:
             router.tracker.end(flight)
 
     async def _relay(self, head: Head, flight: Flight, place: Place, actor: Peer) -> None:
-        assert self._event
-        call, method = self._ticket.call, self._event.method
+        call, method = self._ticket.call, head.method
         # After a switch to HTTP/2, the tokens of later requests would pass unseen.
         offers = [each for each in head.upgrades() if not (flight.token and b"h2c" in each.lower())]
         keep = not offers and self._router.http1_spares.wants(place, actor)
@@ -114,13 +110,10 @@ class Exchange:
         chunked = b"transfer-encoding" in head.named
         body = self._request.body_so_far(chunked, calls.for_actor)
         actor.send(head_bytes(b"%s %s HTTP/1.1" % (method, call.target), fields) + body)
-        self._answer = Message.answer(actor, to_head=method == b"HEAD", to_upgrade=bool(offers))
-        download = self._download(head, self._answer, flight)
-        if self._request.is_whole:
-            await download
-        else:
-            await alongside(download, self._upload(actor, chunked, flight))
-        self._actor_keeps_alive &= keep and self._request.is_whole
+        download = self._download(head, Message(actor, method, may_switch=bool(offers)), flight)
+        if not self._request.is_whole:
+            download = alongside(download, self._upload(actor, chunked, flight))
+        self._may_be_reused = (await download).keeps_alive and keep and self._request.is_whole
         if self._tunnel:
             self._caller.on_end = None
             await self._tunnel.run(flight)
@@ -135,25 +128,21 @@ class Exchange:
             except Broken:
                 return  # it may have answered without reading everything
 
-    async def _download(self, asked: Head, answer: Message, flight: Flight) -> None:
-        """Pass the answer to the caller, up to its end or to a switch to another protocol."""
-        while isinstance(event := await answer.head(), h11.InformationalResponse):
-            head = Head(event)
+    async def _download(self, asked: Head, answer: Message, flight: Flight) -> Head:
+        """Pass the answer to the caller, up to its end or to a switch to another protocol. Return its head."""
+        while (head := await answer.head()).status < HTTPStatus.OK:
             fields = calls.for_caller(head.end_to_end(head.fields)) + upgrade_fields(head.upgrades())
-            if event.status_code == HTTPStatus.SWITCHING_PROTOCOLS:
-                answer.end()
+            if answer.is_whole:
                 flight.note_answer()
                 is_websocket = head.named.get(b"upgrade", b"").lower() == b"websocket"
                 self._tunnel = Tunnel(self._caller, answer.peer, is_websocket=is_websocket)
-                self._answer = None  # an open tunnel should take little memory
-                await self._caller.write(answer_bytes(event.status_code, event.reason, fields))
-                return
-            if asked.is_modern:
-                await self._caller.write(answer_bytes(event.status_code, event.reason, fields))
-        assert isinstance(event, h11.Response)  # to h11, an end before the answer is an error
-        head, keep = Head(event), asked.keeps_alive and not self._router.tracker.closing
-        fields, chunked = self._framed(asked, event.status_code, head)
-        data = answer_bytes(event.status_code, event.reason, fields + [_CLOSE] * (not keep))
+            if asked.is_modern or self._tunnel:
+                await self._caller.write(answer_bytes(head.status, head.reason, fields))
+            if self._tunnel:
+                return head
+        keep = asked.keeps_alive and not self._router.tracker.closing
+        fields, chunked = _framed(asked, head)
+        data = answer_bytes(head.status, head.reason, fields + [_CLOSE] * (not keep))
         data += answer.body_so_far(chunked, calls.for_caller)
         self._is_event_stream = head.named.get(b"content-type", b"").startswith(b"text/event-stream")
         flight.note_answer()
@@ -162,30 +151,20 @@ class Exchange:
             await answer.receive()
             flight.note_data()
             await self._caller.write(answer.body_so_far(chunked, calls.for_caller))
-        self._actor_keeps_alive = head.keeps_alive
+        self._is_delivered = True
         self.keeps_connection = keep and self._request.is_whole
-
-    def _framed(self, asked: Head, status: int, head: Head) -> tuple[list[Field], bool]:
-        """Return the answer's headers as the caller gets them, and whether its body goes in chunks."""
-        assert self._event
-        fields = calls.for_caller(head.end_to_end(head.fields))
-        if b"content-length" in head.named and b"transfer-encoding" not in head.named:
-            return fields, False
-        fields = [field for field in fields if field[0].lower() not in FRAMING]
-        if not asked.is_modern or status in (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED):
-            return fields, False
-        return [*fields, (b"Transfer-Encoding", b"chunked")], self._event.method != b"HEAD"
+        return head
 
     def _let_go(self, ticket: Ticket, place: Place, actor: Peer) -> None:
         """Keep or close the connection to the actor. After a whole answer, let the actor close it first."""
-        if not (self._answer and self._answer.is_whole):
+        if not self._is_delivered:
             actor.close()
             return
-        left_open = self._actor_keeps_alive and actor.is_at_rest and self._router.still_serves(ticket, place)
+        left_open = self._may_be_reused and actor.is_at_rest and self._router.still_serves(ticket, place)
         self._router.http1_spares.note_answer(place, actor, left_open=left_open)
         if left_open:
             return
-        if actor.ended or self._actor_keeps_alive:
+        if actor.ended or self._may_be_reused:
             actor.close()
             return
         # The end that closes first keeps the port for a minute, and the gateway would run out of them.
@@ -209,6 +188,17 @@ class Exchange:
     async def _fail_on_data(self) -> None:
         await (self._tunnel.answer_pings() if self._tunnel else self._caller.read())
         raise Broken(self._caller, "the caller is no longer silent")
+
+
+def _framed(asked: Head, head: Head) -> tuple[list[Field], bool]:
+    """Return an answer's headers as the caller gets them, and whether its body goes in chunks."""
+    fields = calls.for_caller(head.end_to_end(head.fields))
+    if b"content-length" in head.named and b"transfer-encoding" not in head.named:
+        return fields, False
+    fields = [field for field in fields if field[0].lower() not in FRAMING]
+    if not asked.is_modern or head.status in (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED):
+        return fields, False
+    return [*fields, (b"Transfer-Encoding", b"chunked")], asked.method != b"HEAD"
 
 
 def _not_http(error: Broken) -> Refusal:
