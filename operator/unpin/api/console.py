@@ -40,7 +40,7 @@ MAX_MESSAGE_BYTES = 2 << 20  # the first one holds a command, and etcd takes no 
 def takes_calls(actor: PausedActor) -> bool:
     """Whether the actor runs as its spec asks, and is past its start. A probe that fails keeps no call out."""
     status = actor.status
-    is_up = status.holds("Ready") or status.reason("Ready") in (Reason.PROBE_FAILED, "NotListening")
+    is_up = status.holds("Ready") or status.reason("Ready") in (Reason.PROBE_FAILED, Reason.NOT_LISTENING)
     is_current = status.observed_generation >= actor.metadata.generation
     return is_up and is_current and status.phase is ActorPhase.RUNNING
 

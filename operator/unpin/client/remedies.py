@@ -52,7 +52,7 @@ def remedies(actor: PausedActor, pool: WorkerPool | None, reason: str) -> list[s
             ]
         case Reason.ENV_UNAVAILABLE | Reason.QUOTA_EXCEEDED | Reason.SAVING_FILES | Reason.REVERTING:
             return ["Do as the message says, if it asks for anything."]
-        case "NotListening":
+        case Reason.NOT_LISTENING:
             return [f"Do as the message says. To read its output: kubectl unpin logs {name} {here}"]
         case Reason.REVERT_REFUSED:
             return [f"Choose another of its Snapshots: kubectl get snapshots.unpin.dev {here}"]

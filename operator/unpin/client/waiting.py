@@ -19,7 +19,7 @@ CANNOT_RUN = (
     Reason.SNAPSHOT_LOST,
     Reason.DELETING,
     Reason.ENV_UNAVAILABLE,
-    "NotListening",
+    Reason.NOT_LISTENING,
 )
 CANNOT_FORK = (
     Reason.ACTOR_NOT_FOUND,

@@ -57,7 +57,8 @@ async def test_files_go_as_the_actors_user_and_stay_in_its_root(actor, worker, b
     await actor.start(worker(restricted=True))
     await actor.ask(
         f"os.chdir('/tmp'); os.mkfifo('fifo'); os.symlink('loop', 'loop'); os.symlink('../' * 20 + '{on_node}', 'up')\n"
-        f"os.symlink('{on_node}', 'absolute'); os.symlink('/proc/1/root{on_node}', 'proc'); os.symlink('a/b', 'ahead')\n0"
+        f"os.symlink('{on_node}', 'absolute'); os.symlink('/proc/1/root{on_node}', 'proc')"
+        "\nos.symlink('a/b', 'ahead')\n0"
     )
     for link in ("up", "absolute"):
         with pytest.raises(FileNotFoundError):

@@ -19,6 +19,7 @@ from unpin.sandbox.calls import CallEngine
 from unpin.sandbox.engine import Engine, Run, SandboxError, Session
 
 SESSIONS_PER_RUN = 32
+_KNOWN_RUNS = 1024
 
 
 class Console:
@@ -27,6 +28,7 @@ class Console:
         self._inventory = inventory
         self._records = records
         self._open = Counter[Key]()
+        self._known: dict[Key, Run] = {}
 
     def added_to(self, application: web.Application) -> web.Application:
         application.router.add_get(console.SESSION_PATH, self._session)
@@ -52,7 +54,7 @@ class Console:
 
     async def _serve(self, socket: web.WebSocketResponse, opening: Opening) -> End:
         asked, key = opening.session, self._find(opening)
-        run = await self._engine.find(self._records.home(key)) if key else None
+        run = await self._run_of(key) if key else None
         if key is None or run is None:
             return _not_begun(f"actor {asked.actor} does not run in worker {asked.worker}")
         if self._open[key] >= SESSIONS_PER_RUN:
@@ -80,6 +82,14 @@ class Console:
             if live and (run.namespace, run.worker_uid, run.actor) == wanted:
                 return run.namespace, run.id
         return None
+
+    async def _run_of(self, key: Key) -> Run | None:
+        """Return a live run. It is remembered, since the engine takes a fork to find it."""
+        if key not in self._known and (run := await self._engine.find(self._records.home(key))):
+            if len(self._known) >= _KNOWN_RUNS:
+                self._known.clear()
+            self._known[key] = run
+        return self._known.get(key)
 
     async def _logs(self, socket: web.WebSocketResponse, run: Run, logs: Logs) -> End:
         try:

@@ -1,7 +1,19 @@
 """State Auto: when an actor is paused and resumed, and that a pause cuts no request off."""
 
 from tests.unit.core.deciding import for_actor, for_pool
-from tests.unit.core.news import HOUR, SPOT_NOTICE, actor, ago, gateway, node, pool, process, queued, worker
+from tests.unit.core.news import (
+    HOUR,
+    NAMESPACE,
+    SPOT_NOTICE,
+    actor,
+    ago,
+    gateway,
+    node,
+    pool,
+    process,
+    queued,
+    worker,
+)
 from tests.unit.core.plans import effects, table
 from unpin.core.resume_machine import state_of
 
@@ -10,6 +22,11 @@ SEEN = {"pausing": (2, 1)}  # the gateway has seen this attempt to pause this ru
 
 def auto(name="alice", worker="w1", **run):
     return actor("Running", "Auto", name, worker, run={"since": ago(HOUR), **run})
+
+
+def call(**counts):
+    """Calls to alice through the console."""
+    return lambda cluster: cluster.view.requests.count_call(cluster.view.actor(NAMESPACE, "alice"), **counts)
 
 
 def pausing(seconds=0, wanted="Auto"):
@@ -44,6 +61,10 @@ def pausing(seconds=0, wanted="Auto"):
             [auto(), process(), gateway(alice={"in_flight": 1})],
             "Running",
         ),
+        "a held call resumes it": ([actor("Paused", "Auto"), call(held=1)], "Launching"),
+        "a call keeps it running": ([auto(), process(), call(in_flight=1)], "Running"),
+        "until it has ended": ([auto(), process(), call(in_flight=1), call(in_flight=-1)], "Pausing"),
+        "a call withdraws a pause that it crossed": ([pausing(2), call(in_flight=1)], "Running"),
         "a pause waits 2 s for a request in flight": (
             [pausing(1), gateway(alice={"in_flight": 1})],
             "Pausing",
@@ -104,6 +125,8 @@ DRAINED, STREAM = worker("w1", drain="true"), gateway(alice=SEEN | {"in_flight":
         "a silent gateway is waited for": ([pausing(4), gateway(reports=False)], False),
         "for 5 s": ([pausing(5), gateway(reports=False)], True),
         "a forced pause waits for a stream": ([pausing(34), DRAINED, STREAM], False),
+        "or for a call": ([pausing(34), DRAINED, call(in_flight=1)], False),
+        "unless the state is Paused": ([pausing(wanted="Paused"), call(in_flight=1)], True),
         "for 35 s": ([pausing(35), DRAINED, STREAM], True),
         "or 5 s on a node that is terminating": ([pausing(5), node("a", taint=SPOT_NOTICE), STREAM], True),
         "or half of what is left of its worker's grace": (
@@ -144,6 +167,7 @@ USED = gateway(alice=RECENT, bob=EARLIER)
             ["alice"],
         ),
         "not one with a request in flight": ([gateway(alice=BUSY, bob=STREAMING), queued("carol", 1)], []),
+        "nor one with a call": ([gateway(bob=STREAMING), call(in_flight=1), queued("carol", 2)], []),
         "after 2 s one with short requests takes turns too": (
             [gateway(alice=BUSY, bob=STREAMING), queued("carol", 2)],
             ["alice"],
