@@ -72,11 +72,15 @@ def browser(cluster, tenant):
     node, home = cluster.nodes[0], ingress.named_tenant(cluster, "at-home")
     address = ingress.start(cluster, node)
     ingress.serve(home, node, "browser", "unpin.local/browser:test", chromium.DRIVER, chromium.PORT)
-    driver = f"/api/v1/namespaces/{home.name}/pods/browser:{chromium.PORT}/proxy"
+    # Through a Service, because kubectl proxy refuses a pod's paths that contain /exec, as WebDriver's do.
+    home.kubectl("label", "pod", "browser", "app=browser")
+    home.kubectl("expose", "pod", "browser", f"--port={chromium.PORT}")
+    driver = f"/api/v1/namespaces/{home.name}/services/browser:{chromium.PORT}/proxy"
 
     def request(method, path, body):
         return cluster.api.request(method, driver + path, body, timeout=180)
 
+    eventually("its Service", lambda: request("GET", "/status", None), lambda seen: seen[0] == HTTPStatus.OK)
     return chromium.Browser(request, DOMAIN, address)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
+from math import inf
 
 import structlog
 
@@ -79,7 +80,8 @@ class AgentLinks:
         if not self._view.node(node).connected:
             # After a break, ask for the last change again: that is answered at once, and is still a delta.
             since = since - 1 if since else None
-        gateways = gateway_addresses(self._view)
+        # A view that is still being listed may lack gateways, and the agent would shut those out.
+        gateways = gateway_addresses(self._view) if self._view.synced_at < inf else None
         report = await self._client.watch(host, self._context.epoch, session, since, gateways)
         if report.node != node:
             raise AgentRefused(f"the agent at {host} belongs to node {report.node}")

@@ -18,6 +18,7 @@ class Line:
         self._client, self.reports, self.cut = client, [], False
 
     async def watch(self, *request):
+        self.gateways = request[-1]
         report = None if self.cut else await self._client.watch(*request)
         if self.cut:
             raise AgentUnreachable("cut")
@@ -43,6 +44,11 @@ async def test_after_a_break_only_what_changed_meanwhile_is_sent(tmp_path):
 
             assert {id_ for _, id_ in view.inventories[name].copies} == {"before", "meanwhile"}
             assert [report.since is None for report in line.reports].count(True) == 1
+
+            assert line.gateways is None  # until every pod has been listed
+            view.synced_at = time.time()
+            await node.snapshot(id="later")
+            await eventually(lambda: line.gateways == ())
         finally:
             following.cancel()
             await asyncio.wait([following])

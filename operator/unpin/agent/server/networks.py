@@ -47,7 +47,7 @@ class Networks:
             self._written.setdefault((command.namespace, command.id), command)
 
     def hear(self, gateways: Sequence[str] | None) -> None:
-        """Take the addresses of the gateway's pods from one of the operator's polls. An older operator has none."""
+        """Take the addresses of the gateway's pods from one of the operator's polls, or None if it does not say."""
         if gateways is not None:
             self._gateways = tuple(gateways)
         self._news.set()
