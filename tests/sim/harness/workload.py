@@ -47,6 +47,8 @@ class Workload:
 
     def begin(self):
         self._apply_pool("pool", "default")
+        if self.set_env in self.moves:
+            self._user.apply_secret("one")
         for _ in range(self._random.randint(1, 4)):
             self.apply_actor()
         for move in (self.autoscale, self.share_workers, self.switch_store):
@@ -71,6 +73,8 @@ class Workload:
 
     def apply_actor(self, **spec):
         random, name = self._random, f"actor{self._random.randrange(MOST_ACTORS)}"
+        if self.set_env in self.moves and random.random() < 0.7:
+            spec["env"] = from_secret("one")
         for pool in self._any(self._api.all(POOL)):
             if (
                 not self._api.find(ACTOR, pool.namespace, name)
