@@ -47,7 +47,7 @@ def delete_when_due(facts: ActorFacts) -> None:
     # By then the agents and gateways have told a new leader what they know.
     if due is None or not facts.has_passed(max(due.at.timestamp(), view.synced_at + SILENT_AFTER)):
         return
-    if _doubt(facts) or _may_be_requested(facts):
+    if _doubt(facts):
         facts.plan.look_again(facts.now + _LOOK_AGAIN_AFTER)
     elif facts.status == actor.status:
         message = f"Deleted, as it was paused for spec.expireAfter, {actor.spec.expire_after}."
@@ -62,8 +62,10 @@ def _may_be_requested(facts: ActorFacts) -> bool:
 
 
 def _doubt(facts: ActorFacts) -> str:
-    """Why the status may be out of date, as after a restore of etcd, and what to do about it."""
+    """Why the actor may not be as idle as its status says, and what to do about it."""
     by_hand = "To let it go, delete it."
+    if _may_be_requested(facts):
+        return f"a gateway that does not answer the operator may hold a request for it. {by_hand}"
     if node := _node_with_later_state(facts):
         return f"node {node} has state of it that is newer than this status, as after a restore. {by_hand}"
     snapshot = facts.snapshot

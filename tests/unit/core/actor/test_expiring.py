@@ -59,7 +59,6 @@ def test_the_time_counts_from_the_pause_and_may_be_in_days(after, seconds):
         "paused for long enough": ([paused()], True),
         "in state Auto too": ([paused(wanted="Auto"), gateway()], True),
         "a request waits for it": ([paused(wanted="Auto"), gateway(alice={"held": 1})], False),
-        "a gateway is not heard": ([paused(wanted="Auto"), gateway(reports=False)], False),
         "it was just restored with its status": ([paused(age=60)], False),
     },
 )
@@ -73,9 +72,10 @@ def test_whether_it_is_deleted(news, deleted):
         "it has paused since": (copy("b", id="alice-5"), "node b has state of it that is newer"),
         "it runs": (process(id="alice-5"), "node a has state of it that is newer"),
         "its node does not answer": (silent("a"), "no node that answers confirms"),
+        "a gateway is not heard": ([paused(wanted="Auto"), gateway(reports=False)], "may hold a request"),
     },
 )
-def test_a_status_that_may_come_from_an_old_etcd_deletes_nothing(news, words):
+def test_an_actor_that_may_have_been_used_since_is_kept(news, words):
     status, done = decide_twice(paused(), news)
     assert (words in status.message("Ready"), done) == (True, [])
 
