@@ -4,23 +4,33 @@ A wake is timed from a request to the Service, for a paused actor in state Auto,
 a plain resume, as in resume.py. The two take turns in one worker, with the same program and a local snapshot.
 
 The proxy's cost is measured on a running aiohttp server, with connections kept alive by the caller, through the
-Service and straight to status.address. It has no target.
+Service and straight to status.address. For the rate, the two ways take turns.
+
+The WebSockets all go through one replica to one actor, and each echoes a message once all are open. The replica's
+resident memory must stay within what its pod requests. The baseline is the actor's, an aiohttp server that holds
+the other ends.
 """
 
+from contextlib import ExitStack
+from pathlib import Path
 from statistics import median, quantiles
 
 from benchmarks import report
 from benchmarks.report import Figure
 from benchmarks.resume import POD, ms
-from benchmarks.resume_rig import note_medians, open_rig
+from benchmarks.resume_rig import Remote, note_medians, open_rig
 from tests.e2e.harness import templates
+from tests.e2e.harness.kube import SYSTEM
 from unpin.api.names import DEFAULT_IMAGE
+from unpin.api.quantity import parse_bytes
 
 NEEDS_CLUSTER = True
 
 ROUNDS = 15
 REQUESTS = 1000
 CLIENTS = 16
+RATE_ROUNDS = 5
+SOCKETS = 5000
 
 
 def wakes(rig):
@@ -55,16 +65,58 @@ def proxy(rig):
     report.note(
         "p99: {}, and {} direct".format(*(ms(quantiles(each, n=100)[-1]) for each in (proxied, direct)))
     )
-    rates = (
-        Figure(rig.caller.requests("awake", way, CLIENTS, REQUESTS // 4)[1], "/s") for way in (True, False)
+    rounds = [
+        [rig.caller.requests("awake", way, CLIENTS, REQUESTS // 2)[1] for way in (True, False)]
+        for _ in range(RATE_ROUNDS)
+    ]
+    proxied, direct = map(median, zip(*rounds, strict=True))
+    work = f"Requests from {CLIENTS} clients at once, p50 of {RATE_ROUNDS} rounds"
+    report.at_least(work, Figure(proxied, "/s"), Figure(direct, "/s", "direct"), 1 / 3)
+
+
+def sockets(rig):
+    program = Path(__file__).with_name("gateway_sockets.py")
+    pod = templates.pod(DEFAULT_IMAGE, "python", "-c", program.read_text(), "actor")
+    rig.tenant.pool(pod, workers=1, nodes=rig.cluster.nodes[:1], name="echoes")
+    rig.tenant.actor("echo", pool="echoes", state="Auto")
+    replica = next(
+        each for each in rig.cluster.api.list("pods", SYSTEM, "unpin.dev/role=gateway") if each.holds("Ready")
     )
-    report.note("{} clients at once: {}, and {} direct".format(CLIENTS, *rates))
+    address, host = replica.status["podIP"], f"echo.{rig.tenant.name}"
+    url = f"http://[{address}]" if ":" in address else f"http://{address}"
+
+    with ExitStack() as stack:
+        caller = Remote(stack, rig.tenant.name, "caller", program.name)
+
+        def resident():
+            actor = int(caller.get(f"{url}:8000/resident", host))
+            lines = caller.get(f"{url}:8080/metrics", host).splitlines()
+            ours = next(
+                float(line.split()[1]) for line in lines if line.startswith("process_resident_memory")
+            )
+            return ours / 2**20, actor / 2**20
+
+        before = resident()
+        caller.open(f"{url}:8000", host, SOCKETS)
+        echoed, after = caller.talk(), resident()
+
+    allowed = parse_bytes(replica["spec"]["containers"][0]["resources"]["requests"]["memory"]) / 2**20
+    report.row(
+        f"{SOCKETS:,} open WebSockets in one replica",
+        f"{Figure(after[0], 'MiB')}, and {echoed:,} answer",
+        Figure(after[1], "MiB", "the actor that holds their other ends"),
+        f"all answer, within the pod's request of {Figure(allowed, 'MiB')}",
+        echoed == SOCKETS and after[0] <= allowed,
+    )
+    each = (Figure((full - empty) * 1024 / SOCKETS, "KiB") for empty, full in zip(before, after, strict=True))
+    report.note("for each socket: {}, and {} in the actor".format(*each))
 
 
 def main():
     with open_rig() as rig:
         wakes(rig)
         proxy(rig)
+        sockets(rig)
 
 
 if __name__ == "__main__":
