@@ -1,5 +1,6 @@
 """Wake on request, from a pod and through the Service."""
 
+import hashlib
 import json
 from concurrent.futures import FIRST_COMPLETED, wait
 from operator import gt
@@ -65,6 +66,40 @@ def test_only_auto_actors_are_served_and_only_to_callers_that_the_pool_allows(te
 
     alice.patch(state="Running")
     eventually("a refusal", lambda: neighbour("post", host), lambda answer: answer["status"] == 409)
+
+
+def test_each_actor_has_its_own_token_and_every_declared_port(tenant, cluster):
+    pod = templates.pod(templates.NODE_IMAGE, "node", "-e", templates.program("two_ports.js"))
+    pod["containers"][0]["ports"] += [{"containerPort": 53, "protocol": "UDP"}, {"containerPort": 9090}]
+    shape = {"workers": 1, "actorsPerWorker": 2} if cluster.has_ipv4 else {"workers": 2}
+    tenant.pool(pod, gateway={"serveRunning": True}, wait=False, **shape)
+    alice, _ = (
+        tenant.actor(name, pool="pool", state=state, tokenSha256=hashlib.sha256(token).hexdigest())
+        for name, state, token in (("alice", "Auto", b"hers"), ("bob", "Running", b"his"))
+    )
+    caller = Caller(tenant)
+
+    def ask(host, token):
+        host, headers = f"{host}.{tenant.name}", {"unpin-token": token}
+        call = ("get_by_http2", host, headers) if host.startswith("9090") else ("post", host, "/", headers)
+        answer = caller(*call)
+        assert "status" in answer, answer
+        seen = json.loads(answer["text"])
+        if answer["status"] != 200:
+            return seen["reason"]
+        assert "unpin-token" not in seen["headers"]
+        return seen["port"], seen["count"]
+
+    assert [ask("alice", "his"), ask("9090-alice", "his")] == ["WrongToken"] * 2
+    assert ask("53-alice", "hers") == "PortNotDeclared"
+    assert alice.wait_for("Paused").reason("Paused") == "NeverStarted"
+
+    assert [ask(host, "hers") for host in ("9090-alice", "8080-alice")] == [(9090, 1), (8080, 2)]
+    assert [ask(host, "his") for host in ("bob", "9090-bob")] == [(8080, 1), (9090, 2)]
+
+    alice.patch(tokenSha256=hashlib.sha256(b"new").hexdigest())
+    assert ask("alice", "new") == (8080, 3)
+    eventually("the old token to be refused", lambda: ask("alice", "hers") == "WrongToken")
 
 
 def test_too_many_held_requests_get_the_true_reason_and_the_rest_cause_one_resume(tenant):

@@ -1,5 +1,5 @@
 """Call the gateway's Service from a pod. Each line of input is a JSON list, of a number, a function's name and
-its arguments. The calls run side by side, and each prints a line when it ends. It needs aiohttp."""
+its arguments. The calls run side by side, and each prints a line when it ends. It needs aiohttp and h2."""
 
 import asyncio
 import json
@@ -7,8 +7,11 @@ import sys
 from collections import Counter
 
 import aiohttp
+from h2 import events
+from h2.connection import H2Connection
 
-URL = "http://unpin-gateway.unpin-system.svc"
+GATEWAY = "unpin-gateway.unpin-system.svc"
+URL = f"http://{GATEWAY}"
 load = {"counts": Counter(), "failures": [], "stop": False}
 sockets = {}
 
@@ -17,6 +20,21 @@ async def post(host, path="/", headers=None):
     async with http.post(URL + path, headers={"Host": host} | (headers or {})) as response:
         retry_after = response.headers.get("Retry-After")
         return {"status": response.status, "text": await response.text(), "retry_after": retry_after}
+
+
+async def get_by_http2(host, headers):
+    reader, writer = await asyncio.open_connection(GATEWAY, 80)
+    connection, seen = H2Connection(), []
+    connection.initiate_connection()
+    head = {":method": "GET", ":scheme": "http", ":authority": host, ":path": "/"} | headers
+    connection.send_headers(1, list(head.items()), end_stream=True)
+    while not any(isinstance(event, events.StreamEnded) for event in seen) and not reader.at_eof():
+        writer.write(connection.data_to_send())
+        seen += connection.receive_data(await reader.read(1 << 16))
+    writer.close()
+    [answer] = (dict(event.headers) for event in seen if isinstance(event, events.ResponseReceived))
+    body = b"".join(event.data for event in seen if isinstance(event, events.DataReceived))
+    return {"status": int(answer[b":status"]), "text": body.decode()}
 
 
 async def stream(host, lines):
