@@ -72,7 +72,8 @@ spec:
           periodSeconds: 2
           timeoutSeconds: 5
         resources:
-          requests: {cpu: 100m, memory: 128Mi}
+          # With 5,000 open WebSockets. There is no limit, as the view grows with the cluster's pods.
+          requests: {cpu: 100m, memory: 256Mi}
         securityContext:
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true
