@@ -173,8 +173,10 @@ async def test_only_retry_releases_a_lost_actor(kube, kubectl, namespace):
     await make(kube, "PausedActor", namespace, "alice", {"pool": "p"}, conditions=lost, phase="Lost")
     assert "--retry" in fail(kubectl, "resume", "alice")
     assert kubectl.get("pausedactor/alice")["spec"].get("retry", 0) == 0
-    succeed(kubectl, "resume", "alice", "--retry", "--no-wait")
-    assert kubectl.get("pausedactor/alice")["spec"]["retry"] == 1
+    await kube.patch("PausedActor", namespace, "alice", {"spec": {"revertTo": "old"}})
+    assert "from your manifest too" in run(kubectl, "resume", "alice", "--retry", "--no-wait").stderr
+    spec = kubectl.get("pausedactor/alice")["spec"]
+    assert spec["retry"] == 1 and "revertTo" not in spec
 
 
 async def test_bad_input_gets_one_line_and_changes_nothing(kube, kubectl, namespace):
@@ -205,7 +207,7 @@ async def test_bad_input_gets_one_line_and_changes_nothing(kube, kubectl, namesp
 async def test_a_fork_that_fails_part_way_names_what_it_made_and_leaves_them_the_snapshot(
     kube, kubectl, namespace
 ):
-    await make(kube, "PausedActor", namespace, "alice", {"pool": "p"})
+    await make(kube, "PausedActor", namespace, "alice", {"pool": "p", "tokenSha256": "a" * 64})
     forking = asyncio.create_task(asyncio.to_thread(fail, kubectl, "fork", "alice", "bob", "carol"))
     while not (snapshots := (await asyncio.to_thread(kubectl.get, "snapshots"))["items"]):
         assert not forking.done(), forking.result()
@@ -214,6 +216,7 @@ async def test_a_fork_that_fails_part_way_names_what_it_made_and_leaves_them_the
     await kube.replace_status("Snapshot", namespace, name, snapshots[0] | {"status": {"conditions": taken}})
 
     assert (await forking).endswith('"carol" already exists (forks made: bob)')
+    assert kubectl.get("pausedactor/bob")["spec"]["tokenSha256"] == "a" * 64
     assert [owner["name"] for owner in kubectl.get("snapshot", name)["metadata"]["ownerReferences"]] == [
         "bob"
     ]

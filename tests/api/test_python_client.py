@@ -104,6 +104,12 @@ async def test_errors_carry_the_reason_and_the_remedy(client, kube, namespace):
     error = pickle.loads(pickle.dumps(raised.value))
     assert (error.name, error.reason, error.message) == ("lost", "WorkerLost", "As it is.")
     assert "resume --retry lost" in error.remedy
+    with pytest.raises(WaitTimeout, match="EnvUnavailable"):  # its Secret may have come since
+        await (await actor("keyless", "EnvUnavailable")).wait(timeout=0)
+    lacking = [condition("Ready", "EnvUnavailable")]
+    with pytest.raises(ActorError, match=r"^new: EnvUnavailable"):
+        operator = answer(kube, "PausedActor", namespace, "new", lambda _: True, conditions=lacking)
+        await asyncio.gather(client.create("new", pool="p"), operator)
     with pytest.raises(WaitTimeout, match=r"operator has not acted.*doctor"):
         await client.create(pool="p", timeout=0)
 
@@ -170,6 +176,7 @@ async def test_a_revert_is_spent_or_refused(client, kube, kubectl, namespace):
 
     with pytest.raises(ActorError, match=r"RevertRefused: It is bob's. Choose another"):
         await asyncio.gather(alice.revert("bobs"), operator("bobs", "RevertRefused", "It is bob's."))
+    assert "revertTo" not in kubectl.get("pausedactor/alice")["spec"]
     await asyncio.gather(alice.revert("own"), operator("own", "Reverted", holds=True))
     assert "revertTo" not in kubectl.get("pausedactor/alice")["spec"]
 
@@ -181,11 +188,14 @@ async def test_forks_share_a_checkpoint_and_the_token_and_none_is_left_by_a_fail
         taken = [condition("Ready", "Verified", holds=True)]
         return answer(kube, "Snapshot", namespace, actor, lambda _: True, conditions=taken)
 
-    alice = await client.create("alice", pool="p", state="Auto", token="t", wait=False)
+    alice = await client.create(
+        "alice", pool="p", state="Auto", token="t", labels={"synced-by": "git"}, wait=False
+    )
     forks, snapshot = await asyncio.gather(alice.forks(2), checkpoint("alice"))
     name = snapshot["metadata"]["name"]
     wanted = kubectl.get("pausedactor/alice")["spec"] | {"fromSnapshot": name}
     assert [kubectl.get("pausedactor", fork.name)["spec"] for fork in forks] == [wanted] * 2
+    assert len(await client.actors("synced-by")) == 1
     owners = (await kube.get("Snapshot", namespace, name))["metadata"]["ownerReferences"]
     assert [owner["name"] for owner in owners] == [fork.name for fork in forks]
 

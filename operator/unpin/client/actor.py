@@ -17,7 +17,7 @@ from unpin.client.processes import MAX_OUTPUT_BYTES, AsyncProcess, Command, comm
 from unpin.client.reference import ACTOR, Reference
 from unpin.client.remedies import is_current
 from unpin.client.results import Result
-from unpin.client.specs import State, named
+from unpin.client.specs import State, hash_of, inherited_from, named
 from unpin.client.urls import Url
 from unpin.client.waiting import (
     NEEDS_A_PERSON,
@@ -31,7 +31,6 @@ from unpin.client.waiting import (
     until,
 )
 
-_INHERITED = ("pool", "state", "onWorkerLoss", "env", "tokenSha256", "expireAfter")
 _QUOTED_CHARACTERS = 1000
 
 
@@ -116,7 +115,7 @@ class AsyncActor:
             await AsyncFiles(replace(self._reference, wake_timeout=timeout)).stat("/")
 
         def is_ready(actor: PausedActor) -> bool:
-            if actor.spec.state is WantedState.PAUSED or cannot_run(actor):
+            if actor.spec.state is WantedState.PAUSED or cannot_run(actor, self._reference.is_new):
                 raise error_of(actor)
             is_idle_again = actor.spec.state is WantedState.AUTO and actor.status.holds("Paused")
             return actor.status.holds("Ready") or is_idle_again
@@ -177,43 +176,58 @@ class AsyncActor:
     async def revert(self, snapshot: str, *, timeout: float | None = WAIT_SECONDS) -> None:
         """Drop the actor's present memory and files, and go back to one of its checkpoints or to its origin."""
 
-        def is_reverted(actor: PausedActor) -> bool:
+        def is_settled(actor: PausedActor) -> bool:
             if actor.spec.revert_to != snapshot:
                 raise Conflict(f"{self.name}: someone else has changed spec.revertTo meanwhile")
-            if actor.status.reason("Reverted") == Reason.REVERT_REFUSED:
-                raise error_of(actor, "Reverted")
-            return actor.status.holds("Reverted")
+            return actor.status.holds("Reverted") or actor.status.reason("Reverted") == Reason.REVERT_REFUSED
 
         deadline = deadline_in(timeout)
         await self._reference.change(lambda actor: {"revertTo": snapshot, "retry": actor.spec.retry + 1})
-        reverted = await self._until(is_reverted, deadline, "Reverted")
-        # While the field is set, any later retry would revert the actor again.
-        await self._reference.change(lambda actor: {"revertTo": None} if actor.spec == reverted.spec else {})
-        if reverted.spec.state is WantedState.RUNNING:
+        settled = await self._until(is_settled, deadline, "Reverted")
+        # While the field is set, any later retry would revert the actor.
+        await self._reference.change(lambda actor: {"revertTo": None} if actor.spec == settled.spec else {})
+        if not settled.status.holds("Reverted"):
+            raise error_of(settled, "Reverted")
+        if settled.spec.state is WantedState.RUNNING:
             await self.wait(seconds_until(deadline))
 
-    async def fork(self, name: str | None = None, *, timeout: float | None = WAIT_SECONDS) -> "AsyncActor":
+    async def fork(
+        self,
+        name: str | None = None,
+        *,
+        token: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        timeout: float | None = WAIT_SECONDS,
+    ) -> "AsyncActor":
         """Start one new actor from this one's present state. See `forks`."""
-        return (await self.forks(1 if name is None else [name], timeout=timeout))[0]
+        return (await self.forks(1 if name is None else [name], token=token, labels=labels, timeout=timeout))[
+            0
+        ]
 
     async def forks(
-        self, names: int | Sequence[str], *, timeout: float | None = WAIT_SECONDS
+        self,
+        names: int | Sequence[str],
+        *,
+        token: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        timeout: float | None = WAIT_SECONDS,
     ) -> list["AsyncActor"]:
         """Start new actors, so many or with these names, from one checkpoint of this one.
 
-        They get its labels and its spec, with its token. Those in state Running are waited for. If that fails, or
-        one cannot be made, all are deleted.
+        They get its spec, with its token unless you give another. They do not get its labels, by which a GitOps tool
+        would prune them. Those in state Running are waited for. If that fails, or one cannot be made, all are deleted.
         """
         if isinstance(names, str):
             raise TypeError("forks takes a number or a list of names; for one name, use fork")
         deadline, connection = deadline_in(timeout), self._reference.connection
-        await self._reference.read()
-        origin = await connection.get(ACTOR, self.name)
-        spec = {key: value for key, value in origin["spec"].items() if key in _INHERITED}
-        labels = {"labels": origin["metadata"].get("labels", {})}
-        wanted = [
-            named(name, self.name) | labels for name in ([None] * names if isinstance(names, int) else names)
-        ]
+        origin = await self._reference.read()
+        spec = inherited_from(origin) | {
+            "state": origin.spec.state,
+            "onWorkerLoss": origin.spec.on_worker_loss,
+        }
+        spec |= {} if token is None else {"tokenSha256": hash_of(token)}
+        given = [None] * names if isinstance(names, int) else names
+        wanted = [named(name, self.name) | {"labels": dict(labels or {})} for name in given]
         for metadata in wanted:  # a name that is taken must not cost a checkpoint
             await connection.create(ACTOR, metadata, spec, dry_run=True)
 
@@ -225,9 +239,9 @@ class AsyncActor:
                     "metadata"
                 ]
                 reference = replace(self._reference, name=made["name"], uid=made["uid"])
-                forks.append(AsyncActor(reference, self._gateway, self._token))
+                forks.append(AsyncActor(reference, self._gateway, token or self._token))
             await snapshots.give(connection, snapshot, [fork._reference for fork in forks])
-            for fork in forks if spec.get("state", WantedState.RUNNING) == WantedState.RUNNING else ():
+            for fork in forks if origin.spec.state is WantedState.RUNNING else ():
                 await fork.wait(seconds_until(deadline))
         except BaseException:  # the caller would never learn their names
             for fork in forks:

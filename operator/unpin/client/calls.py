@@ -119,7 +119,7 @@ async def alongside[T](work: Coroutine[Any, Any, T], beside: Coroutine[Any, Any,
 async def _read_if_it_may_run(reference: Reference) -> PausedActor:
     actor = await reference.read()
     stays_paused = actor.spec.state is WantedState.PAUSED and is_current(actor)
-    if stays_paused or (cannot_run(actor) and not console.takes_calls(actor)):
+    if stays_paused or (cannot_run(actor, reference.is_new) and not console.takes_calls(actor)):
         raise error_of(actor)
     return actor
 

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Literal, Self
 
@@ -96,10 +97,11 @@ class AsyncClient:
         body = await connection.create(
             ACTOR, metadata, {key: value for key, value in spec.items() if value is not None}
         )
-        actor = self._actor(connection, body, token)
         if wait and state != "Paused":
-            await actor.wait(seconds_until(deadline))
-        return actor
+            await AsyncActor(replace(self._reference(connection, body), is_new=True)).wait(
+                seconds_until(deadline)
+            )
+        return self._actor(connection, body, token)
 
     async def get(self, name: str, *, token: str | None = None) -> AsyncActor:
         """Find an actor. `token` is only for its `url`."""
@@ -117,10 +119,10 @@ class AsyncClient:
             await (await self._connect()).delete(SNAPSHOT, name)
 
     def _actor(self, connection: Connection, body: Json, token: str | None) -> AsyncActor:
-        reference = Reference(
-            connection, body["metadata"]["name"], body["metadata"]["uid"], self._wake_timeout
-        )
-        return AsyncActor(reference, self._gateway, token)
+        return AsyncActor(self._reference(connection, body), self._gateway, token)
+
+    def _reference(self, connection: Connection, body: Json) -> Reference:
+        return Reference(connection, body["metadata"]["name"], body["metadata"]["uid"], self._wake_timeout)
 
     async def _connect(self) -> Connection:
         from unpin.client.login import (

@@ -34,6 +34,7 @@ class Reference:
     name: str
     uid: str
     wake_timeout: float | None = WAIT_SECONDS  # for how long a call waits until the actor runs
+    is_new: bool = False  # only for the wait in `create`
 
     async def read(self) -> PausedActor:
         actor = parsed(PausedActor, await self.connection.get(ACTOR, self.name))

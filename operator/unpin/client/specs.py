@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from hashlib import sha256
 from typing import Literal
 
-from unpin.api.actor import KeyRef, ValueFrom
+from unpin.api.actor import KeyRef, PausedActor, ValueFrom
 from unpin.api.model import Json
 
 type State = Literal["Running", "Paused", "Auto"]
@@ -27,6 +27,12 @@ def variables_of(env: Env) -> list[Json]:
         | ({"valueFrom": value.to_json()} if isinstance(value, ValueFrom) else {"value": value})
         for name, value in env.items()
     ]
+
+
+def inherited_from(origin: PausedActor) -> Json:
+    """Return what every fork takes from its origin's spec. It has the origin's secrets, so it gets its token too."""
+    spec = origin.spec.to_json()
+    return {key: spec[key] for key in ("pool", "env", "tokenSha256", "expireAfter") if spec.get(key)}
 
 
 def hash_of(token: str) -> str:

@@ -18,7 +18,6 @@ CANNOT_RUN = (
     Reason.NO_COMPATIBLE_WORKER,
     Reason.SNAPSHOT_LOST,
     Reason.DELETING,
-    Reason.ENV_UNAVAILABLE,
     Reason.NOT_LISTENING,
 )
 CANNOT_FORK = (
@@ -57,9 +56,11 @@ def error_of(actor: PausedActor, condition: str = "Ready") -> ActorError:
     return ActorError(name, reason, message, " ".join(remedies(actor, None, reason)))
 
 
-def cannot_run(actor: PausedActor) -> bool:
-    status = actor.status
-    return is_current(actor) and (status.phase in NEEDS_A_PERSON or status.reason("Ready") in CANNOT_RUN)
+def cannot_run(actor: PausedActor, is_new: bool) -> bool:
+    """Whether waiting is in vain. Unless the actor is new, a missing Secret may have come since the operator looked."""
+    reason = actor.status.reason("Ready")
+    is_final = reason in CANNOT_RUN or (is_new and reason == Reason.ENV_UNAVAILABLE)
+    return is_current(actor) and (is_final or actor.status.phase in NEEDS_A_PERSON)
 
 
 def pause_has_failed(actor: PausedActor) -> bool:

@@ -10,6 +10,7 @@ import hmac
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
+from math import inf
 
 import aiohttp
 import structlog
@@ -21,6 +22,7 @@ from unpin.api.actor import PausedActor
 from unpin.api.console import takes_calls
 from unpin.core.cluster.objects import Key, Kind
 from unpin.core.cluster.view import View
+from unpin.core.settings import backoff
 from unpin.kube.client import Kube
 from unpin.kube.errors import KubeError
 from unpin.pki.secrets import INSTALL_KEY
@@ -31,6 +33,7 @@ PATH = "/v1/count"
 _SIGNATURE_SECONDS = 60
 _HEARTBEAT_SECONDS = 10.0
 _CONNECT_SECONDS = 3.0
+_FIND_LEADER_EVERY, _LONGEST_REST = 1.0, 2.0
 _FIRST_LOOK_AFTER, _LOOK_AT_LEAST_EVERY = 0.005, 0.25
 
 type Admit = Callable[[str], Awaitable[None]]  # it is given the actor's worker
@@ -50,6 +53,7 @@ class Calls:
         self._authority = authority
         self._port = 0
         self._leader = ""  # its address, while it answers
+        self._finding, self._looked_at = asyncio.Lock(), -inf
 
     def add_to(self, application: web.Application, port: int) -> None:
         """Serve the other replicas, whose consoles have the same port."""
@@ -65,10 +69,15 @@ class Calls:
             admission.set_result(worker)
 
         async def keep_counted() -> None:
+            failures = 0
             while True:
-                count = self._count if self._view.is_leading() else self._have_leader_count
+                count, began = (
+                    self._count if self._view.is_leading() else self._have_leader_count,
+                    time.monotonic(),
+                )
                 await count(key, None if admission.done() else admit)
-                await asyncio.sleep(_LOOK_AT_LEAST_EVERY)
+                failures = failures + 1 if time.monotonic() < began + _LONGEST_REST else 1
+                await asyncio.sleep(backoff(failures, _LOOK_AT_LEAST_EVERY, _LONGEST_REST))
 
         task = asyncio.create_task(keep_counted())
         try:
@@ -106,11 +115,12 @@ class Calls:
     async def _have_leader_count(self, key: Key, admit: Admit | None) -> None:
         """Have the leader count a call, for as long as it answers."""
         try:
-            self._leader = self._leader or await self._find_leader()
+            if not (host := await self._find_leader()):
+                return
             query = {"namespace": key.namespace, "actor": key.name, "held": "yes" if admit else ""}
             query["at"] = str(int(time.time()))
             query["signature"] = await self._signature(query)
-            url = URL.build(scheme="https", host=self._leader, port=self._port, path=PATH, query=query)
+            url = URL.build(scheme="https", host=host, port=self._port, path=PATH, query=query)
             async with (
                 aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_CONNECT_SECONDS)) as http,
                 http.ws_connect(url, ssl=False, heartbeat=_HEARTBEAT_SECONDS) as leader,
@@ -124,9 +134,14 @@ class Calls:
         self._leader = ""
 
     async def _find_leader(self) -> str:
-        lease = await self._kube.get("Lease", names.SYSTEM_NAMESPACE, names.LEASE)
-        pod = await self._kube.get("Pod", names.SYSTEM_NAMESPACE, lease["spec"]["holderIdentity"])
-        return str(pod["status"]["podIP"])
+        """Return the leader's address, or nothing. However many calls ask, the Lease is read once a second at most."""
+        async with self._finding:
+            if not self._leader and time.monotonic() >= self._looked_at + _FIND_LEADER_EVERY:
+                self._looked_at = time.monotonic()
+                lease = await self._kube.get("Lease", names.SYSTEM_NAMESPACE, names.LEASE)
+                pod = await self._kube.get("Pod", names.SYSTEM_NAMESPACE, lease["spec"]["holderIdentity"])
+                self._leader = pod["status"]["podIP"]
+            return self._leader
 
     async def _signature(self, query: Mapping[str, str]) -> str:
         """Sign a replica's word. Anyone can reach the console's port, and its certificate proves nothing."""

@@ -10,6 +10,7 @@ from unpin.api.reasons import Reason
 from unpin.api.resource import Status
 from unpin.api.snapshot import Snapshot
 from unpin.client.remedies import is_current
+from unpin.client.specs import inherited_from
 from unpin.client.waiting import CANNOT_FORK, CANNOT_RUN, NEEDS_A_PERSON, NOT_ACTED_ON, pause_has_failed
 from unpin.core.cluster.objects import Kind
 from unpin.kube.paths import object_path
@@ -64,10 +65,10 @@ async def fork(
         made_by = (await _wait_for_snapshot(cluster, existing, deadline)).status.origin
         if made_by is None:
             raise Failure(f"snapshot {existing} was adopted, and no actor can start from it")
-        pool = made_by.pool
+        spec: Json = {"pool": made_by.pool}
     else:
-        pool = (await cluster.get(PausedActor, origin)).spec.pool
-    spec, forks = {"pool": pool, "state": state}, list(dict.fromkeys(forks))
+        spec = inherited_from(await cluster.get(PausedActor, origin))
+    spec, forks = spec | {"state": state}, list(dict.fromkeys(forks))
     for name in forks:  # a name that is taken must not cost a checkpoint
         await cluster.create(Kind.ACTOR, {"name": name}, spec, dry_run=True)
 
@@ -138,6 +139,11 @@ async def _set_state(
             changes["metadata"] = {"resourceVersion": str(actor.metadata.resource_version)}
             changes["spec"] |= {"retry": actor.spec.retry + 1, "revertTo": None}  # or it would revert again
         bodies.append(await cluster.patch(Kind.ACTOR, name, changes))
+        if actor.spec.revert_to and "revertTo" in changes["spec"]:
+            warn(
+                "warning: spec.revertTo was removed. Remove it from your manifest too, "
+                f"or the next apply reverts {name} again."
+            )
         if actor.spec.state is WantedState.AUTO and state is not WantedState.AUTO:
             warn(
                 f"warning: the gateway no longer serves {name}; to undo that: kubectl unpin resume --auto {name}"

@@ -10,7 +10,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
-from pathlib import Path
 from typing import Any, cast
 
 import aiohttp
@@ -25,6 +24,7 @@ from unpin.core.cluster.objects import Kind, Node, Object, Pod, parse
 from unpin.kube.paths import RESOURCES, collection_path, object_path
 from unpin.plugin.answers import ANSWER_SECONDS, answer_of
 from unpin.plugin.errors import Failure, Refusal, Unreachable
+from unpin.plugin.kubectl import Kubectl
 from unpin.plugin.output import Progress, warn
 
 FIELD_MANAGER = "kubectl-unpin"
@@ -144,7 +144,9 @@ def deadline_in(seconds: float) -> float:
 
 
 @asynccontextmanager
-async def connect(proxy: Path, namespace: str) -> AsyncIterator[Cluster]:
-    connector = aiohttp.UnixConnector(str(proxy), limit=16)
-    async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout()) as http:
-        yield Cluster(http, namespace)
+async def connect(kubectl: Kubectl, namespace: str) -> AsyncIterator[Cluster]:
+    kubectl.log_in()
+    with kubectl.proxy() as socket:
+        connector = aiohttp.UnixConnector(str(socket), limit=16)
+        async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout()) as http:
+            yield Cluster(http, namespace)

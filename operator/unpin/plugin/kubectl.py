@@ -45,7 +45,9 @@ class Kubectl:
         namespace, _, plugin = self.run("config", "view", "--minify", "-o", path).partition("/")
         return namespace, plugin
 
-    def _has_credential_plugin(self) -> bool:
+    def _may_ask_questions(self) -> bool:
+        if any(flag.startswith("--user=") for flag in self.flags):  # that is not the context's user
+            return True
         with suppress(Failure):  # the flags may name a server without any context
             return bool(self._context[1])
         return False
@@ -69,13 +71,19 @@ class Kubectl:
 
     def log_in(self) -> None:
         """Log in on the user's terminal, where a credential plugin can ask its questions and cache the answers."""
-        if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty() and self._has_credential_plugin():
+        if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty() and self._may_ask_questions():
             command = ["kubectl", *self.flags, "get", "--raw=/version", "--request-timeout=20s"]
             if subprocess.run(command, stdout=subprocess.DEVNULL).returncode:
                 raise SystemExit(1)  # kubectl has said why
 
     @contextmanager
-    def proxy(self) -> Iterator[Callable[[], Path]]:
+    def proxy(self) -> Iterator[Path]:
+        """Run `kubectl proxy`, and yield its socket."""
+        with self.starting_proxy() as wait:
+            yield wait()
+
+    @contextmanager
+    def starting_proxy(self) -> Iterator[Callable[[], Path]]:
         """Start `kubectl proxy`, and yield a function that waits for it and returns its socket.
 
         The socket is in a directory that only the user can enter. The proxy logs in at its first request.

@@ -8,8 +8,6 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -20,8 +18,7 @@ from unpin.plugin.output import warn
 
 if TYPE_CHECKING:
     from unpin.plugin.cluster import Cluster
-
-    type Work = Callable[[Cluster], Awaitable[int | None]]
+    from unpin.plugin.console import Console
 
 PROGRAM = "kubectl unpin"
 
@@ -67,42 +64,36 @@ def plugin() -> None:
 plugin.command_class = _Command
 
 
-@contextmanager
-def _connecting() -> Iterator[Callable[[], tuple[Path, str]]]:
-    """Start the proxy, and yield a function that returns its socket and the namespace. Import in between."""
-    connection = options.connection_of(click.get_current_context())
-    with connection.kubectl.proxy() as wait_for_proxy:
-
-        @cache
-        def connected() -> tuple[Path, str]:
-            namespace = connection.namespace or connection.kubectl.default_namespace()
-            connection.kubectl.log_in()
-            return wait_for_proxy(), namespace
-
-        yield connected
-
-
-def _run(work: "Work", all_namespaces: bool = False) -> int:
+def _run(work: "Callable[[Cluster], Awaitable[int | None]]", all_namespaces: bool = False) -> int:
     """Connect to the cluster, run a command's work, and return its exit status."""
-    with _connecting() as connected:
-        proxy, namespace = connected()
-        return _run_through(proxy, "" if all_namespaces else namespace, work)
-
-
-def _run_through(proxy: Path, namespace: str, work: "Work") -> int:
     import asyncio
 
     from unpin.kube.errors import KubeError
     from unpin.plugin.cluster import connect
 
+    connection = options.connection_of(click.get_current_context())
+    namespace = connection.namespace or connection.kubectl.default_namespace()
+
     async def run() -> int:
-        async with connect(proxy, namespace) as cluster:
+        async with connect(connection.kubectl, "" if all_namespaces else namespace) as cluster:
             return await work(cluster) or 0
 
     try:
         return asyncio.run(run())
     except KubeError as error:  # a name that fits in no path
         raise Failure(str(error)) from None
+
+
+@contextmanager
+def _console() -> Iterator["Console"]:
+    """Connect to the console. The proxy starts first, so that all else is done meanwhile."""
+    connection = options.connection_of(click.get_current_context())
+    with connection.kubectl.starting_proxy() as wait_for_proxy:
+        from unpin.plugin.console import Console
+
+        namespace = connection.namespace or connection.kubectl.default_namespace()
+        connection.kubectl.log_in()
+        yield Console(wait_for_proxy(), namespace)
 
 
 @plugin.command()
@@ -230,10 +221,8 @@ def why(actor: str, as_json: bool) -> int:
 )
 def logs(**given: Any) -> int:
     """Print a running actor's output."""
-    with _connecting() as connected:
-        from unpin.plugin.console import Console
-
-        return Console(*connected()).logs(**given)
+    with _console() as console:
+        return console.logs(**given)
 
 
 @plugin.command("exec")
@@ -244,14 +233,12 @@ def logs(**given: Any) -> int:
 @click.option("--wake", is_flag=True, help="Resume an actor in state Auto, and keep it awake meanwhile.")
 def execute(**given: Any) -> int:
     """Run a command inside a running actor."""
-    with _connecting() as connected:
-        from unpin.plugin.console import Console
+    if given["wake"]:
+        from unpin.plugin.copying import wake
 
-        if given["wake"]:
-            from unpin.plugin.copying import wake
-
-            _run_through(*connected(), lambda cluster: wake(cluster, given["actor"]))
-        return Console(*connected()).execute(**given)
+        _run(lambda cluster: wake(cluster, given["actor"]))
+    with _console() as console:
+        return console.execute(**given)
 
 
 @plugin.command("cp")
@@ -263,10 +250,9 @@ def copy(**given: Any) -> int:
 
     One of SOURCE and TARGET is ACTOR:PATH. An actor in state Auto is resumed, and --timeout is for that alone.
     """
-    with _connecting() as connected:
-        from unpin.plugin.copying import copy
+    from unpin.plugin.copying import copy
 
-        return _run_through(*connected(), lambda cluster: copy(cluster, **given))
+    return _run(lambda cluster: copy(cluster, **given))
 
 
 @plugin.command()

@@ -350,7 +350,10 @@ class BaseEngine:
         return await self._session(run, command, tty)
 
     async def operate_on_files(self, run: Run, operation: str, path: bytes) -> CallSession:
-        command = commands.Command([operation, os.fsdecode(path)], self._filter, is_file_operation=True)
+        directory = "/" if path.startswith(b"/") else ""  # the actor's own may have been removed
+        command = commands.Command(
+            [operation, os.fsdecode(path)], self._filter, (), directory, is_file_operation=True
+        )
         return await self._session(run, command, tty=False)
 
     async def _session(self, run: Run, command: commands.Command, tty: bool) -> CallSession:

@@ -49,6 +49,7 @@ async def test_a_tree_goes_in_and_out_of_an_image_with_no_programs(
     with pytest.raises(OSError, match="not empty"):
         await box.files.remove("/new")
     await box.files.remove("/new/", recursive=True)
+    await box.files.remove("/srv/app", recursive=True)  # its working directory
     assert not await box.files.exists("/new") and await box.files.exists("/etc/hosts")
 
 
