@@ -21,7 +21,7 @@ async def _ask_init(
     reference: Reference,
     *words: str,
     env: Mapping[str, str] | None = None,
-    cwd: str = "",
+    cwd: str = "/",
     timeout: float | None = None,
 ) -> Result:
     """Run one of the commands for jobs in native/init.c."""
