@@ -47,9 +47,8 @@ async def echo(request):
 
 
 async def resident_bytes(_):
-    return web.Response(
-        text=str(int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize())
-    )
+    pages = int((await asyncio.to_thread(Path("/proc/self/statm").read_text)).split()[1])
+    return web.Response(text=str(pages * resource.getpagesize()))
 
 
 resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)

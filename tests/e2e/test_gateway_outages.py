@@ -89,14 +89,12 @@ def test_a_running_actor_is_served_while_the_api_server_is_down(tenant, gateway,
     assert gateway.count("bob", seconds=110) == (200, "1")
 
 
-def test_replicas_that_start_while_the_operator_is_away_serve_running_actors(cluster, gateway, alice):
+def test_a_replica_that_starts_while_the_operator_is_away_serves_running_actors(cluster, gateway, alice):
     with cluster.without_operator():
-        old = {pod.name for pod in gateway.replicas()}
+        old = [pod.name for pod in gateway.replicas()]
         kubectl("delete", "pods", "--namespace", SYSTEM, *old, "--wait=false")
-        new = eventually(
-            "new replicas", gateway.replicas, lambda pods: len({p.name for p in pods} - old) == 2
-        )
-        assert [gateway.count("alice", replica) for replica in new] == [(200, "3"), (200, "4")]
+        new = eventually("a new replica", gateway.replicas)
+        assert gateway.count("alice", new[0]) == (200, "3")
 
 
 def test_a_replica_that_alone_is_cut_off_sends_nothing_to_the_slots_next_actor(

@@ -42,9 +42,7 @@ class Dispatcher:
                 actor, failure = self._checked_actor(ticket), ""
                 if place := self._place_of(ticket, actor):
                     try:
-                        connection = spares.take(place) or spares.speak(
-                            await self._open(ticket, actor, place)
-                        )
+                        connection = await self._connection(ticket, actor, place, spares)
                         # Since the last check there was no await, so no report can have let go of the actor.
                         self._tracker.begin(flight, key, actor)
                         return place, connection
@@ -79,20 +77,34 @@ class Dispatcher:
         port = self._view.pod_port(namespace, route, ticket.port)
         return Place(actor.uid, route.run, route.host, port) if port else None
 
-    async def _open(self, ticket: Ticket, actor: Actor, place: Place) -> Peer:
-        """Connect, and check that the run is still there. It was there before, so it has the connection."""
-        assert actor.route
+    async def _connection[C: Connection](
+        self, ticket: Ticket, actor: Actor, place: Place, spares: Spares[C]
+    ) -> C:
+        if spare := spares.take(place):
+            # A mesh's sidecar may hold the other end, and outlive the actor. So a spare needs the agent's word too.
+            if not self._view.fresh:
+                await self._check(ticket, actor, place, spare)
+            return spare
         async with asyncio.timeout(_CONNECT_SECONDS):
             peer = await Peer.connect(place.host, place.port)
+        await self._check(ticket, actor, place, peer)
+        return spares.speak(peer)
+
+    async def _check(self, ticket: Ticket, actor: Actor, place: Place, connection: Connection) -> None:
+        """Make sure that the run is still there, or close the connection and raise.
+
+        It was there before the connection was opened, and so it has that.
+        """
+        assert actor.route
         try:
             if not (self._view.fresh or await self._agents.confirm(ticket.key[0], actor.uid, actor.route)):
                 raise ConnectionAbortedError(0, "its node's agent does not confirm that it runs")
-            if self._access.check(ticket) != actor or self._place_of(ticket, actor) != place:
+            unchanged = self._access.check(ticket) == actor and self._place_of(ticket, actor) == place
+            if not (unchanged and connection.is_at_rest):
                 raise ConnectionAbortedError(0, "it stopped serving")
         except BaseException:
-            peer.close()
+            connection.close()
             raise
-        return peer
 
     def _refusal(self, outcome: Outcome, actor: Actor, failure: str) -> Refusal:
         if not self._view.fresh:

@@ -1,7 +1,8 @@
 """Limits how often a caller may show a wrong token.
 
-A caller over its limit has no token checked, or the limit would not slow its guessing. So that this hurts nobody
-else, failures are counted for each actor apart, and for each of the clients that a proxy names.
+A caller over its limit is refused even the right token, or the limit would not slow its guessing. So that this hurts
+nobody else, failures are counted for each actor apart, and for each of the clients that a proxy names. And a caller
+that has shown the right token before is still served with it, although that helps a guesser who shares its address.
 """
 
 import math

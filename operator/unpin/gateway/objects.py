@@ -225,8 +225,8 @@ def _role_of(pod: _PodBody) -> Worker | Program | None:
         shared = labels.get(names.SLOTS_LABEL, "1") != "1"
         return Worker(ports[:MAX_PORTS] if shared else ports, shared)
     component = labels.get("app.kubernetes.io/component")
-    if pod.metadata.namespace == names.SYSTEM_NAMESPACE and component in ("agent", "operator"):
+    if pod.metadata.namespace == names.SYSTEM_NAMESPACE and component in ("agent", "gateway", "operator"):
         named = {port.name: port.container_port for each in containers for port in each.ports or ()}
-        ready = _Condition("Ready", "True") in pod.status.conditions
+        ready = _Condition("Ready", "True") in pod.status.conditions and not pod.metadata.deletion_timestamp
         return Program(component, pod.spec.node_name, ready, named.get("health", names.HEALTH_PORT))
     return None

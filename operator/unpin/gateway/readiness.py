@@ -38,6 +38,7 @@ class Readiness:
             self._view.left_behind = False
         elif not self._view.usable:
             return "the view of the cluster is not fresh"
-        # Until its first poll, an operator could pause an actor without asking this replica.
-        self._has_begun = self._has_begun or not self._view.has_an_operator
+        # Until its first poll, an operator could pause an actor without asking this replica, and exclusive workers
+        # may not know its address. It is better than no replica, though.
+        self._has_begun = self._has_begun or not self._view.has_ready("operator", "gateway")
         return "" if self._has_begun else "waiting for the operator's first poll"

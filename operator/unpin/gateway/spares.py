@@ -1,7 +1,4 @@
-"""Keeps connections to actors for a moment, for their next requests.
-
-A connection stays with the process that accepted it, so a spare leads to its own run or nowhere.
-"""
+"""Keeps connections to actors for a moment, for the next requests to the same run."""
 
 import asyncio
 import time

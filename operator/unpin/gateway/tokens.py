@@ -141,6 +141,8 @@ def _is_foreign(named: dict[bytes, bytes]) -> bool:
 
     SameSite does not help: to a browser, all actors under one domain are one site.
     """
+    if named.get(b"sec-fetch-site") == b"same-origin":  # its Origin may be "null"
+        return False
     if origin := named.get(b"origin"):
         hosts = (named.get(name, b"") for name in (b"host", b":authority", b"x-forwarded-host"))
         return _host_name(origin) not in map(_host_name, filter(None, hosts))

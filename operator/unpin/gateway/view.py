@@ -37,9 +37,9 @@ class View:
             not self.left_behind and self.actors.listed and self.pools.listed and self.pods.listed
         )
 
-    @property
-    def has_an_operator(self) -> bool:
-        return any(each.component == "operator" and each.ready for _, each in self._programs.values())
+    def has_ready(self, *components: str) -> bool:
+        """Tell whether a pod of one of these programs of unpin's is ready."""
+        return any(each.component in components and each.ready for _, each in self._programs.values())
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:

@@ -51,6 +51,21 @@ async def test_nothing_is_sent_to_the_actor_that_has_the_slot_by_now(rig):
     assert rig.agent.requests and not bob.requests
 
 
+async def test_nor_on_a_connection_that_outlives_the_actor_as_one_to_a_sidecar_does(rig, monkeypatch):
+    monkeypatch.setattr("unpin.gateway.spares.SPARE_SECONDS", 600)
+    requests = rig.backend.requests
+    while len(requests) < 2 or requests[-1].protocol is not requests[-2].protocol:
+        assert (await rig.call("GET")).status == 200
+    rig.cut_off()
+    assert (await rig.call("GET")).status == 200
+    assert requests[-1].protocol is requests[-2].protocol
+
+    rig.runs.clear()
+    requests.clear()
+    assert reason_of(await rig.call("GET")) == (503, "ViewStale")
+    assert not requests
+
+
 async def test_nor_if_the_slot_changes_hands_just_after_the_agents_word(rig):
     heirs = []
 

@@ -70,8 +70,12 @@ async def test_a_replica_is_ready_once_it_is_polled(rig):
     assert await health(rig, "/readyz") == (200, "ok")
 
 
-async def test_a_new_replica_does_not_wait_for_an_operator_that_is_away(rig):
+async def test_a_new_replica_waits_for_an_operator_that_is_away_only_while_another_replica_serves(rig):
+    rig.program("gateway", "127.0.0.10")
     rig.kube.delete("Pod", "unpin-system", "operator")
+    await rig.seen("Running")
+    assert (await health(rig, "/readyz"))[0] == 503
+    rig.kube.delete("Pod", "unpin-system", "gateway")
     await rig.seen("Running")
     assert await health(rig, "/readyz") == (200, "ok")
     rig.program("operator", OPERATOR)

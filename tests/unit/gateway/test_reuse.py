@@ -13,12 +13,13 @@ class Server:
     """Counts the requests on each connection."""
 
     def __init__(self):
-        self.counts, self.open, self.kept_open = [], 0, 0
+        self.counts, self.heads, self.open, self.kept_open = [], [], 0, 0
 
-    async def serve(self, reader, writer, most=1 << 30, answer=ANSWER):
+    async def serve(self, reader, writer, answer=ANSWER):
         self.counts.append(count := [0])
         self.open += 1
-        while count[0] < most and (head := await read_head(reader)):
+        while head := await read_head(reader):
+            self.heads.append(head)
             count[0] += 1
             writer.write(answer)
             if b"Connection: close" in head:
@@ -71,12 +72,14 @@ async def test_a_spare_connection_is_soon_closed(rig):
 
 @pytest.mark.parametrize("habit", ["closes unannounced", "one at a time", "sends too much"])
 async def test_a_server_that_would_not_bear_it_has_a_connection_for_each_request(rig, habit):
-    server, turn = Server(), asyncio.Lock()
+    server, turn, writers = Server(), asyncio.Lock(), []
 
     async def serve(reader, writer):
-        if habit == "closes unannounced":
-            await server.serve(reader, writer, most=1)
-            await asyncio.sleep(0.02)
+        if habit == "closes unannounced":  # and late: only when the next connection comes
+            while writers:
+                writers.pop().close()
+            writers.append(writer)
+            await server.serve(reader, writer)
         elif habit == "one at a time":
             async with turn:
                 await server.serve(reader, writer)
@@ -86,3 +89,14 @@ async def test_a_server_that_would_not_bear_it_has_a_connection_for_each_request
     await install(rig, serve)
     await keep_busy(rig, lambda: server.kept_open >= 2)  # so a trial has come and gone
     assert not server.reused
+
+
+@pytest.mark.parametrize("chunked", [None, True])
+async def test_a_body_that_the_actor_does_not_read_never_begins_the_next_request(rig, chunked):
+    server = Server()
+    await install(rig, server.serve)
+    await keep_busy(rig, lambda: server.reused)
+    for _ in range(3):
+        await rig.call(data=b"unread", chunked=chunked)
+        await rig.call("GET")
+    assert {head.partition(b" ")[0] for head in server.heads} == {b"GET", b"POST"}

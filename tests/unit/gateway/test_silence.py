@@ -38,9 +38,10 @@ async def parked_socket(rig):
     return socket
 
 
-async def test_pings_leave_a_websocket_silent_and_data_is_reported_at_once(rig):
+async def test_pings_leave_a_websocket_silent_and_data_is_reported_at_once(rig, monkeypatch):
     socket, tracker = await rig.http.ws_connect(rig.url, autoping=False), rig.gateway.tracker
     await until(lambda: rig.traffic().silent)
+    monkeypatch.setattr(tracker, "find_silent_streams", lambda: None)  # or it could fall silent again
     sequence = tracker.sequence
     await socket.ping(b"there?")
     assert (await socket.receive()).type is WSMsgType.PONG

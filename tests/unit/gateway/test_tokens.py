@@ -110,6 +110,7 @@ async def test_a_link_is_swapped_for_a_cookie_of_that_host_before_any_wake(
         ({"Origin": "https://alice.home:8443"}, 200),
         ({"Origin": "https://alice.example.com", "X-Forwarded-Host": "alice.example.com"}, 200),
         ({"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Mode": "navigate"}, 200),
+        ({"Origin": "null", "Sec-Fetch-Site": "same-origin"}, 200),
         ({"Origin": "https://bob.home"}, 401),
         ({"Origin": "null"}, 401),
         ({"Sec-Fetch-Site": "same-site", "Sec-Fetch-Mode": "no-cors"}, 401),

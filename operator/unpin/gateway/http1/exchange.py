@@ -16,6 +16,7 @@ from unpin.gateway.router import Router
 from unpin.gateway.spares import Place
 
 _CLOSE: Field = (b"Connection", b"close")
+_BODILESS = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
 _lingering: set[asyncio.Task[None]] = set()
 
 
@@ -30,7 +31,7 @@ class Exchange:
         self._request = Message(caller)
         self._head: Head | Refusal | None = None
         self._is_delivered = False  # the whole answer
-        self._may_be_reused = False  # the connection to the actor
+        self._stays_open = self._may_be_reused = False  # the connection to the actor
         self._is_event_stream = False
         self._tunnel: Tunnel | None = None
 
@@ -104,16 +105,20 @@ class Exchange:
         call, method = self._ticket.call, head.method
         # After a switch to HTTP/2, the tokens of later requests would pass unseen.
         offers = [each for each in head.upgrades() if not (flight.token and b"h2c" in each.lower())]
-        keep = not offers and self._router.http1_spares.wants(place, actor)
+        chunked = b"transfer-encoding" in head.named
+        # A body that the actor leaves unread, or sends where none belongs, would begin the next caller's message.
+        has_body = chunked or head.named.get(b"content-length", b"0") != b"0"
+        keep = not (offers or has_body or method == b"HEAD") and self._router.http1_spares.wants(place, actor)
         fields = head.end_to_end(call.fields) + (upgrade_fields(offers) or [_CLOSE] * (not keep))
         fields.append((b"X-Forwarded-For", call.forwarded_for))
-        chunked = b"transfer-encoding" in head.named
         body = self._request.body_so_far(chunked, calls.for_actor)
         actor.send(head_bytes(b"%s %s HTTP/1.1" % (method, call.target), fields) + body)
         download = self._download(head, Message(actor, method, may_switch=bool(offers)), flight)
         if not self._request.is_whole:
             download = alongside(download, self._upload(actor, chunked, flight))
-        self._may_be_reused = (await download).keeps_alive and keep and self._request.is_whole
+        answer = await download
+        self._stays_open = keep and answer.keeps_alive
+        self._may_be_reused = self._stays_open and answer.status not in _BODILESS
         if self._tunnel:
             self._caller.on_end = None
             await self._tunnel.run(flight)
@@ -164,7 +169,7 @@ class Exchange:
         self._router.http1_spares.note_answer(place, actor, left_open=left_open)
         if left_open:
             return
-        if actor.ended or self._may_be_reused:
+        if actor.ended or self._stays_open:
             actor.close()
             return
         # The end that closes first keeps the port for a minute, and the gateway would run out of them.
@@ -196,7 +201,7 @@ def _framed(asked: Head, head: Head) -> tuple[list[Field], bool]:
     if b"content-length" in head.named and b"transfer-encoding" not in head.named:
         return fields, False
     fields = [field for field in fields if field[0].lower() not in FRAMING]
-    if not asked.is_modern or head.status in (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED):
+    if not asked.is_modern or head.status in _BODILESS:
         return fields, False
     return [*fields, (b"Transfer-Encoding", b"chunked")], asked.method != b"HEAD"
 
