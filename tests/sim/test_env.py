@@ -1,5 +1,7 @@
 """spec.env is read at each fresh start, and an actor that lacks a Secret holds nobody up."""
 
+import pytest
+
 from tests.sim.harness.faults import Fate
 from tests.sim.harness.stage import Stage, reserves
 from tests.sim.harness.user import HOME, from_secret
@@ -66,14 +68,15 @@ def test_a_secret_that_goes_just_before_the_launch_frees_the_slot():
     assert stage.actor("alice").uid not in stage.model.running
 
 
-def test_a_secret_that_cannot_be_read_is_named_and_read_again():
+@pytest.mark.parametrize(("lost_reads", "is_named"), [(2, False), (15, True)])
+def test_a_secret_that_cannot_be_read_is_named_only_if_that_lasts(lost_reads, is_named):
     stage = Stage().open(replicas=1)
     stage.user.apply_secret("keys")
-    stage.at_next(lambda call: call.key[0] == "Secret", lambda: Fate.LOST)
+    for _ in range(lost_reads):
+        stage.at_next(lambda call: call.key[0] == "Secret", lambda: Fate.LOST)
     stage.user.apply_actor("alice", env=from_secret("keys"))
-    stage.until_shown("alice", "EnvUnavailable")
-    assert stage.actor("alice").message().startswith("Secret keys cannot be read")
-    stage.until_shown("alice", "Running")
+    stage.until_shown("alice", "Running", within=300)
+    assert any(event.message.startswith("Secret keys cannot be read") for event in stage.events) == is_named
 
 
 def test_an_older_agent_neither_starts_nor_resumes_an_actor_that_has_variables():

@@ -47,6 +47,17 @@ def test_a_running_actor_never_expires_and_each_pause_begins_the_time_anew():
     stage.until(lambda: not stage.actor("alice"), within=20)
 
 
+def test_a_revert_begins_the_time_anew_even_before_the_field_is_set():
+    stage = paused(after=None)
+    stage.run(600)
+    stage.user.revert(stage.actor("alice"), stage.actor("alice").status["snapshot"])
+    stage.run(10)
+    stage.user.change(stage.actor("alice"), expireAfter="5m")
+    stage.run(280)
+    assert not stage.actor("alice").deleting
+    stage.until(lambda: not stage.actor("alice"), within=20)
+
+
 @pytest.mark.parametrize("change", [{"state": "Running"}, {"expireAfter": None}, {"expireAfter": "7d"}])
 def test_a_change_at_the_last_moment_saves_the_actor(change):
     stage = paused()

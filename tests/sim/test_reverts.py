@@ -76,8 +76,9 @@ def test_a_held_actor_goes_back_and_a_mistyped_name_does_not_release_it():
     stage, kept = with_golden(onWorkerLoss="Hold")
     crash(stage)
     stage.until(lambda: stage.actor("alice").phase == "Lost")
-    stage.user.revert(stage.actor("alice"), "goldne")
-    assert (outcome(stage), stage.actor("alice").phase) == ("RevertRefused", "Lost")
+    for _ in range(2):
+        stage.user.revert(stage.actor("alice"), "goldne")
+        assert (outcome(stage), stage.actor("alice").phase) == ("RevertRefused", "Lost")
     assert "remove spec.revertTo and change spec.retry" in stage.actor("alice").message()
     assert revert(stage) == "Reverted"
     stage.converge()
@@ -149,7 +150,9 @@ def test_a_restored_actor_does_not_repeat_the_revert_that_its_spec_still_names(t
     stage.pause("alice")
     restore(stage, [obj for obj in lose_records(stage) if obj.kind == ACTOR], tool)
     stage.run(120)
-    assert (stage.actor("alice").reason(), outcome(stage)) == ("RecoveryNeeded", "RevertRefused")
+    for _ in range(2):  # its Snapshot is missing, so a retry gives nothing up either
+        assert (outcome(stage), stage.actor("alice").reason()) == ("RevertRefused", "RecoveryNeeded")
+        stage.user.retry(stage.actor("alice"))
 
 
 def test_a_revert_that_is_repeated_unasked_is_caught(monkeypatch):

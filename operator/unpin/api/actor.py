@@ -77,7 +77,7 @@ class ActorSpec(Model):
     waits until retry is changed, and Restart starts the command afresh on the actor's newest files."""
     retry: int = 0
     """Change this number to release an actor that is Lost or Failed, or to repeat a failed pause now. While
-    revertTo is set, a change also repeats that revert."""
+    revertTo is set, a change repeats that revert instead."""
     restart: int = 0
     """Change this number to drop the actor's memory, and start the pool's present template on its files."""
     revert_to: DnsName | None = None
@@ -226,13 +226,6 @@ class Revert(Model):
     """The actor's generation when it was taken up, which tells a repeat from the revert before it."""
 
 
-class Expiry(Model):
-    paused_since: AwareDatetime
-    """When the time began to count."""
-    at: AwareDatetime
-    """When the actor will be deleted, unless it is resumed first."""
-
-
 class ActorStatus(Status):
     phase: ActorPhase = ActorPhase.PENDING
     """A summary of the conditions."""
@@ -262,8 +255,10 @@ class ActorStatus(Status):
     """True while an actor in state Auto that had to move in mid-computation is on its way to run again."""
     revert: Revert | None = None
     """What has become of spec.revertTo."""
-    expiry: Expiry | None = None
-    """Present while the actor is paused and has spec.expireAfter."""
+    paused_since: AwareDatetime | None = None
+    """When the actor entered phase Paused, or was reverted in it."""
+    expires_at: AwareDatetime | None = None
+    """When a paused actor that has spec.expireAfter will be deleted, unless it is resumed first."""
 
 
 class PausedActor(Model):

@@ -37,9 +37,9 @@ async def test_the_process_its_commands_and_its_forks_have_them_and_a_fresh_star
     await bob.resume(worker(), snapshot)
     assert (env | {"HOSTNAME": "bob"}).items() <= (await seen_by_a_command(bob)).items()
     probe = await engine.execute(
-        bob.run, ["sh", "-c", 'echo "$TOKEN, $0"; [ "$0" = "$TOKEN" ]', "$(TOKEN)"], 20
+        bob.run, ["sh", "-c", 'echo "$TOKEN, $0"; [ "$0" = "$TOKEN" ] && exit 7', "$(TOKEN)"], 20
     )
-    assert (probe.status, probe.output) == (0, "***, ***\n")
+    assert (probe.status, probe.output) == (7, "***, ***\n")
 
     carol = await Actor(engine, tmp_path, "carol", files=snapshot).start(worker())
     assert "TOKEN" not in await seen_by_a_command(carol)

@@ -101,8 +101,5 @@ class Wishes:
             elif self._owed.get(actor.uid) or bool(name) != bool(actor.reason("Reverted")):
                 yield 12, f"{actor.name} has no answer to its spec.revertTo"
             counts = after and actor.phase == "Paused" and "kept for now" not in actor.message()
-            if (
-                counts
-                and self._world.now > unstamp(actor.status["expiry"]["pausedSince"]) + SECONDS[after] + 60
-            ):
+            if counts and self._world.now > unstamp(actor.status["pausedSince"]) + SECONDS[after] + 60:
                 yield 12, f"{actor.name} has expired, and is still there"

@@ -12,13 +12,15 @@ from unpin.controller.handlers.registry import REGISTRY
 from unpin.controller.queue import Urgency
 from unpin.core.actor import env
 from unpin.core.actor.decide import decide_for_actor
-from unpin.core.cluster.objects import Key, Kind
+from unpin.core.cluster.objects import Key, Kind, key_of
 from unpin.core.cluster.view import View
 from unpin.core.plan import WriteStatus
-from unpin.kube.errors import KubeError, NotFound
+from unpin.kube.errors import KubeError, NotFound, Unavailable
 
 # A pool's count of free slots can wait, or its write would race the one that a resume is waiting for.
 _POSTPONE_POOL_FOR = 0.25
+# Until then a failed read of a Secret is only tried again. After it the status says so, and the slot is given up.
+_OUTAGE_LASTS = 30.0
 
 
 @kopf.on.event(GROUP, VERSION, "pausedactors", registry=REGISTRY)
@@ -57,17 +59,22 @@ async def pause_or_resume_actor(context: Context, key: Key) -> None:
         context.wake(key)
     elif not env.is_on_its_way(actor):
         context.view.env_readings.pop(key, None)
+        context.view.env_outages.pop(key, None)
 
 
 async def _read_env(context: Context, actor: PausedActor) -> dict[str, str] | env.Unusable:
     """Read the Secrets and ConfigMaps of the actor's spec.env, and return its variables or why it has none."""
-    objects = {}
+    objects, key, outages = {}, key_of(actor), context.view.env_outages
     for source in env.sources(actor):
         try:
             with suppress(NotFound):
                 objects[source] = await context.api.get(source.kind, actor.metadata.namespace, source.name)
         except KubeError as error:
+            now = context.clock()
+            if isinstance(error, Unavailable) and now < outages.setdefault(key, now) + _OUTAGE_LASTS:
+                raise
             return env.Unusable(f"{source.kind} {source.name} cannot be read, and is tried again: {error}")
+    outages.pop(key, None)
     try:
         return env.resolve(actor, objects)
     except env.Unusable as refusal:

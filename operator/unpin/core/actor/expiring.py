@@ -1,6 +1,8 @@
 """spec.expireAfter: when a paused actor is deleted, and what holds that off."""
 
-from unpin.api.actor import Expiry, WantedState
+from datetime import datetime
+
+from unpin.api.actor import WantedState
 from unpin.api.model import seconds
 from unpin.core.actor.facts import ActorFacts
 from unpin.core.cluster.ids import number_of, run_id
@@ -15,37 +17,40 @@ _LOOK_AGAIN_AFTER = 10.0
 _LONGEST = 1000 * 365 * 86400  # a date has four digits for its year
 
 
-def expiry(facts: ActorFacts) -> Expiry | None:
-    """Since when the actor has been paused, and when it is due. Any other state, and a revert, start that anew."""
-    after, before = facts.actor.spec.expire_after, facts.actor.status
-    if after is None or facts.state is not State.PAUSED:
+def paused_since(facts: ActorFacts) -> datetime | None:
+    """Since when the actor has been paused. Any other state, and a revert, start that anew."""
+    actor, before = facts.actor, facts.actor.status
+    if facts.state is not State.PAUSED:
         return None
-    is_unchanged = state_of(before) is State.PAUSED and before.revert == facts.status.revert
-    paused = before.condition("Paused")
-    if is_unchanged and before.expiry:
-        since = before.expiry.paused_since
-    elif is_unchanged and paused and paused.holds:
-        since = paused.last_transition_time  # the field has just been set
-    else:
-        since = moment(facts.now)
-    since = max(since, facts.actor.metadata.creation_timestamp)  # a backup may bring an old status with it
-    return Expiry(paused_since=since, at=moment(since.timestamp() + min(seconds(after), _LONGEST)))
+    since, paused = facts.status.paused_since, before.condition("Paused")
+    was_asked_to_revert = facts.status.revert != before.revert
+    if not (since or was_asked_to_revert) and state_of(before) is State.PAUSED and paused and paused.holds:
+        if actor.spec.expire_after is None:
+            return None  # an older operator paused it, and a write for this alone is not worth while
+        since = paused.last_transition_time
+    # A backup may bring an old status with it.
+    return max(since or moment(facts.now), actor.metadata.creation_timestamp)
+
+
+def expires_at(facts: ActorFacts) -> datetime | None:
+    after, since = facts.actor.spec.expire_after, paused_since(facts)
+    return moment(since.timestamp() + min(seconds(after), _LONGEST)) if after and since else None
 
 
 def in_words(facts: ActorFacts) -> str:
     """The sentence that the Ready condition of a paused actor adds."""
-    if (due := expiry(facts)) is None:
+    if (due := expires_at(facts)) is None:
         return ""
-    if facts.has_passed(due.at.timestamp()) and (doubt := _doubt(facts)):
+    if facts.has_passed(due.timestamp()) and (doubt := _doubt(facts)):
         return f" It has expired, and is kept for now: {doubt}"
-    return f" Unless it is resumed, it will be deleted at {due.at:%Y-%m-%d %H:%M:%S} UTC."
+    return f" Unless it is resumed, it will be deleted at {due:%Y-%m-%d %H:%M:%S} UTC."
 
 
 def delete_when_due(facts: ActorFacts) -> None:
     """Delete the actor if its stored status says that it is due, and nothing about it has changed meanwhile."""
-    actor, view, due = facts.actor, facts.view, facts.status.expiry
+    actor, view, due = facts.actor, facts.view, facts.status.expires_at
     # By then the agents and gateways have told a new leader what they know.
-    if due is None or not facts.has_passed(max(due.at.timestamp(), view.synced_at + SILENT_AFTER)):
+    if due is None or not facts.has_passed(max(due.timestamp(), view.synced_at + SILENT_AFTER)):
         return
     if _doubt(facts):
         facts.plan.look_again(facts.now + _LOOK_AGAIN_AFTER)

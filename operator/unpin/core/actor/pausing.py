@@ -25,10 +25,10 @@ def pause_wanted(facts: ActorFacts) -> Step | None:
 
 def _is_interrupted(facts: ActorFacts) -> bool:
     """Whether an Auto actor must move in mid-computation. No request may come to wake it, so it resumes unasked."""
-    must_move = facts.actor.spec.state is WantedState.AUTO and facts.wants_to_run
-    return must_move and (
-        facts.status.interrupted or idling.is_computing(facts.view, facts.pool, facts.actor)
-    )
+    if facts.actor.spec.state is not WantedState.AUTO or not facts.wants_to_run or facts.pool is None:
+        return False
+    computes = facts.now < idling.may_be_computing_until(facts.view, facts.pool, facts.actor)
+    return computes or bool(facts.status.interrupted)
 
 
 def _may_pause_now(facts: ActorFacts) -> bool:

@@ -29,14 +29,12 @@ _UNASKED = (
 
 def take_up(facts: ActorFacts) -> None:
     """Bring status.revert up to date with the spec and the Snapshot. Call it before the machine runs."""
-    wanted, before = facts.actor.spec.revert_to, facts.status.revert
+    spec, before = facts.actor.spec, facts.status.revert
     revert = before if facts.is_reverting else _as_asked(facts.actor, before, facts.retry_changed)
     if revert and revert.state in (RevertState.WAITING, RevertState.STOPPING):
         revert = _checked(facts, revert)
-        is_repeat = before is not None and before.to == wanted
-        if wanted and not (is_repeat and revert.state is RevertState.REFUSED):
-            facts.status = facts.status.but(retry=facts.actor.spec.retry)  # it must release nothing besides
-    facts.status = facts.status.but(revert=revert)
+    # A retry is spent on the revert. Were it to release a Lost actor as well, a refusal would lose state.
+    facts.status = facts.status.but(revert=revert, retry=spec.retry if spec.revert_to else facts.status.retry)
 
 
 def _as_asked(actor: PausedActor, last: Revert | None, retry_changed: bool) -> Revert | None:
@@ -121,6 +119,7 @@ def reverted(facts: ActorFacts) -> Step | None:
         files_only=None,
         setback=None,
         interrupted=None,
+        paused_since=None,
         revert=revert.but(state=RevertState.DONE),
     )
     files_only = snapshot is not None and checkpoints.has_only_files(snapshot)

@@ -28,7 +28,8 @@ def complete(facts: ActorFacts) -> ActorStatus:
         node=facts.run.node if placed else None,
         address=_address(facts) if state.is_running or state is State.PAUSING else None,
         waiting=facts.queue_entry() if queued else None,
-        expiry=expiring.expiry(facts),
+        paused_since=expiring.paused_since(facts),
+        expires_at=expiring.expires_at(facts),
     )
     verdicts = {
         "Ready": ready,
@@ -61,7 +62,8 @@ def deleted(facts: ActorFacts) -> ActorStatus:
         waiting=None,
         setback=None,
         revert=None,
-        expiry=None,
+        paused_since=None,
+        expires_at=None,
     )
     return with_conditions(status, verdicts, facts.actor.metadata.generation, facts.now)
 

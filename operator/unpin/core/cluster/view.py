@@ -100,6 +100,7 @@ class View:
         self.unknown_copies: dict[str, frozenset[str]] = {}  # by node
         self.store_secrets: dict[tuple[str, ObjectStore], StoreSecret] = {}  # by namespace and store
         self.env_readings: dict[Key, EnvReading] = {}  # of the actors that are about to start afresh
+        self.env_outages: dict[Key, float] = {}  # by actor: since when reads for its env get no answer
         self.worker_changes: dict[Key, WorkerChanges] = {}  # by pool
         self.idle_program_checks: dict[Key, float] = {}  # by pool: when its ConfigMap was last put right
         self.pod_fields: PodFields = {}  # those that the API server knows; empty until they are read

@@ -57,7 +57,8 @@ def note_computing(view: View, report: Report, now: float) -> None:
             view.requests.last_used[key_of(actor)] = now
 
 
-def _may_be_computing_until(view: View, pool: WorkerPool, actor: PausedActor) -> float:
+def may_be_computing_until(view: View, pool: WorkerPool, actor: PausedActor) -> float:
+    """Until when the actor counts as computing. Work that has just begun shows in no report yet."""
     if _cpu_limit(pool) == inf:
         return 0.0
     return inf if is_computing(view, pool, actor) else last_used(view, actor) + _LOAD_SHOWS_AFTER
@@ -68,14 +69,14 @@ def idle_at(view: View, pool: WorkerPool, actor: PausedActor) -> float:
     if view.requests.has_waiting(actor) or view.requests.is_busy(actor):
         return inf
     timed_out = last_used(view, actor) + seconds(pool.spec.idle_timeout)
-    return max(timed_out, _may_be_computing_until(view, pool, actor))
+    return max(timed_out, may_be_computing_until(view, pool, actor))
 
 
 def _can_yield(view: View, pool: WorkerPool, actor: PausedActor, now: float, even_if_busy: bool) -> bool:
     status, run = actor.status, actor.status.run
     if run is None or not status.holds("Ready") or view.requests.has_waiting(actor):
         return False
-    if now < _may_be_computing_until(view, pool, actor):
+    if now < may_be_computing_until(view, pool, actor):
         return False
     if run.pause_since and now < run.pause_since.timestamp() + _SPARED_AFTER_A_TRY:
         return False

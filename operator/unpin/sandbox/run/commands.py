@@ -160,6 +160,5 @@ def execute(paths: NodePaths, home: Path, command: Command) -> ExecResult:
         if not (text := os.read(reader, 1 << 16)):
             watched.remove(reader)
         output = (output + text)[:OUTPUT_LIMIT]
-    return ExecResult(
-        forking.exit_status(parent.pid), variables.conceal(output.decode(errors="replace"), home)
-    )
+    status, said = forking.exit_status(parent.pid), output.decode(errors="replace")
+    return ExecResult(status, variables.conceal(said, home) if status else said)  # only a failure is quoted

@@ -1,7 +1,7 @@
 """An actor's environment variables: its own, which travel with its snapshots, and their use in commands."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -47,6 +47,10 @@ def carry(source: Path, target: Path) -> None:
     keep(target, own(source))
 
 
+def _parts(text: str) -> Iterator[str]:
+    return (text[start : start + _PART] for start in range(len(text) - _PART + 1))
+
+
 def conceal(text: str, home: Path) -> str:
     """Replace the values of the actor's own variables with ***, in text of the actor's that a status will quote.
 
@@ -55,9 +59,9 @@ def conceal(text: str, home: Path) -> str:
     if not (values := own(home).values()):
         return text
     hidden = [False] * len(text)
-    everything = "\0".join(values)
-    for start in range(len(text) - _PART + 1):
-        if text[start : start + _PART] in everything:
+    shared = set(_parts(text)).intersection(_parts("\0".join(values)))
+    for start, part in enumerate(_parts(text)):
+        if part in shared:
             hidden[start : start + _PART] = [True] * _PART
     for value in {value.strip() for value in values if 0 < len(value.strip()) < _PART}:
         pattern = re.escape(value) if len(value) >= _WORD else rf"(?<!\w){re.escape(value)}(?!\w)"

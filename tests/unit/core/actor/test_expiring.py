@@ -50,7 +50,7 @@ def decide_twice(*news, leads_for=HOUR):
 )
 def test_the_time_counts_from_the_pause_and_may_be_in_days(after, seconds):
     status, done = decide_twice(paused(after))
-    assert (status.expiry.at, done) == (ago(HOUR - seconds), [])
+    assert (status.expires_at, done) == (ago(HOUR - seconds), [])
 
 
 @table(

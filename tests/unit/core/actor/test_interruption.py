@@ -1,7 +1,7 @@
 """An Auto actor that must move in mid-computation resumes without a request."""
 
 from tests.unit.core.deciding import for_actor
-from tests.unit.core.news import FIRST, actor, pool, process, snapshot, worker
+from tests.unit.core.news import FIRST, actor, ago, pool, process, snapshot, worker
 from tests.unit.core.plans import table
 
 WATCHES_LOAD, DRAINED = pool(idle_when={"cpuBelow": "50m"}), worker("w1", drain="true")
@@ -13,6 +13,11 @@ ELSEWHERE = [worker("w2", on="b"), process("Paused"), snapshot(number=2)]
     {
         "it computes": ("Auto", [WATCHES_LOAD, process(millicores=900)], True),
         "it is quiet": ("Auto", [WATCHES_LOAD, process(millicores=10)], None),
+        "it has only just arrived": (
+            "Auto",
+            [WATCHES_LOAD, actor("Running", "Auto", run={"since": ago(3)}), process()],
+            True,
+        ),
         "its pool does not count that as use": ("Auto", [process(millicores=900)], None),
         "it is to be paused anyway": ("Paused", [WATCHES_LOAD, process(millicores=900)], None),
     },

@@ -83,7 +83,7 @@ def test_the_actor_is_untouched_while_a_revert_waits(news, words):
     assert words in status.message("Reverted")
 
 
-def test_a_failed_actor_is_released_by_a_retry_if_the_old_revert_cannot_be_repeated():
+def test_a_retry_that_cannot_repeat_the_revert_releases_nothing():
     done = {"to": "golden", "state": "Done"}
     _, status = for_actor(actor("Failed", spec={"revert_to": "golden", "retry": 1}, revert=done))
-    assert (status.phase, status.reason("Reverted")) == ("Resuming", "RevertRefused")
+    assert (status.phase, status.reason("Reverted")) == ("Failed", "RevertRefused")
