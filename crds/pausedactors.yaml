@@ -117,7 +117,7 @@ spec:
                 default: RollBack
               retry:
                 description: Change this number to release an actor that is Lost or Failed, or to repeat a failed
-                  pause now. While revertTo is set, a change also repeats that revert.
+                  pause now. While revertTo is set, a change repeats that revert instead.
                 default: 0
                 type: integer
                 format: int64
@@ -603,21 +603,15 @@ spec:
                 - to
                 - state
                 type: object
-              expiry:
-                description: Present while the actor is paused and has spec.expireAfter.
-                properties:
-                  pausedSince:
-                    description: When the time began to count.
-                    format: date-time
-                    type: string
-                  at:
-                    description: When the actor will be deleted, unless it is resumed first.
-                    format: date-time
-                    type: string
-                required:
-                - pausedSince
-                - at
-                type: object
+              pausedSince:
+                description: When the actor entered phase Paused, or was reverted in it.
+                format: date-time
+                type: string
+              expiresAt:
+                description: When a paused actor that has spec.expireAfter will be deleted, unless it is resumed
+                  first.
+                format: date-time
+                type: string
             type: object
         x-kubernetes-validations:
         - rule: self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
