@@ -56,7 +56,7 @@ class _Table[T]:
 class Inventory:
     """The agent's report of its runs, copies, jobs and disk. Each change raises its sequence number."""
 
-    def __init__(self, node: str, disk: str, machine: Machine) -> None:
+    def __init__(self, node: str, disk: str, machine: Machine, *, has_gates: bool = False) -> None:
         self.session = uuid.uuid4().hex
         self._header = Report(
             node=node,
@@ -65,7 +65,7 @@ class Inventory:
             sequence=0,
             machine=machine,
             passes_env=True,
-            has_gates=True,
+            has_gates=has_gates,
         )
         self._sequence = 0
         self._runs = _Table[RunReport]()

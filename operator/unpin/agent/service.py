@@ -38,7 +38,7 @@ from unpin.agent.upkeep import SPACE_CHECK_SECONDS, attempt, keep_up
 from unpin.api.names import AGENT_PORT, TRANSFER_PORT
 from unpin.core.settings import backoff
 from unpin.pki.tls import AgentIdentity
-from unpin.sandbox.engine import Engine, IncrementalEngine, LazyEngine
+from unpin.sandbox.engine import Engine, IncrementalEngine, LazyEngine, NetworkEngine
 from unpin.store import Copy, Store
 from unpin.store.deferring import Deferring
 from unpin.store.manifest import key_id_of
@@ -118,7 +118,8 @@ class Agent:
         limits, metrics, scheduler = settings.limits, self.metrics, Scheduler(settings.limits)
         records = await asyncio.to_thread(Records, settings.runs, settings.reserve)
         store = await asyncio.to_thread(StoreWithReaders, settings.root, [self.identity.install_key], limits)
-        inventory = self._inventory = Inventory(settings.node, store.disk, self._engine.machine())
+        machine, has_gates = self._engine.machine(), isinstance(self._engine, NetworkEngine)
+        inventory = self._inventory = Inventory(settings.node, store.disk, machine, has_gates=has_gates)
         room = Room(store, self._engine, inventory)
         copies = Copies(
             store, inventory, lambda: self.identity.client, scheduler, metrics, room, self._deferring()

@@ -60,7 +60,8 @@ def _claims(view: View, pool: WorkerPool, workers: Sequence[Worker]) -> _Claims:
 
 
 def _was_made_for(worker: Worker, needs: Needs | None) -> bool:
-    return needs is not None and worker.pod.labels.get(names.MADE_FOR_LABEL) == worker_class(needs)
+    made_for = worker.pod.labels.get(names.MADE_FOR_LABEL)
+    return needs is not None and not worker.left_open and made_for == worker_class(needs)
 
 
 def _nodes_that_fit(view: View, needs: Needs | None) -> Iterator[bool]:

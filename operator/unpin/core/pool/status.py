@@ -32,13 +32,14 @@ def pool_status(
     plan.look_again(target.changes_at)
     pending = view.actors(By.PENDING_IN_POOL, key)
     drains = (*_node_drains(view, key), *worker_drains)
+    usable = [worker for worker in workers if worker.standing is Standing.USABLE and not worker.left_open]
     status = pool.status.but(
         desired_replicas=target.workers,
         shrink=target.shrink,
         replicas=len(workers),
         ready_replicas=sum(worker.pod.ready for worker in workers),
         selector=f"{names.POOL_LABEL}={pool.metadata.name}",
-        free_slots=sum(len(worker.free_slots) for worker in workers if worker.standing is Standing.USABLE),
+        free_slots=sum(len(worker.free_slots) for worker in usable),
         waiting_actors=len(pending),
         waiting_by_reason=dict(Counter(actor.status.reason("Ready") for actor in pending)),
         drains=drains,
@@ -48,6 +49,12 @@ def pool_status(
     ready = _store_refusal(view, pool, now, plan) or _ready(view, pool, workers, target.workers, now)
     if ready.holds and status.waiting_by_reason.get(Reason.NO_CAPACITY):
         ready = _adding(ready, f"Actors are waiting for a slot. {placement.make_room(pool)}")
+    if exposed := sum(worker.actors for worker in workers if worker.left_open):
+        ready = _adding(
+            ready,
+            f"gateway.exclusive does not hold yet for {counted(exposed, 'actor')} in older workers. "
+            "Pause any that do not move by themselves.",
+        )
     verdicts = {"Ready": ready, "Draining": _draining(view, key, drains)}
     if valid := mistakes.verdict(view, pool):
         verdicts[mistakes.CONDITION] = valid

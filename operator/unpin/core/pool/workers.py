@@ -47,6 +47,7 @@ class Worker:
     free_slots: tuple[int, ...]
     irreplaceable: bool  # it has actors that no worker made from the template could resume
     room_to_start: int = 0  # bytes that a new actor of its pool needs on the node
+    left_open: bool = False  # made before its pool had gateway.exclusive, so it takes no further actor
 
     @property
     def supplies(self) -> bool:
@@ -62,6 +63,8 @@ class Worker:
         """Whether it could resume such a snapshot. What is not known yet, of a worker that is starting, is
         taken to fit.
         """
+        if self.left_open:
+            return False
         if needs is None:
             return self.current
         return self.has_image(needs) and (not self.node.machine or runs_on(needs.machine, self.node.machine))
@@ -148,8 +151,11 @@ def workers_of(view: View, pool: WorkerPool, now: float, leaver: PausedActor | N
         standing, obstacle = standing_of(view, pod, now)
         node, current = view.node(pod.node), labels == made_from
         irreplaceable = bool(taken) and (pod.revision != made_from[0] or names.MADE_FOR_LABEL in pod.labels)
+        left_open = pool.spec.gateway.exclusive and pod.open_ports is None
         workers.append(
-            Worker(pod, node, standing, obstacle, current, len(taken), free, irreplaceable, to_start)
+            Worker(
+                pod, node, standing, obstacle, current, len(taken), free, irreplaceable, to_start, left_open
+            )
         )
     return workers
 
@@ -168,4 +174,4 @@ def needs_own_worker(pool: WorkerPool, workers: Sequence[Worker], needs: Needs |
         return False
     kind = worker_class(needs)
     made_for = (worker for worker in workers if worker.pod.labels.get(names.MADE_FOR_LABEL) == kind)
-    return not any(worker.supplies and not worker.is_compatible(needs) for worker in made_for)
+    return not any(each.supplies and not (each.left_open or each.is_compatible(needs)) for each in made_for)

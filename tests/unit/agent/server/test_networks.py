@@ -46,6 +46,10 @@ async def run(node, id="one", worker="w", **fields):
     await node.run_is(id, state=RunState.RUNNING)
 
 
+async def test_only_an_agent_whose_engine_has_gates_says_so(node, other):
+    assert (node.report.has_gates, other.report.has_gates) == (True, False)
+
+
 async def test_new_addresses_reach_each_exclusive_worker_once_and_no_other(node):
     await run(node, gateways=OLD, open_ports=(9090,), slots=2)
     await run(node, "two", gateways=OLD, open_ports=(9090,), slots=2, slot=1)

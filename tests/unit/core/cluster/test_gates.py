@@ -1,12 +1,14 @@
 """Pools whose actors only the gateway may call."""
 
-from tests.unit.core.deciding import for_actor
-from tests.unit.core.news import POOL, Cluster, actor, gateway, pool, report, worker
-from tests.unit.core.plans import commands, table
+from tests.unit.core.deciding import for_actor, for_pool
+from tests.unit.core.news import POOL, Cluster, actor, gateway, needs, pool, queued, report, worker
+from tests.unit.core.plans import actions, commands, effects, table
 from unpin.api.names import EXCLUSIVE_ANNOTATION as EXCLUSIVE
+from unpin.api.names import MADE_FOR_LABEL, REVISION_LABEL
 from unpin.core import manifests
-from unpin.core.cluster.revisions import current_revision, fingerprint
+from unpin.core.cluster.revisions import current_revision, fingerprint, worker_class
 from unpin.core.cluster.sidecars import sidecar_ports
+from unpin.core.plan import Create
 
 ACTOR = {"name": "actor", "ports": [{"containerPort": 8080}]}
 METRICS = {"name": "metrics", "ports": [{"containerPort": 9090, "name": "http"}]}
@@ -62,3 +64,35 @@ def test_an_agent_that_would_leave_the_worker_open_gets_no_actor_for_it():
     assert not commands(outcome.plan)
     assert "must be upgraded before it can enforce gateway.exclusive" in ready.message
     assert commands(for_actor(exclusive_worker(), report("a", has_gates=True), actor("Waiting")).plan)
+
+
+NOW_EXCLUSIVE = pool(gateway={"exclusive": True})
+NOW_EXCLUSIVE_AND_NEWER = pool("v2", older=["v1"], gateway={"exclusive": True})
+PAUSED_ON_V1 = queued("alice", needs=needs("v1"))
+MADE_FOR_V1 = {MADE_FOR_LABEL: worker_class(needs("v1"))}
+
+
+def test_no_actor_resumes_into_a_worker_from_before_its_pool_was_exclusive():
+    assert for_actor(PAUSED_ON_V1).status.run
+    assert not for_actor(NOW_EXCLUSIVE, PAUSED_ON_V1).status.run
+
+
+@table(
+    "news",
+    {
+        "the template's": [NOW_EXCLUSIVE, worker("w1")],
+        "one of an older revision": [NOW_EXCLUSIVE_AND_NEWER, worker("w1")],
+        "one that was made for the actor": [NOW_EXCLUSIVE_AND_NEWER, worker("w1", labels=MADE_FOR_V1)],
+    },
+)
+def test_an_open_worker_is_replaced_by_a_closed_one_that_the_waiting_actor_fits(news):
+    outcome = for_pool(news, PAUSED_ON_V1)
+    [made] = (each.body["metadata"] for each in actions(outcome.plan, Create))
+    assert EXCLUSIVE in made["annotations"] and made["labels"][REVISION_LABEL] == needs("v1").revision
+    assert "delete w1" in effects(outcome.plan)
+    assert outcome.status.free_slots == 0
+
+
+def test_the_pool_counts_the_actors_that_are_still_open():
+    [ready, *_] = for_pool(NOW_EXCLUSIVE_AND_NEWER, worker("w1"), actor("Running")).status.conditions
+    assert "gateway.exclusive does not hold yet for 1 actor in older workers" in ready.message
