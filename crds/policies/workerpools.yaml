@@ -5,6 +5,7 @@ metadata:
   name: unpin-pool-quantities
   labels:
     app.kubernetes.io/name: unpin
+    app.kubernetes.io/part-of: unpin
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -115,7 +116,8 @@ spec:
       size(all) > 3500 ? all.substring(0, 3500) + ''...'' : all)[0] + (size(variables.found) - 25 > 0 ? '' And ''
       + string(size(variables.found) - 25) + '' more.'' : '''')'
   - expression: '!has(object.spec.idleWhen) || !has(dyn(object).spec.idleWhen.cpuBelow) || (type(dyn(object).spec.idleWhen.cpuBelow)
-      != map && type(dyn(object).spec.idleWhen.cpuBelow) != list && string(dyn(object).spec.idleWhen.cpuBelow).matches(''^([0-9]{1,6}([.][0-9]{0,9})?|[.][0-9]{1,9})m?$''))'
+      != map && type(dyn(object).spec.idleWhen.cpuBelow) != list && string(dyn(object).spec.idleWhen.cpuBelow).matches(''^([0-9]{1,6}([.][0-9]{0,9})?|[.][0-9]{1,9})m?$''))
+      || (oldObject != null && has(oldObject.spec.idleWhen) && oldObject.spec.idleWhen == object.spec.idleWhen)'
     message: spec.idleWhen.cpuBelow must be a number of cores such as 1, 0.5 or 50m.
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -124,6 +126,7 @@ metadata:
   name: unpin-pool-quantities
   labels:
     app.kubernetes.io/name: unpin
+    app.kubernetes.io/part-of: unpin
 spec:
   policyName: unpin-pool-quantities
   validationActions:
@@ -135,6 +138,7 @@ metadata:
   name: unpin-pool-fields
   labels:
     app.kubernetes.io/name: unpin
+    app.kubernetes.io/part-of: unpin
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -377,6 +381,7 @@ metadata:
   name: unpin-pool-fields
   labels:
     app.kubernetes.io/name: unpin
+    app.kubernetes.io/part-of: unpin
 spec:
   policyName: unpin-pool-fields
   validationActions:

@@ -94,6 +94,7 @@ def test_a_misspelt_field_is_named_with_the_one_that_was_meant(kubectl, view):
         (pool({"limits": {}}), "It belongs under resources."),
         (pool({"resources": {"memory": "1Gi"}}), "It belongs under limits or requests."),
         (pool(ports=[]), "It belongs under containers or initContainers."),
+        (pool(targetContainerName="a"), "and has no effect."),
         (pool({"volumes": []}), "It belongs one level further out."),
     ],
 )
@@ -231,6 +232,7 @@ async def test_the_operator_names_the_mistakes_of_a_pool_that_was_stored_before(
         return "denied" in dry_run(kubectl, manifest).stderr
 
     manifest = pool({"resources": {"limits": {"memory": "1GB"}}, "readinesProbe": {}})
+    manifest = with_spec(manifest, idleWhen={"cpuBelow": "5%"})
     bind("Audit")
     try:
         await until("the pool to be stored", is_stored)

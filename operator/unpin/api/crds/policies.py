@@ -55,7 +55,9 @@ def _refusals(fields: PodFields) -> list[Json]:
             {
                 "expression": f"!has(object.spec.idleWhen) || !has({cpu_below})"
                 f" || (type({cpu_below}) != map && type({cpu_below}) != list"
-                f" && string({cpu_below}).matches('{CORES_PATTERN}'))",
+                f" && string({cpu_below}).matches('{CORES_PATTERN}'))"
+                " || (oldObject != null && has(oldObject.spec.idleWhen)"
+                " && oldObject.spec.idleWhen == object.spec.idleWhen)",
                 "message": f"spec.idleWhen.cpuBelow must be {CORES_IN_WORDS}.",
             },
         ],
@@ -186,7 +188,8 @@ def _policy(name: str, action: str, variables: list[Json], validations: list[Jso
         },
         "ValidatingAdmissionPolicyBinding": {"policyName": name, "validationActions": [action]},
     }
-    metadata = {"name": name, "labels": {"app.kubernetes.io/name": "unpin"}}
+    # `unpin uninstall` finds them by the second label.
+    metadata = {"name": name, "labels": {f"app.kubernetes.io/{key}": "unpin" for key in ("name", "part-of")}}
     return [
         {"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": metadata, "spec": spec}
         for kind, spec in specs.items()

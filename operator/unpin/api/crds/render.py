@@ -63,7 +63,9 @@ def stream() -> str:
 
 
 def files(fields: PodFields | None = None) -> dict[str, str]:
-    """The content of the crds directory, by path. With a pod's fields, it has the admission policies too."""
+    """The CRDs and their kustomization, by path. With a pod's fields it has the admission policies too, and is
+    the content of the crds directory.
+    """
     texts = {f"{crd['spec']['names']['plural']}.yaml": _yaml(crd) for crd in map(definition, KINDS)}
     if fields:
         texts["policies/workerpools.yaml"] = "---\n".join(map(_yaml, policies(fields)))

@@ -17,6 +17,7 @@ from unpin.core.cluster.view import View
 from unpin.core.conditions import MAX_MESSAGE, Verdict, recorded
 
 CONDITION = "SpecValid"
+_NOT_IN_A_TEMPLATE = "ephemeralContainers"
 _MOST_NAMED = 25
 _LONGEST_QUOTE = 48
 _ROOM_FOR_THE_COUNT = 30
@@ -131,11 +132,13 @@ def _advice(table: PodFields, field: _Field) -> str:
     typed = re.sub("[-_]", "", name[:_LONGEST_QUOTE].lower())
     if near := get_close_matches(typed, plain, n=1, cutoff=0.85):
         return f" Did you mean {plain[near[0]]}?"
-    homes = [each for each, type_ in known.items() if name in table.get(type_, ())]
+    homes = [
+        each for each, type_ in known.items() if name in table.get(type_, ()) and each != _NOT_IN_A_TEMPLATE
+    ]
     if name in (*pod_fields.SIZES, "cpu"):
         homes += [each for each, type_ in known.items() if type_ == pod_fields.QUANTITIES]
-    if 0 < len(homes) <= 3:
-        return f" It belongs under {' or '.join(each for each in homes if each != 'ephemeralContainers')}."
+    if 0 < len(homes) <= 2:
+        return f" It belongs under {' or '.join(homes)}."
     if any(name in table[outer] for outer in field.within[1:2]):
         return " It belongs one level further out."
     near = get_close_matches(typed, plain, n=1, cutoff=0.65)
