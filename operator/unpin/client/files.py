@@ -7,6 +7,7 @@ import posixpath
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
+from itertools import chain
 from urllib.parse import quote
 
 from unpin.api.console import Channel, Exec, File, FileOperation
@@ -172,13 +173,21 @@ class AsyncFiles:
             if feed:
                 await feed(call)
 
+        async def hand_on(batch: Iterable[bytes]) -> None:
+            if take:
+                await take(chain.from_iterable(map(parser.feed, batch)))
+
         async def follow(call: Call) -> None:
-            errors = b""
+            errors, batch, size = b"", [], 0
             while message := await call.receive():
                 if message[0] == Channel.STDERR:
                     errors += message[1]
-                elif take:
-                    await take(parser.feed(message[1]))
+                    continue
+                batch.append(message[1])
+                if (size := size + len(message[1])) >= local.BATCH_BYTES:
+                    await hand_on(batch)
+                    batch, size = [], 0
+            await hand_on(batch)
             if exit_code := call.exit_code():
                 raise _error_of(self._reference.name, exit_code, errors)
 

@@ -12,6 +12,7 @@ from io import BufferedWriter
 from unpin.client import entries
 from unpin.client.entries import CHUNK_BYTES, MAX_DEPTH, Entry, Event, Total, Up
 
+BATCH_BYTES = 2 << 20  # worth the switch to a thread and back
 _NOT_REGULAR = "Is a pipe, a socket or a device"
 
 
@@ -54,14 +55,14 @@ def measure(top: str) -> int:
 
 
 def pack(top: str, copied: Copied) -> Generator[bytes]:
-    """Yield the stream for a file or a tree, in pieces that are worth a message each."""
-    pending = bytearray()
+    """Yield the stream for a file or a tree, in batches."""
+    pending, size = [], 0
     for piece in _pieces(top, copied):
-        if pending and len(pending) + len(piece) > CHUNK_BYTES:
-            yield bytes(pending)
-            pending.clear()
-        pending += piece
-    yield bytes(pending)
+        pending.append(piece)
+        if (size := size + len(piece)) >= BATCH_BYTES:
+            yield b"".join(pending)
+            pending, size = [], 0
+    yield b"".join(pending)
 
 
 def _pieces(top: str, copied: Copied) -> Iterator[bytes]:
@@ -78,7 +79,7 @@ def _pieces(top: str, copied: Copied) -> Iterator[bytes]:
         elif stat.S_ISREG(info.st_mode):
             with open(path, "rb", buffering=0) as file:
                 yield entries.header("file", name, mode)
-                while content := file.read(CHUNK_BYTES - len(entries.chunk(b""))):
+                while content := file.read(CHUNK_BYTES):
                     copied.done_bytes += len(content)
                     yield entries.chunk(content)
             yield entries.chunk(b"")
