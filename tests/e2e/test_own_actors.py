@@ -10,6 +10,7 @@ from tests.e2e.harness.tenant import Tenant
 from tests.e2e.test_plugin import unpin
 
 TOKEN = "correct-horse-battery"
+SERVES_WITH_TOKEN = "import os, socket; os.environ['TOKEN']; socket.create_connection(('127.0.0.1', 8080))"
 FROM_SECRET = {"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "token"}}}
 
 
@@ -21,7 +22,7 @@ def test_an_actor_with_a_secret_goes_back_to_a_checkpoint_and_expires(tenant):
     tenant.apply("v1", "Secret", "keys", stringData={"token": TOKEN})
     pod = templates.counter()
     pod["containers"][0]["readinessProbe"] = {
-        "exec": {"command": ["printenv", "TOKEN"]},
+        "exec": {"command": ["python", "-c", SERVES_WITH_TOKEN]},
         "timeoutSeconds": 30,
     }
     alice = tenant.pool(pod, workers=1).actor(env=[FROM_SECRET])
