@@ -30,6 +30,7 @@ ROUNDS = 15
 REQUESTS = 1000
 CLIENTS = 16
 RATE_ROUNDS = 5
+A_THIRD = 0.334
 SOCKETS = 5000
 
 
@@ -71,7 +72,7 @@ def proxy(rig):
     ]
     proxied, direct = map(median, zip(*rounds, strict=True))
     work = f"Requests from {CLIENTS} clients at once, p50 of {RATE_ROUNDS} rounds"
-    report.at_least(work, Figure(proxied, "/s"), Figure(direct, "/s", "direct"), 1 / 3)
+    report.at_least(work, Figure(proxied, "/s"), Figure(direct, "/s", "direct"), A_THIRD)
 
 
 def sockets(rig):
