@@ -84,9 +84,9 @@ def test_help_imports_nothing_slow():
 
 
 def test_exec_imports_nothing_slow():
-    program = "import sys, unpin.plugin.main, unpin.plugin.console; print(*sys.modules)"
+    program = "import sys, unpin.plugin.start, unpin.plugin.console; print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
-    assert not {"aiohttp", "pydantic", "asyncio", "ssl"} & set(done.stdout.split())
+    assert not {"aiohttp", "pydantic", "asyncio", "ssl", "click"} & set(done.stdout.split())
 
 
 async def test_a_tenant_who_cannot_list_nodes_gets_status_and_why(kube, kubectl, namespace):

@@ -1,8 +1,8 @@
 """The console's names and numbers. They are apart from its models, which `kubectl unpin exec` has no time to import."""
 
-import secrets
 from enum import IntEnum
 from hashlib import sha256
+from secrets import token_hex
 from typing import TYPE_CHECKING
 
 from unpin.api.names import SYSTEM_NAMESPACE
@@ -30,7 +30,7 @@ def ticket_name(secret: str) -> str:
 
 def new_ticket(namespace: str) -> tuple[str, dict[str, str]]:
     """Return a name for a ConsoleTicket, and the header that presents it."""
-    secret = secrets.token_hex(32)
+    secret = token_hex(32)
     return ticket_name(secret), {TICKET_HEADER: f"{namespace}/{secret}"}
 
 

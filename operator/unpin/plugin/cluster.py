@@ -147,6 +147,6 @@ def deadline_in(seconds: float) -> float:
 async def connect(kubectl: Kubectl, namespace: str) -> AsyncIterator[Cluster]:
     kubectl.log_in()
     with kubectl.proxy() as socket:
-        connector = aiohttp.UnixConnector(str(socket), limit=16)
+        connector = aiohttp.UnixConnector(socket, limit=16)
         async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout()) as http:
             yield Cluster(http, namespace)

@@ -6,10 +6,8 @@ It uses neither asyncio, aiohttp nor the models, whose imports take twice as lon
 import json
 import os
 import select
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -17,14 +15,15 @@ from unpin.api import console_wire, names
 from unpin.api.console_wire import CHUNK_BYTES, Channel
 from unpin.plugin import terminal
 from unpin.plugin.errors import Failure, Refusal, explain_denial
+from unpin.plugin.kubectl import Kubectl
 from unpin.plugin.output import warn
 from unpin.plugin.proxy_client import WebSocket, call
 
 
-@dataclass(frozen=True)
 class Console:
-    proxy: Path
-    namespace: str
+    def __init__(self, proxy: str, namespace: str) -> None:
+        self.proxy = proxy
+        self.namespace = namespace
 
     def logs(self, actor: str, follow: bool, tail: int) -> int:
         asked = {"follow": follow} | ({"tail": tail} if tail >= 0 else {})
@@ -67,6 +66,12 @@ class Console:
         if end.get("error"):
             raise Failure(end["error"])
         return int(end["status"])
+
+
+def connect(kubectl: Kubectl, namespace: str, wait_for_proxy: Callable[[], str]) -> Console:
+    namespace = namespace or kubectl.default_namespace()
+    kubectl.log_in()
+    return Console(wait_for_proxy(), namespace)
 
 
 def _segment(name: str) -> str:

@@ -3,7 +3,6 @@
 Each imports what it needs, so that `--help` and completion are quick.
 """
 
-import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterator
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from unpin.plugin import options
-from unpin.plugin.errors import Failure
+from unpin.plugin.errors import Failure, exit_status_of
 from unpin.plugin.output import warn
 
 if TYPE_CHECKING:
@@ -89,11 +88,9 @@ def _console() -> Iterator["Console"]:
     """Connect to the console. The proxy starts first, so that all else is done meanwhile."""
     connection = options.connection_of(click.get_current_context())
     with connection.kubectl.starting_proxy() as wait_for_proxy:
-        from unpin.plugin.console import Console
+        from unpin.plugin.console import connect
 
-        namespace = connection.namespace or connection.kubectl.default_namespace()
-        connection.kubectl.log_in()
-        yield Console(wait_for_proxy(), namespace)
+        yield connect(connection.kubectl, connection.namespace, wait_for_proxy)
 
 
 @plugin.command()
@@ -265,8 +262,10 @@ def doctor(as_json: bool) -> int:
 
 
 def main() -> int:
-    for number in (signal.SIGTERM, signal.SIGHUP):  # so that the terminal is put back
-        signal.signal(number, lambda *_: os.kill(os.getpid(), signal.SIGINT))
+    return exit_status_of(_dispatch)
+
+
+def _dispatch() -> int:
     try:
         return int(plugin.main(prog_name=PROGRAM, standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
@@ -275,8 +274,6 @@ def main() -> int:
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else PROGRAM
         warn(f"error: {error.format_message()} See: {command} --help")
-    except Failure as failure:
-        warn(f"error: {failure}")
     except click.Abort:
         return 128 + signal.SIGINT
     return 1

@@ -5,7 +5,6 @@ import socket
 from collections.abc import Iterator
 from contextlib import suppress
 from http import HTTPStatus
-from pathlib import Path
 from typing import Any, Self
 
 import h11
@@ -18,14 +17,14 @@ from unpin.plugin.errors import Failure, Unreachable
 _READ_BYTES = 1 << 18
 
 
-def _connect(proxy: Path) -> socket.socket:
+def _connect(proxy: str) -> socket.socket:
     connection = socket.socket(socket.AF_UNIX)
     connection.settimeout(ANSWER_SECONDS)
-    connection.connect(str(proxy))
+    connection.connect(proxy)
     return connection
 
 
-def call(proxy: Path, method: str, path: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
+def call(proxy: str, method: str, path: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
     """Make one request, and return its JSON answer. Any other outcome raises a Failure."""
     content = json.dumps(body).encode() if body else b""
     headers = [
@@ -53,7 +52,7 @@ def call(proxy: Path, method: str, path: str, body: dict[str, Any] | None = None
 class WebSocket:
     """A WebSocket to the console, for a loop around `select`. Only the opening blocks."""
 
-    def __init__(self, proxy: Path, path: str, headers: dict[str, str]) -> None:
+    def __init__(self, proxy: str, path: str, headers: dict[str, str]) -> None:
         self.is_closed = False
         self._protocol = WSConnection(ConnectionType.CLIENT)
         self._unsent = bytearray()
