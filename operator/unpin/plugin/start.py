@@ -16,7 +16,8 @@ class PlainExec:
     def __init__(self, arguments: list[str]) -> None:
         end = arguments.index("--")
         self.kubectl, self.namespace, self.command = Kubectl(), "", arguments[end + 1 :]
-        words, switches, rest = [], "", iter(arguments[:end])
+        words: list[str] = []
+        switches, rest = "", iter(arguments[:end])
         for word in rest:
             flag, has_value, value = word.partition("=")
             if word in ("-n", "--namespace") or flag == "--namespace":
