@@ -119,6 +119,6 @@ def test_a_failure_in_a_random_episode_prints_a_command_that_replays_it(monkeypa
     pin_actors_to_their_snapshots(monkeypatch)
     found = CliRunner().invoke(main, "--seeds 20 --first-failure")
     assert found.exit_code == 1
-    failure, command = found.output.splitlines()[:2]
+    failure, _, command = found.output.partition("make simulate ARGS=")
     replayed = CliRunner().invoke(main, command.split("'")[1])
-    assert failure in replayed.output.splitlines()
+    assert failure.startswith("seed ") and failure in replayed.output

@@ -170,7 +170,8 @@ async def test_metrics_count_outcomes_and_holds(rig):
         assert after[key] == before[key] + 1
 
 
-async def test_a_shutdown_fails_no_request_and_reports_to_the_end(rig):
+async def test_a_shutdown_fails_no_request_and_reports_to_the_end(start):
+    rig = await start(shutdown_delay=1.5)
     leader = Leader(rig)
     await rig.seen("Paused", name="bob")
     held = rig.call(host="bob.home")
@@ -184,7 +185,7 @@ async def test_a_shutdown_fails_no_request_and_reports_to_the_end(rig):
     last = await busy.read()
     assert last.startswith(b"HTTP/1.1 200") and b"Connection: close" in last
     busy_writer.close()
-    for _ in range(8):  # for longer than the delay, as when no other replica is ready
+    for _ in range(36):  # for longer than the delay, as when no other replica is ready
         assert (await rig.call()).status == 200
         await asyncio.sleep(0.05)
     assert await idle.read() == b""
