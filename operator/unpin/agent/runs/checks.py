@@ -36,7 +36,7 @@ def plan(command: StartRun, home: Path, default_storage_limit: int) -> Launch:
         argv=container.command + container.args,
         home=home,
         port=container.first_port,
-        other_ports=tuple(port.container_port for port in container.ports if port.protocol == "TCP")[1:],
+        other_ports=container.tcp_ports[1:],
         gate=None if command.gateways is None else Gate(command.gateways, command.open_ports),
         slots=command.slots,
         memory_limit=container.resources.limits.memory or None,

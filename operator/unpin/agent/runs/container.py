@@ -92,8 +92,12 @@ class Container(Model):
         return self
 
     @property
+    def tcp_ports(self) -> tuple[int, ...]:
+        return tuple(port.container_port for port in self.ports if port.protocol == "TCP")
+
+    @property
     def first_port(self) -> int | None:
-        return next((port.container_port for port in self.ports if port.protocol == "TCP"), None)
+        return next(iter(self.tcp_ports), None)
 
     def port_number(self, port: int | str) -> int:
         if isinstance(port, int):

@@ -110,9 +110,14 @@ class ActorFacts:
         return bool(self.snapshot and (self.status.files_only or checkpoints.has_only_files(self.snapshot)))
 
     @property
+    def _runs_the_command(self) -> bool:
+        """Whether its next launch restores no memory."""
+        return not self.status.snapshot or self.starts_afresh
+
+    @property
     def takes_env(self) -> bool:
         """Whether its next launch runs the command, and so needs the values of spec.env."""
-        return bool(self.actor.spec.env) and (not self.status.snapshot or self.starts_afresh)
+        return bool(self.actor.spec.env) and self._runs_the_command
 
     @property
     def env_reading(self) -> EnvReading | None:
@@ -125,7 +130,7 @@ class ActorFacts:
     @property
     def next_env(self) -> str | None:
         """The digest of the spec.env that the process of its next launch has."""
-        if not self.status.snapshot or self.starts_afresh:
+        if self._runs_the_command:
             return env.digest(self.actor)
         return self.snapshot.status.origin.env if self.snapshot and self.snapshot.status.origin else None
 
