@@ -17,7 +17,7 @@ from unpin.client.processes import MAX_OUTPUT_BYTES, AsyncProcess, Command, comm
 from unpin.client.reference import ACTOR, Reference
 from unpin.client.remedies import is_current
 from unpin.client.results import Result
-from unpin.client.specs import State, hash_of, inherited_from, named
+from unpin.client.specs import State, hash_of, inherited_from, named, to_retry
 from unpin.client.urls import Url
 from unpin.client.waiting import (
     NEEDS_A_PERSON,
@@ -130,7 +130,7 @@ class AsyncActor:
 
         def paused(actor: PausedActor) -> Json:
             failed_before = actor.status.reason("Paused") == Reason.CHECKPOINT_FAILED
-            return {"state": WantedState.PAUSED} | (_retry(actor) if failed_before else {})
+            return {"state": WantedState.PAUSED} | (to_retry(actor) if failed_before else {})
 
         def is_paused(actor: PausedActor) -> bool:
             if actor.spec.state is not WantedState.PAUSED:
@@ -156,7 +156,7 @@ class AsyncActor:
 
         def resumed(actor: PausedActor) -> Json:
             is_held = retry and actor.status.phase in NEEDS_A_PERSON
-            return _leave_paused(actor, WantedState.RUNNING) | (_retry(actor) if is_held else {})
+            return _leave_paused(actor, WantedState.RUNNING) | (to_retry(actor) if is_held else {})
 
         await self._reference.change(resumed)
         await self.wait(timeout)
@@ -273,10 +273,6 @@ class AsyncActor:
             raise NotYet(error_of(actor, condition))
 
         return await until(look, deadline)
-
-
-def _retry(actor: PausedActor) -> Json:
-    return {"retry": actor.spec.retry + 1, "revertTo": None}  # or it would revert again
 
 
 def _leave_paused(actor: PausedActor, state: WantedState) -> Json:

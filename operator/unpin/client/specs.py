@@ -44,3 +44,8 @@ def hash_of(token: str) -> str:
 def named(name: str | None, after: str) -> Json:
     """Return metadata with this name, or else with one that the API server makes up."""
     return {"generateName": f"{after[:50].rstrip('-')}-"} if name is None else {"name": name}
+
+
+def to_retry(actor: PausedActor) -> Json:
+    """Return the changes to its spec that release an actor, or repeat its failed pause."""
+    return {"retry": actor.spec.retry + 1, "revertTo": None}  # or it would revert again

@@ -10,7 +10,7 @@ from unpin.api.reasons import Reason
 from unpin.api.resource import Status
 from unpin.api.snapshot import Snapshot
 from unpin.client.remedies import is_current
-from unpin.client.specs import inherited_from
+from unpin.client.specs import inherited_from, to_retry
 from unpin.client.waiting import CANNOT_FORK, CANNOT_RUN, NEEDS_A_PERSON, NOT_ACTED_ON, pause_has_failed
 from unpin.core.cluster.objects import Kind
 from unpin.kube.paths import object_path
@@ -137,7 +137,7 @@ async def _set_state(
         if retry_if(actor):
             # Under this precondition, since a retry would also roll back an actor that is lost meanwhile.
             changes["metadata"] = {"resourceVersion": str(actor.metadata.resource_version)}
-            changes["spec"] |= {"retry": actor.spec.retry + 1, "revertTo": None}  # or it would revert again
+            changes["spec"] |= to_retry(actor)
         bodies.append(await cluster.patch(Kind.ACTOR, name, changes))
         if actor.spec.revert_to and "revertTo" in changes["spec"]:
             warn(

@@ -7,7 +7,7 @@ from io import BytesIO
 
 from unpin.api.agent import Origin
 from unpin.api.object_store import ObjectStore
-from unpin.core.cluster.ids import number_of, run_id
+from unpin.core.cluster.ids import is_run_of, number_of
 from unpin.recovery.listing import FoundCopy
 from unpin.recovery.search import Source
 from unpin.store import DamagedError
@@ -66,7 +66,7 @@ def choose(key: bytes, copies: Iterable[tuple[Source, FoundCopy]]) -> Choice:
             continue
         if copy.damaged or copy.filed_under not in ("", digest):
             skip(copy.namespace, copy.id, source, "the copy is damaged")
-        elif not header.origin or header.id != run_id(header.origin.actor_uid, number_of(header.id)):
+        elif not header.origin or not is_run_of(header.origin.actor_uid, header.id):
             # It may well have outlived its actor.
             skip(copy.namespace, copy.id, source, "it was a Snapshot that a user applied")
         else:

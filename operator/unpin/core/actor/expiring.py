@@ -5,7 +5,7 @@ from datetime import datetime
 from unpin.api.actor import WantedState
 from unpin.api.model import seconds
 from unpin.core.actor.facts import ActorFacts
-from unpin.core.cluster.ids import number_of, run_id
+from unpin.core.cluster.ids import is_run_of, number_of
 from unpin.core.cluster.objects import key_of
 from unpin.core.conditions import moment
 from unpin.core.plan import Delete, PostEvent
@@ -85,8 +85,6 @@ def _node_with_later_state(facts: ActorFacts) -> str | None:
     for node, inventory in view.inventories.items():
         found += ((node, id_) for id_ in inventory.pauses.get((metadata.namespace, metadata.name), ()))
     later = (
-        node
-        for node, id_ in found
-        if id_ == run_id(metadata.uid, number_of(id_)) and number_of(id_) > facts.status.runs
+        node for node, id_ in found if is_run_of(metadata.uid, id_) and number_of(id_) > facts.status.runs
     )
     return min(later, default=None)

@@ -12,7 +12,7 @@ from unpin.api.actor import PausedActor
 from unpin.api.agent import RunReport, RunState
 from unpin.api.reasons import Reason
 from unpin.core.actor import advice
-from unpin.core.cluster.ids import number_of, run_id
+from unpin.core.cluster.ids import is_run_of
 from unpin.core.cluster.ledger import By
 from unpin.core.cluster.objects import key_of
 from unpin.core.cluster.view import View
@@ -49,7 +49,7 @@ def may_have_earlier_state(view: View, actor: PausedActor) -> bool:
 def earlier_runs(view: View, actor: PausedActor) -> Iterator[tuple[str, RunReport]]:
     """The processes that run under its name and another UID, with their nodes."""
     for node, report in view.runs_of(key_of(actor)):
-        own = report.id == run_id(actor.metadata.uid, number_of(report.id))
+        own = is_run_of(actor.metadata.uid, report.id)
         if not own and report.state in (RunState.RUNNING, RunState.PAUSING):
             yield node, report
 

@@ -76,6 +76,11 @@ def checkpoint_of(snapshot: Snapshot) -> Checkpoint | None:
     return parts and Checkpoint(owner.uid, int(parts[1]), Occasion(parts[2]), int(parts[3] or 0))
 
 
+def is_run_of(actor_uid: str, id_: str) -> bool:
+    """Whether this is the id of one of the actor's runs, and so of the snapshot of its pause."""
+    return id_ == run_id(actor_uid, number_of(id_))
+
+
 def is_own(actor: PausedActor, snapshot: str) -> bool:
     """Whether one of the actor's pauses made that snapshot. A fork begins with one that is not its own."""
     return snapshot == snapshot_name(actor, number_of(snapshot))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from unpin.api.agent import CopyReport, Holding, JobReport, Report, RunReport
 from unpin.api.compact import compact
-from unpin.core.cluster.ids import number_of, run_id
+from unpin.core.cluster.ids import is_run_of
 
 type Address = tuple[str, str]  # namespace and id
 
@@ -89,7 +89,7 @@ def _paused_actor(copy: CopyReport | None) -> tuple[str, str] | None:
     """Whose pause made this copy, if it is finished and has not been deleted."""
     if copy is None or copy.origin is None or copy.state not in (Holding.VERIFIED, Holding.DAMAGED):
         return None
-    of_a_pause = copy.id == run_id(copy.origin.actor_uid, number_of(copy.id))
+    of_a_pause = is_run_of(copy.origin.actor_uid, copy.id)
     return (copy.namespace, copy.origin.actor) if of_a_pause else None
 
 

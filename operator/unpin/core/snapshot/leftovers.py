@@ -14,7 +14,7 @@ from unpin.api.actor import PausedActor
 from unpin.api.agent import JobKind, JobState
 from unpin.api.leftovers import Leftover
 from unpin.api.snapshot import Snapshot, Stored
-from unpin.core.cluster.ids import is_own, number_of, run_id, snapshot_id
+from unpin.core.cluster.ids import is_own, is_run_of, number_of, run_id, snapshot_id
 from unpin.core.cluster.inventory import Address
 from unpin.core.cluster.ledger import By
 from unpin.core.cluster.objects import Object
@@ -40,7 +40,7 @@ def may_yet_pause(view: View, address: Address) -> bool:
 
 def _living_actor(view: View, leftover: Leftover) -> PausedActor | None:
     actor = view.actor(leftover.namespace, leftover.actor)
-    own = actor and leftover.id == run_id(actor.metadata.uid, number_of(leftover.id))
+    own = actor and is_run_of(actor.metadata.uid, leftover.id)
     return actor if actor and own and not actor.metadata.deleting else None
 
 
